@@ -1,0 +1,37 @@
+"""Reinforcement learning for language models, taught by running it.
+
+Names load on first use, so that `import rlworkbench` does not import torch.
+"""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Problem": "records",
+    "Status": "records",
+    "Verdict": "records",
+    "UserError": "errors",
+    "check_answer": "verifiers.answer",
+    "RewardMapping": "rewards.mapping",
+    "load_problems": "tasks.problems",
+    "load_policy": "policy.model",
+    "load_recipe": "training.recipe",
+    "Run": "training.run",
+    "load_run": "training.run",
+    "train": "training.session",
+    "score_model": "training.heldout",
+    "compare": "experiments.seeds",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from rlworkbench.cli import main
+
+main()

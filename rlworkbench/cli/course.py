@@ -1,0 +1,98 @@
+"""Commands for the notebooks."""
+
+import subprocess
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from rlworkbench.cli.options import Json, emit, literal
+from rlworkbench.errors import UserError
+
+
+def lab(
+    folder: Annotated[
+        Path | None, typer.Option(help="Copy the course here first. Edited files are kept.")
+    ] = None,
+    jupyter: Annotated[list[str] | None, typer.Argument(help="After --, for JupyterLab.")] = None,
+) -> None:
+    """Open the course in JupyterLab."""
+    from rlworkbench.course.launch import lab_command, work_folder
+
+    command, environment = lab_command(work_folder(folder), jupyter or [])
+    with subprocess.Popen(command, env=environment) as server:
+        while server.poll() is None:
+            try:
+                server.wait()
+            except KeyboardInterrupt:  # JupyterLab gets it too, and asks before it stops
+                continue
+    raise typer.Exit(server.returncode)
+
+
+def run(
+    context: typer.Context,
+    tier: Annotated[str | None, typer.Option(help="pocket, laptop or gpu.")] = None,
+    solutions: Annotated[bool, typer.Option("--solutions", help="Their solutions too.")] = False,
+    out: Annotated[Path, typer.Option(help="For the executed notebooks.")] = Path("executed"),
+    timeout: Annotated[int | None, typer.Option(min=1, help="Seconds for each cell.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Execute lessons, by number or path (default: all). -p KEY VALUE sets a parameter."""
+    from rlworkbench.course.launch import find_notebooks
+    from rlworkbench.course.runner import run_notebooks
+
+    lessons, parameters = _lessons_and_parameters(context.args)
+    if tier:
+        parameters["tier"] = tier
+    results = run_notebooks(find_notebooks(lessons, solutions), out, parameters, timeout)
+    lines = []
+    for result in results:
+        held = sum(claim["holds"] for claim in result.claims)
+        lines.append(
+            f"{'ok    ' if result.ok else 'FAILED'} {result.name}: {result.seconds:.0f} s, "
+            f"{held} of {len(result.claims)} claims hold"
+        )
+        lines += [f"       false: {claim['text']}" for claim in result.claims if not claim["holds"]]
+        lines += [f"       {error}" for error in result.errors]
+        lines += [f"       skipped: {reason}" for reason in result.skipped]
+    emit(as_json, {"notebooks": [asdict(result) for result in results]}, *lines)
+    raise typer.Exit(0 if all(result.ok for result in results) else 1)
+
+
+def _lessons_and_parameters(words: list[str]) -> tuple[list[str], dict[str, Any]]:
+    """typer has no repeatable option with two values, so -p is read here."""
+    lessons, parameters, rest = [], {}, iter(words)
+    for word in rest:
+        if word in ("-p", "--parameter"):
+            key, value = next(rest, None), next(rest, None)
+            if key is None or value is None:
+                raise UserError("-p needs a name and a value, as in: -p seed 1")
+            parameters[key] = literal(value)
+        elif word.startswith("-"):
+            raise UserError(f"No such option: {word}")
+        else:
+            lessons.append(word)
+    return lessons, parameters
+
+
+def doctor(as_json: Json = False) -> None:
+    """Show what this machine can run. It uses no network."""
+    from rlworkbench.course.doctor import examine
+
+    findings = examine()
+    lines = [f"{'ok' if f.ok else '--'}  {f.name}: {f.detail}" for f in findings]
+    emit(as_json, {"checks": [asdict(finding) for finding in findings]}, *lines)
+    raise typer.Exit(0 if all(finding.ok for finding in findings if finding.required) else 1)
+
+
+def exercises(
+    masters: Annotated[Path, typer.Argument(help="The folder of solution notebooks.")],
+    out: Annotated[Path, typer.Argument(help="Where to write; files of the same name are replaced.")],
+) -> None:
+    """Generate the student notebooks from their masters."""
+    from rlworkbench.course.masters import write_student_notebooks
+
+    for path in write_student_notebooks(masters, out):
+        print(path, file=sys.stderr)

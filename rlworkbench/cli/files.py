@@ -1,0 +1,87 @@
+"""Commands that read files and runs, and need no model."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rlworkbench.cli.options import Columns, Encoding, Json, emit, pairs
+from rlworkbench.errors import UserError
+
+
+def data(
+    file: str,
+    column: Columns = None,
+    encoding: Encoding = None,
+    split: Annotated[str, typer.Option(help="Of a folder, hub data set or built-in task.")] = "train",
+    as_json: Json = False,
+) -> None:
+    """Show how a problem file, folder, hub data set or built-in task is read."""
+    from rlworkbench.tasks.problems import load_problems
+    from rlworkbench.tasks.task import BUILT_IN, load_task
+
+    if file in BUILT_IN and split in ("train", "validation", "test"):
+        problems = getattr(load_task(file), split)
+    else:
+        problems = load_problems(file, columns=pairs(column), split=split, encoding=encoding)
+    lines = [f"{len(problems):,} problems. Other columns: {', '.join(problems[0].extra) or 'none'}."]
+    for problem in problems[:5]:
+        lines += ["", f"prompt: {problem.prompt[:300]}", f"answer: {problem.answer[:300]}"]
+    rows = [{"prompt": problem.prompt, "answer": problem.answer} for problem in problems]
+    emit(as_json, {"problems": rows}, *lines)
+
+
+def verify(
+    file: Path,
+    strict: Annotated[bool, typer.Option("--strict", help="Refuse unmarked answers.")] = False,
+    tolerance: Annotated[float, typer.Option(min=0, max=1, help="Relative.")] = 0.0,
+    column: Columns = None,
+    encoding: Encoding = None,
+    as_json: Json = False,
+) -> None:
+    """Check each row's `response` against its `gold`."""
+    from rlworkbench.tasks.problems import load_responses
+    from rlworkbench.verifiers.answer import check_answer
+
+    verdicts = [
+        check_answer(response, gold, prompt=prompt, strict=strict, tolerance=tolerance)
+        for response, gold, prompt in load_responses(file, pairs(column), encoding)
+    ]
+    statuses = [verdict.status.value for verdict in verdicts]
+    lines = [f"{n:>5} {v.status:<11} {v.evidence}" for n, v in enumerate(verdicts, 1)]
+    totals = ", ".join(f"{count} {status}" for status, count in Counter(statuses).items())
+    emit(as_json, {"statuses": statuses}, *lines, totals)
+
+
+def report(run: Path, as_json: Json = False) -> None:
+    """Show what a run kept, against the eight things that a run must keep."""
+    from rlworkbench.training.run import load_run
+
+    items = load_run(run).report().to_dict("records")
+    lines = []
+    for number, item in enumerate(items, 1):
+        mark = "" if item["kept"] else " (NOT MET)"
+        lines += [f"{number}. {item['item']}{mark}", f"   {item['finding']}"]
+    emit(as_json, {"items": items}, *lines)
+
+
+def replay(
+    run: Path,
+    reward: Annotated[str, typer.Option(help="A mapping's name, or file.py:function.")] = "binary",
+    verifier: Annotated[str | None, typer.Option(help="Verify the stored text again.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Rescore a run's stored samples under another reward, without sampling."""
+    from rlworkbench.training.run import load_run
+
+    table = load_run(run).replay(reward, verifier)
+    if table["new_reward"].isna().all():
+        raise UserError(f"No sample of {run} got a reward from {reward}.")
+    result, lines = {}, []
+    for name, prefix in (("stored", ""), ("replayed", "new_")):
+        rewards, label = table[f"{prefix}reward"], table[f"{prefix}mapping"][0]
+        mixed = (rewards.groupby([table["step"], table["group"]]).nunique() > 1).mean()
+        result[name] = {"mapping": label, "reward": rewards.mean(), "mixed_groups": mixed}
+        lines.append(f"{name:<9}{label}: mean reward {rewards.mean():.3f}, {mixed:.0%} of groups mixed")
+    emit(as_json, result, *lines)

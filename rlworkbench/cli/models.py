@@ -1,0 +1,90 @@
+"""Commands that load a model."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rlworkbench.cli.options import Columns, Encoding, Json, Settings, emit, overrides
+
+_DATA = typer.Option(help="A problem file, a folder, a hub id or a built-in task.")
+
+
+def train(
+    recipe: Annotated[str, typer.Argument(help="A built-in name, or a YAML file.")],
+    model: Annotated[str | None, typer.Option(help="A hub id, a folder, a run or 'pocket'.")] = None,
+    data: Annotated[str | None, _DATA] = None,
+    eval_data: Annotated[str | None, typer.Option(help="Test problems.")] = None,
+    seed: int | None = None,
+    steps: int | None = None,
+    settings: Settings = None,
+    column: Columns = None,
+    encoding: Encoding = None,
+    out: Annotated[Path | None, typer.Option(help="The run folder. Default: under runs/.")] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Go on from its checkpoint.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Train one run."""
+    from rlworkbench.training.recipe import load_recipe
+
+    flags = {"model": model, "data": data, "eval_data": eval_data, "encoding": encoding}
+    chosen = load_recipe(recipe, **overrides(settings, column, seed=seed, steps=steps, **flags))
+    from rlworkbench.training.session import train
+
+    result = train(chosen, out=out, resume=resume).summary()
+    lines = [f"{result['status']}: {result['steps']} steps in {result['seconds']:.0f} s, in {result['out']}"]
+    if result["status"] == "finished":
+        lines.append(
+            "held-out accuracy {heldout_before:.3f} -> {heldout_after:.3f} (format "
+            "{gain_from_format:+.3f}, correctness {gain_from_correctness:+.3f})".format(**result)
+        )
+    if "heldout_prompt_only" in result:
+        lines.append(f"untrained, with a format instruction: {result['heldout_prompt_only']:.3f}")
+    emit(as_json, result, *lines)
+    if result["status"] != "finished":
+        raise typer.Exit(130)
+
+
+def evaluate(
+    model: Annotated[str, typer.Argument(help="A hub id, a folder, a run or 'pocket'.")],
+    data: Annotated[str, _DATA],
+    seed: int | None = None,
+    settings: Settings = None,
+    column: Columns = None,
+    encoding: Encoding = None,
+    as_json: Json = False,
+) -> None:
+    """Score a model or a run, at temperature 1."""
+    chosen = overrides(settings, column, seed=seed, encoding=encoding, data=data, model=model)
+    from rlworkbench.training.heldout import score_model
+
+    score = score_model(progress=True, **chosen)
+    result = {"accuracy": score.accuracy, "problems": len(score.groups), "too_long": score.too_long}
+    emit(
+        as_json,
+        result | {"statuses": score.statuses},
+        f"accuracy {score.interval} on {len(score.groups):,} problems",
+        ", ".join(f"{count} {status}" for status, count in score.statuses.items())
+        + f"; {score.too_long} prompts too long",
+    )
+
+
+def studies(
+    names: Annotated[list[str] | None, typer.Argument(help="Default: all of them.")] = None,
+) -> None:
+    """Run the recorded studies again, and replace their result files."""
+    from rlworkbench.experiments import studies
+
+    for study in [studies.find_study(name) for name in names or studies.STUDIES]:
+        print(study.name, studies.record(study).table().to_string(), sep="\n")
+
+
+def build_pocket(out: Path, steps: Annotated[int, typer.Option(min=1)] = 5000, seed: int = 0) -> None:
+    """Pretrain the pocket model from random weights, on one CPU core."""
+    import torch
+
+    from rlworkbench.pocket.build import build
+
+    torch.set_num_threads(1)
+    for name, chance in build(out, steps, seed).items():
+        print(f"{name}: {chance:.3f}")

@@ -1,0 +1,1 @@
+"""Measure a policy by sampling from it. Nothing here changes a weight."""

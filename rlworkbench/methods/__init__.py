@@ -1,0 +1,1 @@
+"""The mathematics: advantages, losses and the objectives built from them."""

@@ -1,0 +1,6 @@
+"""The pocket model: its shipped weights, and the code that rebuilds them."""
+
+from pathlib import Path
+
+# A released checkpoint never changes. A new one gets a new name and a new folder.
+FOLDER = Path(__file__).parent / "pocket-v1"

@@ -1,0 +1,1 @@
+"""Load a model, sample from it, and score tokens under it."""

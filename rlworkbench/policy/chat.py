@@ -1,0 +1,58 @@
+"""Problems as prompt ids, for base, chat and thinking models."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from rlworkbench.errors import UserError, one_line
+from rlworkbench.records import Problem
+from rlworkbench.tasks.hints import compose_prompt
+
+
+@dataclass(frozen=True)
+class Chat:
+    tokenizer: Any
+    system_prompt: str = ""  # for problems that bring none of their own
+    instruction: str = ""  # follows every prompt
+    template_options: Mapping[str, Any] = field(default_factory=dict)
+
+    def render(self, problem: Problem) -> str:
+        content = compose_prompt(problem.prompt, instruction=self.instruction)
+        messages = [*problem.history, {"role": "user", "content": content}]
+        if self.system_prompt and messages[0]["role"] != "system":
+            messages.insert(0, {"role": "system", "content": self.system_prompt})
+        if not self.tokenizer.chat_template:
+            return "\n\n".join(message["content"] for message in messages) + "\n"
+        return self._apply(messages, add_generation_prompt=True)
+
+    def encode(self, problem: Problem) -> tuple[int, ...]:
+        """A chat template writes its own BOS, so the tokenizer adds one only for base models."""
+        special = not self.tokenizer.chat_template
+        text = self.render(problem)
+        return tuple(self.tokenizer.encode(text, add_special_tokens=special, verbose=False))
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """Special tokens stay: some tokenizers count `</think>` among them."""
+        return str(self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False))
+
+    def response_text(self, prompt: Sequence[int], response: Sequence[int], stopped: bool) -> str:
+        """What a verifier reads: no stop token, and any `<think>` tag that the prompt opened."""
+        opened = re.search(r"<think(?:ing)?>\s*$", self.decode(prompt[-16:]))
+        return (opened[0] if opened else "") + self.decode(response[: len(response) - stopped])
+
+    def end_of_turn(self) -> set[int]:
+        """The special token that the template puts right after a reply, which need not be EOS."""
+        if not self.tokenizer.chat_template:
+            return set()
+        chat = [{"role": "user", "content": "?"}, {"role": "assistant", "content": "REPLY"}]
+        after = self._apply(chat, add_generation_prompt=False).rpartition("REPLY")[2].lstrip()
+        added = self.tokenizer.get_added_vocab()
+        return {index for token, index in added.items() if after.startswith(token)}
+
+    def _apply(self, messages: list[Any], add_generation_prompt: bool) -> str:
+        options = {**self.template_options, "add_generation_prompt": add_generation_prompt}
+        try:
+            return str(self.tokenizer.apply_chat_template(messages, tokenize=False, **options))
+        except Exception as error:  # templates raise whatever they like
+            raise UserError(f"The model's chat template refused ({one_line(error)}).") from error

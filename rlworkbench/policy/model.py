@@ -1,0 +1,180 @@
+"""A causal language model as a policy: loading, one forward pass, a reference, saving."""
+
+import copy
+import inspect
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers.utils import logging as transformers_logging
+
+from rlworkbench import pocket
+from rlworkbench.errors import UserError, one_line
+from rlworkbench.policy.chat import Chat
+from rlworkbench.policy.hardware import choose_device, choose_dtype
+from rlworkbench.store import atomic, fingerprint
+
+
+@dataclass(eq=False)
+class Policy:
+    """The model stays in eval mode throughout, so dropout is off in every pass."""
+
+    model: Any  # a transformers model, with any LoRA layers injected
+    chat: Chat
+    adapter: Any = None  # the PEFT wrapper, under LoRA
+    compute_dtype: torch.dtype = torch.float32
+    version: int = 0  # optimiser steps taken
+    packs: bool | None = None  # whether scoring may share prefixes; found on first use
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device(self.model.device)
+
+    @cached_property
+    def config(self) -> Any:
+        return self.model.config.get_text_config()
+
+    @cached_property
+    def context_length(self) -> int:
+        return int(getattr(self.config, "max_position_embeddings", None) or 2**20)
+
+    @cached_property
+    def stop_ids(self) -> frozenset[int]:
+        """All that is read from a checkpoint's generation config."""
+        listed = getattr(self.model.generation_config, "eos_token_id", None)
+        ids = {self.chat.tokenizer.eos_token_id, *(listed if isinstance(listed, list) else [listed])}
+        return frozenset(ids - {None} | self.chat.end_of_turn())
+
+    @cached_property
+    def takes_positions(self) -> bool:
+        return "position_ids" in inspect.signature(self.model.forward).parameters
+
+    def trainable(self) -> dict[str, Tensor]:
+        return {name: p for name, p in self.model.named_parameters() if p.requires_grad}
+
+    def forward(self, at: tuple[Tensor, Tensor], **inputs: Any) -> tuple[Tensor, Any]:
+        """Logits at the (row, column) places in `at` only, and the model's cache.
+
+        The selection happens just before the output layer, so whatever the architecture does to
+        its logits afterwards (scaling, soft-capping) still happens.
+        """
+        if not self.takes_positions:
+            inputs.pop("position_ids", None)
+        head = self.model.get_output_embeddings()
+        hook = head.register_forward_pre_hook(lambda _, args: (args[0][at][None], *args[1:]))
+        mixed = self.compute_dtype != torch.float32
+        try:
+            with torch.autocast(self.device.type if mixed else "cpu", torch.bfloat16, mixed):
+                output = self.model(**inputs)
+        finally:
+            hook.remove()
+        return output.logits[0].float(), getattr(output, "past_key_values", None)
+
+    def copy(self) -> "Policy":
+        return replace(self, model=copy.deepcopy(self.model), adapter=None)
+
+    def fingerprint(self) -> str:
+        """Tells checkpoints apart from a few weights of each tensor."""
+        weights = (p for name, p in self.model.named_parameters() if "lora_" not in name)
+        return fingerprint([p.detach().flatten()[:8].tolist() for p in weights])
+
+    def export(self, folder: Path) -> None:
+        """Write `model/`, and `adapter/` under LoRA. Merging uses the policy up."""
+        model = self.model
+        if self.adapter is not None:
+            with atomic(folder / "adapter") as scratch:
+                self.adapter.save_pretrained(scratch, save_embedding_layers=False)
+            # In bfloat16 most of a small update would round away.
+            model = self.adapter.to("cpu", torch.float32).merge_and_unload()
+        with atomic(folder / "model") as scratch, _quiet():
+            # A hub checkpoint's sampling defaults may fail the check that saving runs.
+            model.generation_config = type(model.generation_config)(
+                eos_token_id=sorted(self.stop_ids) or None,
+                pad_token_id=self.chat.tokenizer.pad_token_id,
+            )
+            model.save_pretrained(scratch)
+            self.chat.tokenizer.save_pretrained(scratch)
+
+
+class Reference:
+    """The policy as it was at the start. Under LoRA that is the adapter off, with no copy."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy if policy.adapter is not None else policy.copy()
+
+    @contextmanager
+    def active(self) -> Iterator[Policy]:
+        with torch.no_grad():
+            if self.policy.adapter is None:
+                yield self.policy
+            else:
+                with self.policy.adapter.disable_adapter():
+                    yield self.policy
+
+
+def load_policy(
+    model: str | Path = "pocket",
+    *,
+    lora_rank: int = 0,
+    device: str = "auto",
+    dtype: str = "auto",
+    system_prompt: str = "",
+    instruction: str = "",
+    chat_template_kwargs: Mapping[str, Any] | None = None,
+    seed: int = 0,
+) -> Policy:
+    """`model` is "pocket", a hub id, a Hugging Face folder or a run folder."""
+    place = choose_device(device)
+    compute_dtype = choose_dtype(dtype, place)
+    # Trained weights stay in float32: a bfloat16 weight cannot register a small update.
+    network, tokenizer = _load(str(model), compute_dtype if lora_rank else torch.float32)
+    adapter = None
+    if lora_rank:
+        from peft import LoraConfig, get_peft_model
+
+        config = LoraConfig(
+            r=lora_rank, lora_alpha=2 * lora_rank, target_modules="all-linear", task_type="CAUSAL_LM"
+        )
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            adapter = get_peft_model(network, config)
+    chat = Chat(tokenizer, system_prompt, instruction, chat_template_kwargs or {})
+    return Policy(network.to(place).eval(), chat, adapter, compute_dtype)
+
+
+def _load(name: str, dtype: torch.dtype) -> tuple[Any, Any]:
+    """Only safetensors are read, and no code from a checkpoint is run."""
+    path = pocket.FOLDER if name in ("pocket", pocket.FOLDER.name) else Path(name).expanduser()
+    if (path / "run.json").exists():
+        path = path / "model"
+    if (path / "adapter_config.json").exists():
+        raise UserError(f"{path} is a LoRA adapter. Merge it into its model, or name the run folder.")
+    local = path.exists() or path.is_absolute() or name.startswith(".") or len(path.parts) > 2
+    if local and not (path / "config.json").exists():
+        raise UserError(f"No model at {path}: there is no config.json.")
+    source = str(path) if local else name
+    try:
+        with _quiet():
+            network = AutoModelForCausalLM.from_pretrained(
+                source, dtype=dtype, use_safetensors=True, trust_remote_code=False
+            )
+            return network, AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+    except Exception as error:  # the hub client and each architecture have their own
+        raise UserError(f"Cannot load the model {name!r} ({one_line(error)}).") from error
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    shown = transformers_logging.is_progress_bar_enabled()
+    transformers_logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        if shown:
+            transformers_logging.enable_progress_bar()

@@ -1,0 +1,90 @@
+"""The log-probability of each sampled token under a policy."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from rlworkbench.policy import packing
+from rlworkbench.policy.model import Policy
+from rlworkbench.records import Rollout
+
+Logits = tuple[Float[Tensor, "place vocabulary"], Int[Tensor, "sample token"]]
+
+
+def padded(rows: Sequence[Sequence[float]], dtype: torch.dtype, device: torch.device) -> Tensor:
+    width = max(map(len, rows), default=0)
+    filled = [[*row, *[0] * (width - len(row))] for row in rows]
+    return torch.tensor(filled, dtype=dtype, device=device).reshape(len(rows), width)
+
+
+def token_logprobs(
+    policy: Policy, rollouts: Sequence[Rollout], temperature: float = 1.0
+) -> Float[Tensor, "sample token"]:
+    """log π(token | everything before it), at the temperature that sampled it. Padding is junk."""
+    logits, place = response_logits(policy, rollouts)
+    sampled = padded([r.response_ids for r in rollouts], torch.long, policy.device)
+    return (logits / temperature).log_softmax(-1)[place, sampled]
+
+
+def response_logits(policy: Policy, rollouts: Sequence[Rollout]) -> Logits:
+    """Logits, and for each response token the row of them that predicts it."""
+    if not _can_pack(policy, rollouts):
+        return plain_logits(policy, rollouts)
+    logits, places = packing.packed_logits(policy, rollouts)
+    return logits, padded(places, torch.long, policy.device)
+
+
+def plain_logits(policy: Policy, rollouts: Sequence[Rollout]) -> Logits:
+    """One row for each rollout, padded on the right. Any causal model can be scored this way."""
+    sequences = [r.prompt_ids + r.response_ids[:-1] for r in rollouts]
+    ids = padded(sequences, torch.long, policy.device)
+    mask = padded([[1] * len(s) for s in sequences], torch.long, policy.device)
+    starts = torch.tensor([len(r.prompt_ids) - 1 for r in rollouts], device=policy.device)
+    predicts = mask.bool() & (mask.cumsum(-1) > starts[:, None])
+    logits, _ = policy.forward(
+        predicts.nonzero(as_tuple=True), input_ids=ids, attention_mask=mask, use_cache=False
+    )
+    real = padded([[1] * len(r.response_ids) for r in rollouts], torch.long, policy.device)
+    return logits, (real.flatten().cumsum(0).view_as(real) - 1) * real
+
+
+def micro_batches(policy: Policy, rollouts: Sequence[Rollout], tokens: int) -> Iterator[range]:
+    """Runs of neighbouring rollouts, each costing at most `tokens` unless it is a single one."""
+    shared = _can_pack(policy, rollouts)
+    start, cost = 0, 0
+    for index, rollout in enumerate(rollouts):
+        whole = len(rollout.prompt_ids) + len(rollout.response_ids)
+        sibling = shared and index > start and rollout.prompt_ids == rollouts[index - 1].prompt_ids
+        cost += len(rollout.response_ids) if sibling else whole
+        if cost > tokens and index > start:
+            yield range(start, index)
+            start, cost = index, whole
+    if rollouts:
+        yield range(start, len(rollouts))
+
+
+def _can_pack(policy: Policy, rollouts: Sequence[Rollout]) -> bool:
+    if policy.packs is None:
+        policy.packs = policy.takes_positions and _packing_agrees(policy)
+    longest = max((len(r.prompt_ids) + len(r.response_ids) for r in rollouts), default=0)
+    return policy.packs and longest <= packing.reach(policy)
+
+
+@torch.no_grad()
+def _packing_agrees(policy: Policy) -> bool:
+    """Try it: a recurrent layer, for one, would let packed neighbours leak into each other."""
+    probes = [
+        [Rollout((1, 2), ids, (), ()) for ids in (first, (9, 8, 7, 6))]
+        for first in ((3, 4, 5, 6, 7), (4, 5, 3, 7, 6))
+    ]
+    try:
+        packed = [packing.packed_logits(policy, probe) for probe in probes]
+    except Exception:  # a model that cannot take a 4-D mask fails in its own way
+        return False
+    one, other = (logits[places[1]] for logits, places in packed)
+    logits, place = plain_logits(policy, probes[0])
+    tolerance = 1e-4 if policy.compute_dtype == torch.float32 else 5e-2
+    close = (one - logits[place[1, :4]]).abs().max() <= tolerance * one.abs().max()
+    return bool(close) and torch.allclose(one, other, rtol=1e-5, atol=1e-6)

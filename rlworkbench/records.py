@@ -1,0 +1,105 @@
+"""The frozen records that flow through a training step."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+
+class Status(StrEnum):
+    """What a verifier found. The four failures are different facts, so they stay apart."""
+
+    correct = "correct"
+    wrong = "wrong"  # one readable answer, and not the right one
+    invalid = "invalid"  # no single readable answer
+    timeout = "timeout"  # checking this answer ran past its limit
+    infra_error = "infra_error"  # the checker broke, which is not the policy's doing
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A verifier's finding. `answer` is the text it took as the final answer."""
+
+    status: Status
+    score: float = 0.0
+    evidence: str = ""
+    answer: str | None = None
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A question and its gold answer, both as text."""
+
+    prompt: str
+    answer: str
+    knowledge_points: tuple[str, ...] = ()
+    solution: str = ""
+    steps: tuple[str, ...] = ()  # the solution's intermediate values
+    kind: str = ""  # the task type that reports group by
+    history: tuple[Mapping[str, str], ...] = ()  # chat messages that precede the prompt
+    extra: Mapping[str, Any] = field(default_factory=dict, hash=False)  # a file's other columns
+
+
+@dataclass(frozen=True)
+class Reward:
+    """A combined score and its raw parts. A value of None leaves the baseline and the loss."""
+
+    value: float | None
+    components: Mapping[str, float] = field(default_factory=dict, hash=False)
+    mapping: str = ""
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How to sample. There is no top-k or top-p: scoring must see the distribution that sampled."""
+
+    max_new_tokens: int
+    temperature: float = 1.0
+    stop_ids: frozenset[int] = frozenset()  # besides the model's own
+
+
+@dataclass(frozen=True)
+class Turn:
+    """The span `response_ids[start:end]` of one action, and the reward paid right after it."""
+
+    start: int
+    end: int
+    reward: float = 0.0
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """One sampled response, as the ids that were sampled."""
+
+    prompt_ids: tuple[int, ...]
+    response_ids: tuple[int, ...]  # includes the stop token, when one was sampled
+    logprobs: tuple[float, ...]  # the sampler's, one for each response token
+    action_mask: tuple[int, ...]  # 1 where the policy chose the token
+    text: str = ""
+    truncated: bool = False
+    turns: tuple[Turn, ...] = ()
+    policy_version: int = 0  # updates applied to the weights that sampled it
+    verdict: Verdict = Verdict(Status.infra_error, evidence="not graded")
+    reward: Reward = Reward(None)
+
+    @property
+    def correct(self) -> bool:
+        return self.verdict.status is Status.correct
+
+
+@dataclass(frozen=True)
+class Group:
+    """Every rollout of one problem in one step. `dropped` says why it is not trained on."""
+
+    problem: Problem
+    rollouts: tuple[Rollout, ...]
+    dropped: str = ""
+
+    @property
+    def rewards(self) -> list[float]:
+        return [r.reward.value for r in self.rollouts if r.reward.value is not None]
+
+    @property
+    def mixed(self) -> bool:
+        rewards = self.rewards
+        return bool(rewards) and max(rewards) != min(rewards)

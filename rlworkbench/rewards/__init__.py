@@ -1,0 +1,1 @@
+"""`Verdict` in, `Reward` out: raw components, and the stated rules that combine them."""

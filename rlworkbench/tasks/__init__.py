@@ -1,0 +1,1 @@
+"""Problems, their splits, and the readers for users' own files."""

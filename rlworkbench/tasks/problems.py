@@ -1,0 +1,237 @@
+"""Users' rows as `Problem`s: which column is which, with answers kept as text."""
+
+import json
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from rlworkbench.errors import UserError, unknown
+from rlworkbench.records import Problem
+from rlworkbench.tasks import gsm8k
+from rlworkbench.tasks.tables import SUFFIXES, Row, WrittenFloat, column_key, read_hub, read_table
+from rlworkbench.verifiers.answer import gold_answer, marked_answer
+
+# Each field's usual columns, in ranks. A later rank is used only if no earlier one is present.
+COLUMNS: dict[str, list[list[str]]] = {
+    "prompt": [["question", "problem", "prompt"], ["messages", "conversations"], ["query", "input", "instruction"]],
+    "answer": [
+        ["answer", "gold", "ground_truth", "reward_model.ground_truth", "final_answer", "gold_answer"],
+        ["target", "expected_answer", "label"],
+        ["solution", "output"],
+    ],
+    "solution": [["solution"]],
+    "knowledge_points": [["knowledge_points", "kp_list"], ["hints"]],
+    "kind": [["kind"], ["type"], ["data_source"]],
+}  # fmt: skip
+_RESPONSE = [["response", "completion"], ["output", "prediction"]]
+_ROLES = {"human": "user", "gpt": "assistant"}
+_key = lru_cache(maxsize=1024)(column_key)
+
+Names = Mapping[str, Sequence[Sequence[str]]]
+
+
+def load_problems(
+    source: str | PathLike[str],
+    *,
+    columns: Mapping[str, str] | None = None,
+    split: str = "train",
+    encoding: str | None = None,
+) -> Sequence[Problem]:
+    """Read a file, or one split of a folder or of a hub data set (`owner/name[:config]`).
+
+    `columns` names columns that are not the usual ones: `{"prompt": "Frage", "answer": "a.b"}`.
+    """
+    problems = load_split(str(source), split, columns or {}, encoding)
+    if problems is None:
+        raise UserError(f"{source} has no {split!r} split.")
+    return problems
+
+
+def load_split(
+    source: str, split: str, columns: Mapping[str, str], encoding: str | None
+) -> list[Problem] | None:
+    """As `load_problems`, but None for a split that is not there. A file has only "train"."""
+    names = _names(COLUMNS, columns)
+    rows = _rows(source, split, [_all(names["prompt"]), _all(names["answer"])], encoding)
+    if rows is None:
+        return None
+    problems = [_problem(row, names) for row in rows if any(map(_filled, row.cells.values()))]
+    if not problems:
+        raise UserError(f"{source} holds no problems.")
+    return problems
+
+
+def load_responses(
+    path: Path, columns: Mapping[str, str], encoding: str | None = None
+) -> list[tuple[str, str, str]]:
+    """The response, gold answer and prompt of each row. A response may be empty."""
+    names = _names({"response": _RESPONSE, "gold": COLUMNS["answer"][:2]}, columns)
+    found = []
+    for row in read_table(path, [_all(ranks) for ranks in names.values()], encoding):
+        cells = _flat(row.cells)
+        if not _all(names["response"]) & cells.keys():
+            raise _missing(row, "response", names)
+        response, gold = (_pick(row, cells, field, names)[1] for field in names)
+        if gold is None:
+            raise _missing(row, "gold", names)
+        prompt = cells.get("prompt")
+        text = "" if response is None else _text(row, "response", response)
+        found.append((text, _text(row, "gold", gold), prompt if isinstance(prompt, str) else ""))
+    if not found:
+        raise UserError(f"{path} holds no rows.")
+    return found
+
+
+def _names(usual: Names, columns: Mapping[str, str]) -> Names:
+    for field in columns.keys() - usual.keys():
+        raise unknown("field", field, usual)
+    return {**usual, **{field: [[column_key(name)]] for field, name in columns.items()}}
+
+
+def _all(ranks: Sequence[Sequence[str]]) -> set[str]:
+    return {name for rank in ranks for name in rank}
+
+
+def _rows(
+    source: str, split: str, header: list[set[str]], encoding: str | None
+) -> Iterable[Row] | None:
+    path = Path(gsm8k.source() if source == "gsm8k" else source).expanduser()
+    if path.is_dir():
+        files = sorted(
+            file
+            for file in path.iterdir()
+            if re.fullmatch(rf"{re.escape(split)}(?:-\d+-of-\d+.*)?", file.stem.lower())
+            and file.suffix.lower() in SUFFIXES
+        )
+        if len({file.suffix for file in files}) > 1:
+            raise UserError(f"{path} has the {split} split in several formats. Name one file.")
+        rows = (row for file in files for row in read_table(file, header, encoding))
+        return rows if files else None
+    looks_local = path.exists() or path.suffix.lower() in (*SUFFIXES, ".xlsx") or path.parent.exists()
+    if not looks_local and re.fullmatch(r"\w[\w.-]*/[\w.-]+(?::[\w.-]+)?", path.as_posix()):
+        return read_hub(path.as_posix(), split)
+    return read_table(path, header, encoding) if split == "train" else None
+
+
+def _filled(value: Any) -> bool:
+    if isinstance(value, float):
+        return not math.isnan(value)
+    return value is not None and value != [] and not (isinstance(value, str) and not value.strip())
+
+
+def _flat(cells: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Cells by key, with nested objects under dotted keys too."""
+    flat = {}
+    for name, value in cells.items():
+        flat[key := prefix + _key(name)] = value
+        if isinstance(value, dict):
+            flat |= _flat(value, f"{key}.")
+    return flat
+
+
+def _pick(row: Row, cells: dict[str, Any], field: str, names: Names) -> tuple[str, Any]:
+    """The column that holds `field` in this row, and its value. Rivals must agree."""
+    for rank in names[field]:
+        if not any(name in cells for name in rank):
+            continue
+        present = [(name, cells[name]) for name in rank if _filled(cells.get(name))]
+        if len(present) > 1 and len({_gist(row, field, value) for _, value in present}) > 1:
+            raise row.error(
+                f"columns {present[0][0]!r} and {present[1][0]!r} differ, and either could be the "
+                f"{field}. Choose with --column {field}={present[0][0]}."
+            )
+        return present[0] if present else ("", None)
+    return "", None
+
+
+def _gist(row: Row, field: str, value: Any) -> str:
+    if field == "prompt":
+        return next(m["content"] for m in reversed(_messages(row, value)) if m["role"] == "user")
+    return gold_answer(_text(row, field, value)) if field in ("answer", "gold") else str(value)
+
+
+def _missing(row: Row, field: str, names: Names) -> UserError:
+    if _all(names[field]) & _flat(row.cells).keys():
+        return row.error(f"the {field} is empty.")
+    return row.error(
+        f"no {field} column (such as {names[field][0][0]!r}) among "
+        f"{str(list(row.cells))[:200]}. Name it with --column {field}=NAME."
+    )
+
+
+def _text(row: Row, field: str, value: Any) -> str:
+    if isinstance(value, list) and len(value) == 1:
+        value = value[0]
+    if isinstance(value, list | dict | bytes):
+        raise row.error(f"the {field} should be text, not a {type(value).__name__}.")
+    if isinstance(value, bool):
+        return json.dumps(value)
+    text = value.text if isinstance(value, WrittenFloat) else str(value).strip()
+    if not text.isascii() and re.search("[\ud800-\udfff]", text):
+        raise row.error(f"the {field} holds half of a Unicode character (a lone surrogate).")
+    return text
+
+
+def _listed(value: Any) -> Any:
+    """A list that a spreadsheet cell holds as JSON text."""
+    if isinstance(value, str) and re.match(r'\s*\[\s*[{"]', value):
+        try:
+            return json.loads(value)
+        except (ValueError, RecursionError):
+            pass
+    return value
+
+
+def _messages(row: Row, value: Any) -> list[dict[str, str]]:
+    value = _listed(value)
+    if not isinstance(value, list):
+        return [{"role": "user", "content": _text(row, "prompt", value)}]
+    messages = []
+    for message in value:
+        cells = _flat(message) if isinstance(message, dict) else {}
+        role = str(cells.get("role") or cells.get("from") or "").strip().lower()
+        content = cells.get("content", cells.get("value"))
+        if isinstance(content, list) and all(isinstance(p, dict) and "text" in p for p in content):
+            content = "".join(str(part["text"]) for part in content)
+        if not role or not isinstance(content, str):
+            raise row.error("each chat message needs a role and text content.")
+        messages.append({"role": _ROLES.get(role, role), "content": _text(row, "prompt", content)})
+    if not any(m["role"] == "user" and m["content"] for m in messages):
+        raise row.error("the chat has no user message.")
+    return messages
+
+
+def _problem(row: Row, names: Names) -> Problem:
+    cells = _flat(row.cells)
+    picked = {field: _pick(row, cells, field, names) for field in names}
+    values = {field: value for field, (_, value) in picked.items()}
+    if values["prompt"] is None:
+        raise _missing(row, "prompt", names)
+    messages = _messages(row, values["prompt"])
+    reply = messages.pop()["content"] if messages[-1]["role"] == "assistant" else ""
+    if messages[-1]["role"] != "user":
+        raise row.error("the chat should end with the user's question, or one reply to it.")
+    answer = reply if values["answer"] is None else _text(row, "answer", values["answer"])
+    if not answer:
+        raise _missing(row, "answer", names)
+    solution = values["solution"] if isinstance(values["solution"], str) else reply
+    if final := marked_answer(answer):
+        written = answer.rpartition("####")[2].strip() if "####" in answer else final
+        answer, solution = written if gold_answer(written) == final else final, solution or answer
+    points = _listed(values["knowledge_points"]) or []
+    points = points if isinstance(points, list) else str(points).splitlines()
+    used = {picked["prompt"][0], picked["answer"][0]}
+    return Problem(
+        prompt=messages[-1]["content"],
+        answer=answer,
+        knowledge_points=tuple(_text(row, "hint", point) for point in points if _filled(point)),
+        solution=solution.strip(),
+        steps=gsm8k.intermediate_values(solution),
+        kind=str(values["kind"] or "").strip(),
+        history=tuple(messages[:-1]),
+        extra={name: value for name, value in row.cells.items() if _key(name) not in used},
+    )

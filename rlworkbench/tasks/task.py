@@ -1,0 +1,158 @@
+"""A task: three splits that share no prompt, and the checks that suit its problems."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from rlworkbench.errors import UserError, unknown
+from rlworkbench.plugins import load_function, names_a_function
+from rlworkbench.rewards.grader import Verifier, as_verifier
+from rlworkbench.records import Problem, Status, Verdict
+from rlworkbench.rewards.components import maths_process
+from rlworkbench.store import fingerprint
+from rlworkbench.tasks import generated, market
+from rlworkbench.tasks.problems import load_problems, load_split
+from rlworkbench.verifiers.answer import check_answer, stated_number
+
+Problems = Sequence[Problem]
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Task:
+    train: Problems
+    validation: Problems
+    test: Problems
+    verifier: str = "answer"  # these two name entries of VERIFIERS
+    evaluator: str = "answer"
+    process: Callable[[str, Problem], dict[str, float]] = maths_process
+    step_end: str = "\n"  # the text that ends one step of a solution
+    overlap: int = 0  # training problems removed because they are test problems too
+    too_long: int = 0  # training problems removed because their prompts do not fit
+
+
+def final_answer(response: str, gold: str, truncated: bool = False) -> Verdict:
+    """An outcome check. The last number of a response that was cut off is not an answer."""
+    verdict = check_answer(response, gold, strict=truncated)
+    if truncated and verdict.status is Status.invalid:
+        return replace(verdict, evidence=f"cut off at the token limit; {verdict.evidence}")
+    return verdict
+
+
+def strict_answer(response: str, gold: str) -> Verdict:
+    return check_answer(response, gold, strict=True)
+
+
+def final_number(response: str, gold: str, truncated: bool = False) -> Verdict:
+    """As `final_answer`, but repeating the question ("7 + 5") does not answer it."""
+    verdict = final_answer(response, gold, truncated)
+    if verdict.answer is not None and not stated_number(verdict.answer):
+        return Verdict(Status.invalid, 0.0, f"{verdict.answer} is not worked out", verdict.answer)
+    return verdict
+
+
+VERIFIERS: dict[str, Callable[..., Verdict]] = {
+    "answer": final_answer,
+    "strict": strict_answer,
+    "number": final_number,
+    "receipt": market.check_receipt,
+    "solution": market.matches_solution,
+}
+BUILT_IN = ("market", "market-hard", "arithmetic", "word-problems")
+
+
+def find_verifier(spec: str | Callable[..., Any]) -> Verifier:
+    """A verifier or evaluator from its name, a function, or `file.py:function`."""
+    if isinstance(spec, str) and names_a_function(spec):
+        spec = load_function(spec)
+    if isinstance(spec, str) and spec not in VERIFIERS:
+        raise unknown("verifier", spec, VERIFIERS)
+    return as_verifier(VERIFIERS[spec] if isinstance(spec, str) else spec)
+
+
+def load_task(
+    data: str,
+    eval_data: str | None = None,
+    columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
+    seed: int = 0,
+) -> Task:
+    """A built-in task, or a file, folder or hub id. `eval_data` replaces the test split."""
+    test = task_to_score(eval_data, columns, encoding, seed).test if eval_data else None
+    if data in BUILT_IN:
+        task = _built_in(data, seed)
+        return task if test is None else _with_test(task, test)
+    problems = load_problems(data, columns=columns, encoding=encoding)
+    test = test or load_split(data, "test", columns or {}, encoding)
+    if test:
+        task = _with_test(Task(problems, (), ()), test)
+        train, validation, _ = split([(_key(p), p) for p in task.train], seed, with_test=False)
+        return replace(task, train=train, validation=validation)
+    return Task(*split([(_key(problem), problem) for problem in problems], seed))
+
+
+def task_to_score(
+    data: str, columns: Mapping[str, str] | None, encoding: str | None, seed: int
+) -> Task:
+    """A task whose test split is that of `data` if it has one, and otherwise all of `data`."""
+    if data in BUILT_IN:
+        return _built_in(data, seed)
+    test = load_split(data, "test", columns or {}, encoding)
+    return Task((), (), test or load_problems(data, columns=columns, encoding=encoding))
+
+
+def split(
+    keyed: Sequence[tuple[str, Problem]], seed: int, with_test: bool = True
+) -> tuple[Problems, Problems, Problems]:
+    """Training, validation and test problems. Equal keys stay together, whatever the row order.
+
+    Test takes a fifth of the keys (at most 500) and validation a tenth (at most 100).
+    """
+    keys = sorted({key for key, _ in keyed}, key=lambda key: fingerprint([seed, key]))
+    tested = min(500, max(1, len(keys) // 5)) if with_test else 0
+    if len(keys) <= tested:
+        raise UserError(
+            "Too few distinct prompts to keep some for testing and still train. "
+            "Add problems, or name separate test problems with --eval-data."
+        )
+    validated = tested + min(100, len(keys) // 10)
+    place = {key: index for index, key in enumerate(keys)}
+    ordered = sorted(keyed, key=lambda pair: place[pair[0]])
+    test, validation, train = (
+        [problem for key, problem in ordered if start <= place[key] < stop]
+        for start, stop in ((0, tested), (tested, validated), (validated, len(keys)))
+    )
+    return train, validation, test
+
+
+def _key(problem: Problem) -> str:
+    said = [message["content"] for message in problem.history if message["role"] != "system"]
+    return " ".join(" ".join([*said, problem.prompt]).casefold().split())
+
+
+def _with_test(task: Task, test: Problems) -> Task:
+    tested = set(map(_key, test))
+    train, validation = (
+        [p for p in problems if _key(p) not in tested] for problems in (task.train, task.validation)
+    )
+    if not train:
+        raise UserError("Every training problem is also a test problem, so nothing is held out.")
+    if overlap := len(task.train) - len(train):
+        log.warning("Left out %d training problems that are also test problems.", overlap)
+    evaluator = task.evaluator
+    if evaluator == "solution" and not all(problem.solution for problem in test):
+        evaluator = "receipt"
+    return replace(
+        task, train=train, validation=validation, test=test, overlap=overlap, evaluator=evaluator
+    )
+
+
+def _built_in(name: str, seed: int) -> Task:
+    if name.startswith("market"):
+        splits = market.baskets(hard=name == "market-hard")
+        return Task(*splits, "receipt", "solution", market.process, ".")
+    if name == "arithmetic":
+        return Task(*split(generated.sums(), seed), "number", "number")
+    stories = [(_key(problem), problem) for problem in generated.word_problems()]
+    return Task(*split(stories, seed), "number", "number")

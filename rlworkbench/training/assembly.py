@@ -1,0 +1,119 @@
+"""From a recipe to the objects that run it."""
+
+import logging
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from rlworkbench.errors import UserError
+from rlworkbench.evaluation.accuracy import prompt_limit
+from rlworkbench.methods.objective import PolicyGradient
+from rlworkbench.methods.ppo import PPO
+from rlworkbench.methods.rejection import RejectionSampling
+from rlworkbench.policy.hardware import micro_batch_tokens
+from rlworkbench.policy.model import Policy, load_policy
+from rlworkbench.policy.sampler import TransformersSampler
+from rlworkbench.records import Problem
+from rlworkbench.rewards.grader import Grader, find_rule
+from rlworkbench.store import fingerprint
+from rlworkbench.tasks.task import Task, find_verifier, load_task
+from rlworkbench.training.loop import Loop
+from rlworkbench.training.plugs import Collector, Shuffled, SingleTurn, Stored
+from rlworkbench.training.recipe import Recipe
+from rlworkbench.training.run import load_run
+
+
+def task_of(recipe: Recipe) -> Task:
+    task = load_task(
+        recipe.data, recipe.eval_data, recipe.columns, recipe.encoding, recipe.split_seed
+    )
+    return replace(task, test=at_most(task.test, recipe), validation=at_most(task.validation, recipe))
+
+
+def at_most(problems: Sequence[Problem], recipe: Recipe) -> Sequence[Problem]:
+    """A seeded choice of `eval_problems`, since the top of a file is often its easy end."""
+    if recipe.eval_problems is None or len(problems) <= recipe.eval_problems:
+        return problems
+    return random.Random(recipe.split_seed).sample(problems, recipe.eval_problems)
+
+
+def policy_of(recipe: Recipe) -> Policy:
+    return load_policy(
+        recipe.model,
+        lora_rank=recipe.lora_rank,
+        device=recipe.device,
+        dtype=recipe.dtype,
+        system_prompt=recipe.system_prompt,
+        instruction=recipe.instruction,
+        chat_template_kwargs=recipe.chat_template_kwargs,
+        seed=recipe.seed,
+    )
+
+
+def grader_of(recipe: Recipe, task: Task) -> Grader:
+    limit = recipe.max_completion_length
+    verifier = find_verifier(recipe.verifier or task.verifier)
+    buffer = round(recipe.settings.overlong_buffer * limit)
+    return Grader(verifier, find_rule(recipe.reward), task.process, limit, buffer)
+
+
+def without_long_prompts(task: Task, policy: Policy, recipe: Recipe) -> Task:
+    limit = prompt_limit(policy, recipe.sampling, recipe.max_prompt_length)
+    fitting = [problem for problem in task.train if len(policy.chat.encode(problem)) <= limit]
+    if not fitting:
+        raise UserError(f"Every training prompt is longer than the limit of {limit} tokens.")
+    if too_long := len(task.train) - len(fitting):
+        message = "Left out %d of %d training prompts: they are longer than %d tokens."
+        logging.getLogger(__name__).warning(message, too_long, len(task.train), limit)
+    return replace(task, train=fitting, too_long=too_long)
+
+
+def vocabulary_of(policy: Policy) -> str:
+    return fingerprint(policy.chat.tokenizer.get_vocab())
+
+
+def loop_of(recipe: Recipe, task: Task, policy: Policy, grader: Grader) -> Loop:
+    kinds: dict[str, Callable[..., PolicyGradient]] = {"ppo": PPO, "rejection": RejectionSampling}
+    tokens = recipe.micro_batch_tokens or micro_batch_tokens(policy.config, policy.device)
+    kind = kinds.get(recipe.method, PolicyGradient)
+    objective = kind(policy, recipe.settings, recipe.sampling, tokens)
+    rates = {"policy": recipe.learning_rate, "critic": recipe.critic_learning_rate}
+    groups: list[dict[str, Any]] = [
+        {
+            "params": list(network.trainable().values()),
+            "lr": recipe.learning_rate if rates[name] is None else rates[name],
+        }
+        for name, network in objective.networks().items()
+    ]
+    optimizer = torch.optim.AdamW(groups, weight_decay=0.0, fused=policy.device.type != "mps")
+    selector, collector = Shuffled(task.train, recipe.seed), _collector(recipe, task, policy, grader)
+    return Loop(selector, collector, objective, optimizer, recipe.num_iterations, recipe.max_grad_norm)
+
+
+def _collector(recipe: Recipe, task: Task, policy: Policy, grader: Grader) -> Collector:
+    if recipe.rollouts_from is None:
+        return SingleTurn(
+            TransformersSampler(policy, recipe.generation_batch_size),
+            grader,
+            recipe.sampling,
+            recipe.prompts_per_step,
+            recipe.num_generations,
+            recipe.seed,
+            recipe.max_prompt_length,
+            recipe.max_resamples if recipe.settings.dynamic_sampling else None,
+        )
+    source = load_run(recipe.rollouts_from)
+    held_out = {problem.prompt for problem in task.test}
+    objections = {
+        "has no steps": not source.steps,
+        "used another tokenizer": source.info["vocabulary"] != vocabulary_of(policy),
+        "used another temperature": source.recipe["temperature"] != recipe.temperature,
+        "used another reward": source.info["reward"]["label"] != grader.rule.label,
+        "trained on test problems": any(p.prompt in held_out for p in source.problems("train")),
+    }
+    for objection in filter(objections.get, objections):
+        raise UserError(f"Cannot train on the rollouts of {source.folder}: that run {objection}.")
+    return Stored(source)

@@ -1,0 +1,66 @@
+"""Scoring a model under a recipe's settings: always at temperature 1, never by its reward."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from rlworkbench.evaluation.accuracy import Evaluation, evaluate
+from rlworkbench.policy.hardware import threads_for
+from rlworkbench.policy.model import Policy
+from rlworkbench.policy.sampler import TransformersSampler
+from rlworkbench.records import Problem, Sampling
+from rlworkbench.rewards.grader import Verifier
+from rlworkbench.tasks.task import find_verifier, task_to_score
+from rlworkbench.training.assembly import at_most, policy_of
+from rlworkbench.training.recipe import Recipe, load_recipe
+from rlworkbench.training.run import load_run
+
+_KEPT_FROM_A_RUN = (
+    "system_prompt", "instruction", "chat_template_kwargs", "max_prompt_length",
+    "max_completion_length", "split_seed",
+)  # fmt: skip
+
+
+def measure(
+    policy: Policy,
+    problems: Sequence[Problem],
+    evaluator: Verifier,
+    recipe: Recipe,
+    progress: str = "",
+) -> Evaluation:
+    return evaluate(
+        TransformersSampler(policy, recipe.generation_batch_size),
+        problems,
+        evaluator,
+        Sampling(recipe.max_completion_length),
+        recipe.eval_samples,
+        recipe.seed,
+        recipe.max_prompt_length,
+        progress,
+    )
+
+
+def with_instruction(policy: Policy, instruction: str) -> Policy:
+    """The same weights, asked differently: the baseline that costs no training."""
+    return replace(policy, chat=replace(policy.chat, instruction=instruction))
+
+
+def score_model(
+    model: str | PathLike[str], data: str | PathLike[str], progress: bool = False, **settings: Any
+) -> Evaluation:
+    """Score a model or a run on a file, or on the test split of a task, folder or hub data set.
+
+    `settings` are a recipe's. A run is prompted as it was trained, unless they say otherwise.
+    """
+    inherited = {}
+    if (Path(model) / "run.json").exists():
+        trained = load_run(model).recipe
+        inherited = {name: trained[name] for name in _KEPT_FROM_A_RUN}
+    recipe = load_recipe(inherited, model=model, data=data, **settings)
+    task = task_to_score(recipe.data, recipe.columns, recipe.encoding, recipe.split_seed)
+    evaluator = find_verifier(recipe.evaluator or task.evaluator)
+    policy = policy_of(recipe)
+    with threads_for(policy.model):
+        return measure(policy, at_most(task.test, recipe), evaluator, recipe, "scoring" * progress)

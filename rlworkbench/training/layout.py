@@ -1,0 +1,59 @@
+"""The run folder's format: its file names, and records as JSON. docs/runs.md describes it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rlworkbench.records import Group, Problem, Reward, Rollout, Status, Turn, Verdict
+
+VERSION = 1
+INFO = "run.json"
+METRICS = "metrics.jsonl"
+CHECKPOINT = "checkpoint.safetensors"
+
+
+def split_file(folder: Path, name: str) -> Path:
+    return folder / "splits" / f"{name}.jsonl.gz"
+
+
+def step_file(folder: Path, step: int) -> Path:
+    return folder / "rollouts" / f"{step:06d}.jsonl.gz"
+
+
+def evaluation_file(folder: Path, name: str) -> Path:
+    return folder / "evaluations" / f"{name}.jsonl.gz"
+
+
+def group_to_json(group: Group, advantages: Mapping[int, float]) -> dict[str, Any]:
+    """`advantages` holds the mean advantage of each rollout in the loss, under its `id`."""
+    rollouts = [
+        vars(r)
+        | {
+            "turns": [vars(turn) for turn in r.turns],
+            "verdict": vars(r.verdict),
+            "reward": vars(r.reward),
+            "advantage": None if group.dropped else advantages.get(id(r)),
+        }
+        for r in group.rollouts
+    ]
+    return {"problem": vars(group.problem), "dropped": group.dropped, "rollouts": rollouts}
+
+
+def group_from_json(row: dict[str, Any]) -> Group:
+    rollouts = []
+    for stored in row["rollouts"]:
+        fields = _with_tuples(stored)
+        del fields["advantage"]
+        verdict = Verdict(**stored["verdict"] | {"status": Status(stored["verdict"]["status"])})
+        turns = tuple(Turn(**turn) for turn in stored["turns"])
+        fields |= {"verdict": verdict, "reward": Reward(**stored["reward"]), "turns": turns}
+        rollouts.append(Rollout(**fields))
+    return Group(problem_from_json(row["problem"]), tuple(rollouts), row["dropped"])
+
+
+def problem_from_json(row: dict[str, Any]) -> Problem:
+    return Problem(**_with_tuples(row))
+
+
+def _with_tuples(row: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in row.items()}

@@ -1,0 +1,163 @@
+"""A recipe: every setting of a run. Names follow TRL's wherever TRL has one."""
+
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import fields, replace
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from rlworkbench.errors import UserError, unknown
+from rlworkbench.methods.settings import METHODS, Method
+from rlworkbench.plugins import function_name
+from rlworkbench.records import Sampling
+from rlworkbench.rewards.mapping import RewardMapping
+from rlworkbench.training.recipe_files import VERSION, read_recipe
+
+Count = Annotated[int, Field(ge=1, le=10**9)]
+Whole = Annotated[int, Field(ge=0, le=10**12)]
+NonNegative = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Function = str | Callable[..., Any]
+
+
+class Recipe(BaseModel):
+    """docs/recipes.md describes each setting. None means "as the method or the task has it"."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    name: str = "run"
+    seed: Whole = 0
+
+    model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    lora_rank: Whole = 0
+    device: str = "auto"
+    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    system_prompt: str = ""
+    instruction: str = ""
+    chat_template_kwargs: dict[str, Any] = {}
+
+    data: str = "word-problems"
+    eval_data: str | None = None
+    columns: dict[str, str] = {}
+    encoding: str | None = None
+    split_seed: Whole = 0
+
+    verifier: Function | None = None
+    evaluator: Function | None = None
+    reward: RewardMapping | Function = "binary"
+
+    steps: Whole = 100
+    max_samples: Count | None = None
+    prompts_per_step: Count = 4
+    num_generations: Count = 8
+    temperature: Annotated[float, Field(gt=0)] = 1.0
+    max_prompt_length: Count | None = None
+    max_completion_length: Count = 256
+    max_resamples: Whole = 3
+    rollouts_from: str | None = None
+
+    method: Literal["grpo", "dr_grpo", "dapo", "rloo", "ppo", "rejection"] = "grpo"
+    advantage: Literal["normalised", "centred", "leave_one_out"] | None = None
+    loss_type: Literal["grpo", "dr_grpo", "dapo", "sum"] | None = None
+    epsilon: NonNegative | None = None
+    epsilon_high: NonNegative | None = None
+    beta: NonNegative | None = None
+    use_bias_correction_kl: bool | None = None
+    dynamic_sampling: bool | None = None
+    mask_truncated_completions: bool | None = None
+    overlong_buffer: Share | None = None
+    gamma: Share | None = None
+    lam: Share | None = None
+
+    learning_rate: NonNegative = 1e-5
+    critic_learning_rate: NonNegative | None = None
+    max_grad_norm: Annotated[float, Field(gt=0)] = 1.0
+    num_iterations: Count = 1
+    micro_batch_tokens: Count | None = None
+    generation_batch_size: Count | None = None
+
+    eval_problems: Count | None = None
+    eval_samples: Count = 1
+    eval_every: Whole = 0
+    baseline_instruction: str = ""
+    checkpoint_every: Count = 20
+
+    @field_validator("model", "data", "eval_data", "rollouts_from", mode="before")
+    @classmethod
+    def _path_as_text(cls, value: Any) -> Any:
+        return str(value) if isinstance(value, PathLike) else value
+
+    @field_validator("method", "advantage", "loss_type", "dtype", "device", mode="before")
+    @classmethod
+    def _any_case(cls, value: Any) -> Any:
+        return value.strip().lower().replace("-", "_") if isinstance(value, str) else value
+
+    @property
+    def settings(self) -> Method:
+        """The method's own settings, with those that this recipe names on top."""
+        named = {field.name: getattr(self, field.name) for field in fields(Method)}
+        return replace(METHODS[self.method], **{k: v for k, v in named.items() if v is not None})
+
+    @property
+    def sampling(self) -> Sampling:
+        return Sampling(self.max_completion_length, self.temperature)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data. A Python function is recorded by name only, in angle brackets."""
+
+        def plain(value: Any) -> Any:
+            if isinstance(value, RewardMapping):
+                return value.model_dump(mode="json")
+            return f"<{function_name(value)}>" if callable(value) else value
+
+        return {name: plain(value) for name, value in self}
+
+    def to_file(self) -> dict[str, Any]:
+        return {"version": VERSION, **self.to_dict()}
+
+
+RecipeLike = str | PathLike[str] | Mapping[str, Any] | Recipe
+
+
+def load_recipe(recipe: RecipeLike, **overrides: Any) -> Recipe:
+    """A built-in name, a YAML file, a dictionary or a `Recipe`, with some settings replaced."""
+    given = dict(recipe) if isinstance(recipe, Recipe) else read_recipe(recipe)
+    smaller = given.pop("on_cpu", None) or {}
+    if not isinstance(smaller, dict):
+        raise UserError("on_cpu should hold settings, one to a line.")
+    if smaller and _on_cpu(_validate(given | overrides, recipe)):
+        if used := {key: value for key, value in smaller.items() if key not in overrides}:
+            listed = ", ".join(f"{key}={value}" for key, value in used.items())
+            logging.getLogger(__name__).warning("No GPU in use, so this is a trial: %s.", listed)
+        given |= smaller
+    return _validate(given | overrides, recipe)
+
+
+def _on_cpu(recipe: Recipe) -> bool:
+    from rlworkbench.policy.hardware import choose_device
+
+    return choose_device(recipe.device).type == "cpu"
+
+
+def _validate(settings: dict[str, Any], source: object) -> Recipe:
+    where = f" in {source}" if isinstance(source, str | PathLike) and Path(source).is_file() else ""
+    for name in settings.keys() - Recipe.model_fields.keys():
+        if name in ("top_k", "top_p", "min_p", "repetition_penalty"):
+            raise UserError(f"{name} is refused: sampling and scoring must share one distribution.")
+        raise unknown("setting", name, Recipe.model_fields)
+    try:
+        recipe = Recipe(**settings)
+    except ValidationError as error:
+        first = error.errors()[0]
+        reason = first["msg"].removeprefix("Value error, ").rstrip(".")
+        value = str(first["input"])[:80]
+        raise UserError(f"Bad {first['loc'][0]}{where}: {reason} (got {value}).") from None
+    compares_samples = recipe.method not in ("ppo", "rejection")
+    if recipe.num_generations < 2 and (compares_samples or recipe.settings.dynamic_sampling):
+        raise UserError(f"{recipe.method} compares samples, so num_generations must be 2 or more.")
+    if recipe.advantage and not compares_samples:
+        raise UserError(f"{recipe.method} has its own advantage; leave that setting out.")
+    return recipe

@@ -1,0 +1,22 @@
+# Full training on one GPU.
+version: 1
+model: Qwen/Qwen2.5-1.5B-Instruct
+data: gsm8k
+instruction: Work step by step, then give the final answer in \boxed{}.
+lora_rank: 16
+method: grpo
+beta: 0.0
+steps: 300
+prompts_per_step: 16
+num_generations: 8
+max_prompt_length: 512
+max_completion_length: 512
+learning_rate: 2.0e-5
+eval_every: 50
+checkpoint_every: 10
+# Without a GPU, a trial of the same code that ends in minutes with a small model.
+on_cpu:
+  steps: 4
+  prompts_per_step: 2
+  max_completion_length: 192
+  eval_problems: 24

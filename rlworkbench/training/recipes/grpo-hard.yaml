@@ -1,0 +1,7 @@
+# Three rare goods in every basket: a guess passes 1 time in 729, so most groups are flat.
+version: 1
+extends: grpo-market
+data: market-hard
+steps: 100
+prompts_per_step: 16
+learning_rate: 5.0e-4

@@ -1,0 +1,184 @@
+"""A run folder, read back. Reading imports no torch and runs no code that the run names."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from rlworkbench import store
+from rlworkbench.errors import UserError
+from rlworkbench.evaluation.accuracy import Evaluation, split_gain
+from rlworkbench.records import Group, Problem
+from rlworkbench.rewards.grader import apply_reward, find_rule
+from rlworkbench.rewards.mapping import RewardMapping
+from rlworkbench.tasks.task import find_verifier
+from rlworkbench.training import layout
+from rlworkbench.training.report import eight_items
+
+
+@dataclass(frozen=True, repr=False)
+class Run:
+    folder: Path
+    info: dict[str, Any]  # run.json
+
+    def __repr__(self) -> str:
+        return f"<Run {self.folder.name}: {self.status}, {self.steps} steps>"
+
+    @property
+    def status(self) -> str:
+        """One of "finished", "interrupted", "failed" and "running" (also after a kill)."""
+        return str(self.info["status"])
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        return dict(self.info["recipe"])
+
+    @property
+    def heldout_before(self) -> float | None:
+        return self.info["heldout_before"]
+
+    @property
+    def heldout_after(self) -> float | None:
+        return self.info["heldout_after"]
+
+    @property
+    def steps(self) -> int:
+        return len(self.metrics)
+
+    @property
+    def seconds(self) -> float:
+        return float(self.info["seconds"])
+
+    @property
+    def model_dir(self) -> Path:
+        """The last weights, as a folder that `from_pretrained` opens."""
+        return self.folder / "model"
+
+    @cached_property
+    def metrics(self) -> pd.DataFrame:
+        """One row for each step."""
+        return pd.DataFrame(read_metrics(self.folder))
+
+    @cached_property
+    def rollouts(self) -> pd.DataFrame:
+        """One row for each training sample."""
+        return pd.DataFrame(
+            _sample_row(step, number, group, rollout)
+            for step, number, group in self._stored_groups()
+            for rollout in group["rollouts"]
+        )
+
+    @cached_property
+    def groups(self) -> pd.DataFrame:
+        """One row for each group: its pass rate, length and kind, and whether it was used."""
+        if self.rollouts.empty:
+            return pd.DataFrame()
+        samples = self.rollouts.assign(passed=self.rollouts["status"] == "correct")
+        table = samples.groupby(["step", "group"], as_index=False).agg(
+            prompt=("prompt", "first"),
+            kind=("kind", "first"),
+            pass_rate=("passed", "mean"),
+            length=("tokens", "mean"),
+            mixed=("reward", "nunique"),
+            dropped=("dropped", "first"),
+        )
+        return table.assign(mixed=table["mixed"] > 1)
+
+    def problems(self, split: str) -> list[Problem]:
+        """The "train", "validation" or "test" split."""
+        rows = store.read_rows(layout.split_file(self.folder, split))
+        return [layout.problem_from_json(row) for row in rows]
+
+    def step_groups(self, step: int) -> list[Group]:
+        rows = store.read_rows(layout.step_file(self.folder, step))
+        return [layout.group_from_json(row) for row in rows]
+
+    def evaluation(self, name: str) -> Evaluation:
+        """The held-out samples: "before", "after", or "prompt_only" if the recipe has one."""
+        if self.info.get(f"heldout_{name}") is None:
+            raise UserError(f"{self.folder} ({self.status}) has no {name!r} evaluation.")
+        rows = store.read_rows(layout.evaluation_file(self.folder, name))
+        return Evaluation([layout.group_from_json(row) for row in rows])
+
+    def summary(self) -> dict[str, Any]:
+        found = {name: value for name, value in self.info.items() if name.startswith("heldout_")}
+        if self.heldout_after is not None:
+            found |= split_gain(self.evaluation("before"), self.evaluation("after"))
+        rest = {"steps": self.steps, "seconds": self.seconds, "status": self.status}
+        return found | rest | {"out": str(self.folder)}
+
+    def report(self) -> pd.DataFrame:
+        """What this run kept, against the eight things that a run must keep."""
+        return eight_items(self)
+
+    def replay(
+        self,
+        reward: str | RewardMapping | Mapping[str, Any] | Callable[..., Any] = "binary",
+        verifier: str | Callable[..., Any] | None = None,
+    ) -> pd.DataFrame:
+        """`rollouts`, with what another reward, or another verifier too, would have paid.
+
+        Nothing is sampled and nothing is written. DAPO's overlong penalty is not subtracted
+        unless the new reward weighs that component.
+        """
+        rule, verify = find_rule(reward), find_verifier(verifier) if verifier else None
+        rows = []
+        for _, _, stored in self._stored_groups():
+            group = layout.group_from_json(stored)
+            for r in group.rollouts:
+                verdict = verify(r.text, group.problem, r.truncated) if verify else r.verdict
+                components = {**r.reward.components, "answer": verdict.score}
+                verdict, paid = apply_reward(rule, r.text, group.problem, verdict, components)
+                rows.append((verdict.status.value, paid.value, paid.mapping))
+        new = pd.DataFrame(rows, columns=["new_status", "new_reward", "new_mapping"])
+        return self.rollouts.join(new.astype({"new_reward": float}))
+
+    def _stored_groups(self) -> Iterator[tuple[int, int, dict[str, Any]]]:
+        for step in range(1, self.steps + 1):
+            for number, group in enumerate(store.read_rows(layout.step_file(self.folder, step))):
+                yield step, number, group
+
+
+def _sample_row(
+    step: int, number: int, group: dict[str, Any], rollout: dict[str, Any]
+) -> dict[str, Any]:
+    problem, verdict, reward = group["problem"], rollout["verdict"], rollout["reward"]
+    return {
+        "step": step,
+        "group": number,
+        "prompt": problem["prompt"],
+        "gold": problem["answer"],
+        "kind": problem["kind"],
+        "response": rollout["text"],
+        "truncated": rollout["truncated"],
+        "policy_version": rollout["policy_version"],
+        "status": verdict["status"],
+        "evidence": verdict["evidence"],
+        **reward["components"],
+        "mapping": reward["mapping"],
+        "reward": reward["value"],
+        "advantage": rollout["advantage"],
+        "dropped": group["dropped"],
+    }
+
+
+def read_metrics(folder: Path) -> list[dict[str, Any]]:
+    """Every whole line. A kill may have left half of one more."""
+    path = folder / layout.METRICS
+    lines = path.read_text(encoding="utf-8").split("\n")[:-1] if path.exists() else []
+    try:
+        return [json.loads(line) for line in lines if line.strip()]
+    except ValueError as error:
+        raise UserError(f"{path} is damaged ({error}).") from error
+
+
+def load_run(folder: str | PathLike[str]) -> Run:
+    path = Path(folder).expanduser().absolute()
+    if not (path / layout.INFO).is_file():
+        raise UserError(f"{folder} is not a run folder: it has no {layout.INFO}.")
+    return Run(path, store.read_json(path / layout.INFO, layout.VERSION))

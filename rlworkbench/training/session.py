@@ -1,0 +1,203 @@
+"""`train`: one run from its recipe to its folder, through interrupts and resumes."""
+
+import logging
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from importlib.metadata import version
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from tqdm.auto import tqdm
+
+from rlworkbench.errors import UserError
+from rlworkbench.methods.settings import ADVANTAGES, DENOMINATORS
+from rlworkbench.plugins import function_name
+from rlworkbench.policy.hardware import threads_for
+from rlworkbench.records import Status
+from rlworkbench.rewards.mapping import RewardMapping
+from rlworkbench.store import fingerprint
+from rlworkbench.tasks.task import find_verifier
+from rlworkbench.training import assembly, layout
+from rlworkbench.training.checkpoint import load_checkpoint, save_checkpoint
+from rlworkbench.training.heldout import measure, with_instruction
+from rlworkbench.training.metrics import step_metrics
+from rlworkbench.training.recipe import Recipe, RecipeLike, load_recipe
+from rlworkbench.training.run import Run, load_run
+from rlworkbench.training.writer import Writer, choose_folder, open_writer
+
+Callback = Callable[[dict[str, Any]], None]
+log = logging.getLogger(__name__)
+
+
+def train(
+    recipe: RecipeLike,
+    *,
+    out: str | PathLike[str] | None = None,
+    resume: bool = False,
+    callbacks: Sequence[Callback] = (),
+    progress: bool = True,
+    **overrides: Any,
+) -> Run:
+    """Train, and return the run. Each callback gets every step's metrics.
+
+    An interrupt finishes the current step, saves, and returns the run so far. A second one
+    returns at once, and the run then resumes from its last checkpoint.
+    """
+    settings = load_recipe(recipe, **overrides)
+    folder = choose_folder(settings, Path(out).expanduser() if out else None, resume)
+    session = Session(settings, callbacks, progress)
+    if resume and not (folder / layout.INFO).exists():
+        log.warning("There is nothing to resume in %s, so the run starts from step 0.", folder)
+    with open_writer(folder, resume) as writer, threads_for(session.policy.model):
+        session.run(writer)
+    return load_run(folder)
+
+
+class Session:
+    """Everything that can be refused is built here, before a folder exists."""
+
+    def __init__(self, recipe: Recipe, callbacks: Sequence[Callback], progress: bool) -> None:
+        self.started = time.monotonic()
+        self.recipe, self.callbacks, self.progress = recipe, callbacks, progress
+        task = assembly.task_of(recipe)
+        self.grader = assembly.grader_of(recipe, task)
+        self.evaluator = find_verifier(recipe.evaluator or task.evaluator)
+        self.grader.try_on(task.train[0])
+        self.policy = assembly.policy_of(recipe)
+        self.task = assembly.without_long_prompts(task, self.policy, recipe)
+        self.loop = assembly.loop_of(recipe, self.task, self.policy, self.grader)
+        self.step = self.samples = 0
+
+    def run(self, writer: Writer) -> None:
+        writer.begin(self.recipe, self.task, self._description())
+        if (path := writer.folder / layout.CHECKPOINT).exists():
+            state = load_checkpoint(path)
+            self.loop.load_state_dict(state["loop"])
+            self.step, self.samples = state["step"], state["samples"]
+            self.started -= state["seconds"]
+        if writer.info["status"] == "finished" and self._done():
+            return
+        writer.rewind(self.step)
+        try:
+            self._baselines(writer)
+            self._steps(writer)
+            self._held_out(writer, "after")
+            status = "finished"
+        except KeyboardInterrupt:
+            log.warning("Interrupted after step %d. Resume %s to go on.", self.step, writer.folder)
+            status = "interrupted"
+        except Exception:
+            writer.update(status="failed", seconds=self._seconds())
+            raise
+        self.policy.export(writer.folder)
+        writer.update(status=status, seconds=self._seconds())
+
+    def _done(self) -> bool:
+        budget = self.recipe.max_samples
+        return self.step >= self.recipe.steps or (budget is not None and self.samples >= budget)
+
+    def _seconds(self) -> float:
+        return time.monotonic() - self.started
+
+    def _baselines(self, writer: Writer) -> None:
+        if writer.info["heldout_before"] is None:
+            self._held_out(writer, "before")
+        if self.recipe.baseline_instruction and writer.info.get("heldout_prompt_only") is None:
+            self._held_out(writer, "prompt_only", self.recipe.baseline_instruction)
+
+    def _held_out(self, writer: Writer, name: str, instruction: str = "") -> None:
+        policy = with_instruction(self.policy, instruction) if instruction else self.policy
+        label = f"held-out ({name})" * self.progress
+        result = measure(policy, self.task.test, self.evaluator, self.recipe, label)
+        if result.rollouts and result.statuses[Status.infra_error] == len(result.rollouts):
+            raise UserError(f"The evaluator never worked: {result.rollouts[0].verdict.evidence}")
+        writer.evaluation(name, result)
+
+    def _steps(self, writer: Writer) -> None:
+        recipe = self.recipe
+        bar = tqdm(total=recipe.steps, initial=self.step, desc=recipe.name, disable=not self.progress)
+        with bar, _deferred_interrupt() as interrupted:
+            while not self._done() and not interrupted.is_set():
+                metrics = self._one_step(writer)
+                bar.set_postfix(reward=metrics["reward"], refresh=False)
+                bar.update()
+                try:
+                    for callback in self.callbacks:
+                        callback(metrics)
+                except KeyboardInterrupt:  # between steps, so the state is whole
+                    interrupted.set()
+                if self.step % recipe.checkpoint_every == 0 or self._done() or interrupted.is_set():
+                    state = {"step": self.step, "samples": self.samples, "seconds": self._seconds()}
+                    path = writer.folder / layout.CHECKPOINT
+                    save_checkpoint(path, state | {"loop": self.loop.state_dict()})
+        if interrupted.is_set():
+            raise KeyboardInterrupt
+
+    def _one_step(self, writer: Writer) -> dict[str, Any]:
+        start, recipe, step = time.monotonic(), self.recipe, self.step + 1
+        groups, batch, figures = self.loop.step()
+        metrics: dict[str, Any] = {"step": step, **step_metrics(groups), **figures}
+        metrics |= {"policy_version": self.policy.version, "seconds": time.monotonic() - start}
+        if recipe.eval_every and step % recipe.eval_every == 0 and self.task.validation:
+            result = measure(self.policy, self.task.validation, self.evaluator, recipe)
+            metrics["validation_accuracy"] = result.accuracy
+        writer.step(metrics, groups, batch)
+        self.step, self.samples = step, self.samples + metrics["samples"]
+        return metrics
+
+    def _description(self) -> dict[str, Any]:
+        recipe, task, rule = self.recipe, self.task, self.grader.rule
+        splits = {name: getattr(task, name) for name in ("train", "validation", "test")}
+        networks = self.loop.objective.networks().values()
+        checks = {
+            "verifier": recipe.verifier or task.verifier,
+            "evaluator": recipe.evaluator or task.evaluator,
+        }
+        return {
+            "status": "running",
+            "recipe": recipe.to_dict(),
+            "method": asdict(recipe.settings),
+            "advantage": ADVANTAGES[recipe.settings.advantage],
+            "denominator": DENOMINATORS[recipe.settings.loss_type],
+            "reward": {"label": rule.label}
+            | (rule.model_dump(mode="json") if isinstance(rule, RewardMapping) else {}),
+            **{k: v if isinstance(v, str) else function_name(v) for k, v in checks.items()},
+            "splits": {
+                name: {"problems": len(ps), "hash": fingerprint([(p.prompt, p.answer) for p in ps])}
+                for name, ps in splits.items()
+            },
+            "left_out": {"too_long": task.too_long, "also_in_test": task.overlap},
+            "initial_weights": self.policy.fingerprint(),
+            "vocabulary": assembly.vocabulary_of(self.policy),
+            "parameters_trained": sum(p.numel() for n in networks for p in n.trainable().values()),
+            "device": str(self.policy.device),
+            "software": {name: version(name) for name in ("rlworkbench", "torch", "transformers")},
+            "heldout_before": None,
+            "heldout_after": None,
+            "seconds": 0.0,
+        }
+
+
+@contextmanager
+def _deferred_interrupt() -> Iterator[threading.Event]:
+    """Turn the first Ctrl-C into a flag, so that it cannot land in the middle of an update."""
+    flag = threading.Event()
+
+    def handler(*_: Any) -> None:
+        if flag.is_set():
+            raise KeyboardInterrupt
+        flag.set()
+
+    if threading.current_thread() is not threading.main_thread():
+        yield flag
+        return
+    previous = signal.signal(signal.SIGINT, handler)
+    try:
+        yield flag
+    finally:
+        signal.signal(signal.SIGINT, previous)
