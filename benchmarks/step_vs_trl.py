@@ -57,7 +57,9 @@ def trl(recipe: Recipe, micro_batch: int) -> tuple[list[float], list[float]]:
 
     selector = Shuffled(task_of(recipe).train, recipe.seed)
     problems = selector.select(recipe.steps * recipe.prompts_per_step)
-    rows = [{"prompt": [{"role": "user", "content": p.prompt}], "answer": p.answer} for p in problems]
+    rows = [
+        {"prompt": [{"role": "user", "content": p.prompt}], "answer": p.answer} for p in problems
+    ]
     samples = recipe.prompts_per_step * recipe.num_generations
     with tempfile.TemporaryDirectory() as folder:
         config = GRPOConfig(

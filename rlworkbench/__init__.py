@@ -23,6 +23,7 @@ _HOMES = {
     "train": "training.session",
     "score_model": "training.heldout",
     "compare": "experiments.seeds",
+    "claim": "course.claims",
 }
 __all__ = list(_HOMES)
 

@@ -16,7 +16,9 @@ _GOLD_NAMES = ("gold", "answer", "ground_truth")
 
 def names_a_function(text: str) -> bool:
     if text.startswith("<"):
-        raise UserError(f"{text} was a Python function, which a recipe cannot store. Pass it again.")
+        raise UserError(
+            f"{text} was a Python function, which a recipe cannot store. Pass it again."
+        )
     return ".py" in text or ":" in text
 
 

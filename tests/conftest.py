@@ -14,3 +14,93 @@ def gsm8k_dir():
     if not folder:
         pytest.skip("set RLWB_GSM8K_DIR to a folder with GSM8K's JSONL files")
     return Path(folder)
+
+
+@pytest.fixture(autouse=True)
+def _runs_go_to_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("RLWB_RUNS_DIR", str(tmp_path / "runs"))
+
+
+@pytest.fixture(scope="session")
+def quick():
+    """A recipe that takes a second."""
+    from rlworkbench import load_recipe
+
+    small = {"steps": 4, "prompts_per_step": 8, "eval_problems": 8, "eval_samples": 1}
+    return load_recipe("grpo-market", eval_every=2, checkpoint_every=2, **small)
+
+
+@pytest.fixture(scope="session")
+def finished(quick, tmp_path_factory):
+    from rlworkbench import train
+
+    return train(quick, out=tmp_path_factory.mktemp("finished"), progress=False)
+
+
+@pytest.fixture
+def policy():
+    from rlworkbench import load_policy
+
+    return load_policy("pocket", device="cpu")
+
+
+@pytest.fixture
+def tiny_model(tmp_path):
+    """Saves a randomly initialised architecture beside the pocket tokenizer."""
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+    from rlworkbench import pocket
+
+    def save(architecture, chat_template=None, **options):
+        tokenizer = AutoTokenizer.from_pretrained(pocket.FOLDER)
+        tokenizer.chat_template = chat_template
+        shape = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
+        ids = {
+            "vocab_size": len(tokenizer),
+            "eos_token_id": 1,
+            "bos_token_id": 0,
+            "pad_token_id": 0,
+        }
+        config = AutoConfig.for_model(architecture, initializer_range=0.2, **shape | ids | options)
+        torch.manual_seed(0)
+        folder = tmp_path / architecture
+        AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+        return folder
+
+    return save
+
+
+@pytest.fixture(scope="session")
+def smollm():
+    from huggingface_hub import snapshot_download
+
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    try:
+        return snapshot_download(name, allow_patterns=["*.json", "*.safetensors", "*.txt"])
+    except OSError as error:
+        pytest.skip(f"{name} cannot be downloaded: {error}")
+
+
+@pytest.fixture
+def rlwb(monkeypatch, capsys):
+    """Runs the command in this process: its exit status, its JSON or text, its standard error."""
+    import json
+    import logging
+
+    from rlworkbench.cli import main
+
+    logger = logging.getLogger("rlworkbench")
+    monkeypatch.setattr(logger, "handlers", [])
+    monkeypatch.setattr(logger, "propagate", True)
+
+    def run(*arguments):
+        monkeypatch.setattr("sys.argv", ["rlwb", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        out, err = capsys.readouterr()
+        result = json.loads(out.splitlines()[-1]) if out and "--json" in arguments else out
+        return stop.value.code or 0, result, err
+
+    return run

@@ -21,6 +21,7 @@ app.command(
 )(course.run)
 app.command()(course.doctor)
 app.command()(models.train)
+app.command()(models.compare)
 app.command("eval")(models.evaluate)
 app.command()(files.report)
 app.command()(files.replay)

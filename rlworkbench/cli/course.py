@@ -89,7 +89,9 @@ def doctor(as_json: Json = False) -> None:
 
 def exercises(
     masters: Annotated[Path, typer.Argument(help="The folder of solution notebooks.")],
-    out: Annotated[Path, typer.Argument(help="Where to write; files of the same name are replaced.")],
+    out: Annotated[
+        Path, typer.Argument(help="Where to write; files of the same name are replaced.")
+    ],
 ) -> None:
     """Generate the student notebooks from their masters."""
     from rlworkbench.course.masters import write_student_notebooks

@@ -14,7 +14,9 @@ def data(
     file: str,
     column: Columns = None,
     encoding: Encoding = None,
-    split: Annotated[str, typer.Option(help="Of a folder, hub data set or built-in task.")] = "train",
+    split: Annotated[
+        str, typer.Option(help="Of a folder, hub data set or built-in task.")
+    ] = "train",
     as_json: Json = False,
 ) -> None:
     """Show how a problem file, folder, hub data set or built-in task is read."""
@@ -25,7 +27,9 @@ def data(
         problems = getattr(load_task(file), split)
     else:
         problems = load_problems(file, columns=pairs(column), split=split, encoding=encoding)
-    lines = [f"{len(problems):,} problems. Other columns: {', '.join(problems[0].extra) or 'none'}."]
+    lines = [
+        f"{len(problems):,} problems. Other columns: {', '.join(problems[0].extra) or 'none'}."
+    ]
     for problem in problems[:5]:
         lines += ["", f"prompt: {problem.prompt[:300]}", f"answer: {problem.answer[:300]}"]
     rows = [{"prompt": problem.prompt, "answer": problem.answer} for problem in problems]
@@ -83,5 +87,7 @@ def replay(
         rewards, label = table[f"{prefix}reward"], table[f"{prefix}mapping"][0]
         mixed = (rewards.groupby([table["step"], table["group"]]).nunique() > 1).mean()
         result[name] = {"mapping": label, "reward": rewards.mean(), "mixed_groups": mixed}
-        lines.append(f"{name:<9}{label}: mean reward {rewards.mean():.3f}, {mixed:.0%} of groups mixed")
+        lines.append(
+            f"{name:<9}{label}: mean reward {rewards.mean():.3f}, {mixed:.0%} of groups mixed"
+        )
     emit(as_json, result, *lines)

@@ -12,7 +12,9 @@ _DATA = typer.Option(help="A problem file, a folder, a hub id or a built-in task
 
 def train(
     recipe: Annotated[str, typer.Argument(help="A built-in name, or a YAML file.")],
-    model: Annotated[str | None, typer.Option(help="A hub id, a folder, a run or 'pocket'.")] = None,
+    model: Annotated[
+        str | None, typer.Option(help="A hub id, a folder, a run or 'pocket'.")
+    ] = None,
     data: Annotated[str | None, _DATA] = None,
     eval_data: Annotated[str | None, typer.Option(help="Test problems.")] = None,
     seed: int | None = None,
@@ -32,7 +34,9 @@ def train(
     from rlworkbench.training.session import train
 
     result = train(chosen, out=out, resume=resume).summary()
-    lines = [f"{result['status']}: {result['steps']} steps in {result['seconds']:.0f} s, in {result['out']}"]
+    lines = [
+        f"{result['status']}: {result['steps']} steps in {result['seconds']:.0f} s, in {result['out']}"
+    ]
     if result["status"] == "finished":
         lines.append(
             "held-out accuracy {heldout_before:.3f} -> {heldout_after:.3f} (format "
@@ -43,6 +47,23 @@ def train(
     emit(as_json, result, *lines)
     if result["status"] != "finished":
         raise typer.Exit(130)
+
+
+def compare(
+    recipe: Annotated[str, typer.Argument(help="A built-in name, or a YAML file.")],
+    seeds: Annotated[int, typer.Option(min=2, help="How many, counted from 0.")] = 3,
+    settings: Settings = None,
+    workers: Annotated[int | None, typer.Option(min=1, help="Runs at once.")] = None,
+    out: Annotated[Path | None, typer.Option(help="A folder for the runs.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Train one recipe over several seeds, and show the interval."""
+    from rlworkbench.experiments.seeds import compare
+    from rlworkbench.training.recipe import load_recipe
+
+    chosen = load_recipe(recipe, **overrides(settings, None))
+    found = compare(chosen, seeds=range(seeds), out=out, workers=workers)
+    emit(as_json, {"runs": found.results.to_dict("records")}, *repr(found).splitlines())
 
 
 def evaluate(
@@ -76,10 +97,12 @@ def studies(
     from rlworkbench.experiments import studies
 
     for study in [studies.find_study(name) for name in names or studies.STUDIES]:
-        print(study.name, studies.record(study).table().to_string(), sep="\n")
+        print(studies.record(study))
 
 
-def build_pocket(out: Path, steps: Annotated[int, typer.Option(min=1)] = 5000, seed: int = 0) -> None:
+def build_pocket(
+    out: Path, steps: Annotated[int, typer.Option(min=1)] = 5000, seed: int = 0
+) -> None:
     """Pretrain the pocket model from random weights, on one CPU core."""
     import torch
 

@@ -37,7 +37,9 @@ def literal(text: str) -> Any:
         return text
 
 
-def overrides(settings: list[str] | None, columns: list[str] | None, **flags: Any) -> dict[str, Any]:
+def overrides(
+    settings: list[str] | None, columns: list[str] | None, **flags: Any
+) -> dict[str, Any]:
     """Recipe settings from `--set` (where a.b=c makes an object), `--column` and other flags."""
     found: dict[str, Any] = {}
     for key, text in pairs(settings).items():
@@ -45,7 +47,9 @@ def overrides(settings: list[str] | None, columns: list[str] | None, **flags: An
         is_text = re.search(r"prompt$|instruction$|^(?:name|model|data|columns)$", name)
         value = text if is_text and (dot or name != "columns") else literal(text)
         earlier = found.get(name)
-        found[name] = (earlier if isinstance(earlier, dict) else {}) | {inner: value} if dot else value
+        found[name] = (
+            (earlier if isinstance(earlier, dict) else {}) | {inner: value} if dot else value
+        )
     if columns:
         found["columns"] = pairs(columns)
     return found | {name: value for name, value in flags.items() if value is not None}

@@ -138,7 +138,9 @@ def evaluate(
 ) -> Evaluation:
     groups: list[Group] = []
     size = max(1, 1024 // samples)
-    with tqdm(total=len(problems), desc=progress, disable=not progress, leave=False, delay=2) as bar:
+    with tqdm(
+        total=len(problems), desc=progress, disable=not progress, leave=False, delay=2
+    ) as bar:
         for start in range(0, len(problems), size):
             chunk, stream = problems[start : start + size], derive_seed(seed, "evaluate", start)
             sampled = sample_groups(sampler, chunk, samples, sampling, stream, max_prompt_length)

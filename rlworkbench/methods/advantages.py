@@ -49,4 +49,8 @@ def gae(
     return advantages
 
 
-ESTIMATORS = {"normalised": group_normalised, "centred": group_centred, "leave_one_out": leave_one_out}
+ESTIMATORS = {
+    "normalised": group_normalised,
+    "centred": group_centred,
+    "leave_one_out": leave_one_out,
+}

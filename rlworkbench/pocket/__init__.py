@@ -4,3 +4,4 @@ from pathlib import Path
 
 # A released checkpoint never changes. A new one gets a new name and a new folder.
 FOLDER = Path(__file__).parent / "pocket-v1"
+NAMES = ("pocket", "pocket-v1")

@@ -12,7 +12,6 @@ from rlworkbench.pocket.corpus import Corpus, Document
 from rlworkbench.pocket.probes import probe
 from rlworkbench.pocket.tokenizer import build_tokenizer
 
-
 BATCH = 48
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rlworkbench.errors import UserError, one_line
-from rlworkbench.records import Problem
+from rlworkbench.records import Problem, Rollout
 from rlworkbench.tasks.hints import compose_prompt
 
 
@@ -31,6 +31,12 @@ class Chat:
         special = not self.tokenizer.chat_template
         text = self.render(problem)
         return tuple(self.tokenizer.encode(text, add_special_tokens=special, verbose=False))
+
+    def written(self, problem: Problem, text: str) -> Rollout:
+        """A response that was typed, not sampled. It has no sampler's log-probabilities."""
+        stop = min(self.end_of_turn(), default=self.tokenizer.eos_token_id)
+        ids = (*self.tokenizer.encode(text, add_special_tokens=False), stop)
+        return Rollout(self.encode(problem), ids, (0.0,) * len(ids), (1,) * len(ids), text)
 
     def decode(self, ids: Sequence[int]) -> str:
         """Special tokens stay: some tokenizers count `</think>` among them."""

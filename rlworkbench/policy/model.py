@@ -17,6 +17,7 @@ from transformers.utils import logging as transformers_logging
 from rlworkbench import pocket
 from rlworkbench.errors import UserError, one_line
 from rlworkbench.policy.chat import Chat
+from rlworkbench.policy.cpu_kernels import speed_up
 from rlworkbench.policy.hardware import choose_device, choose_dtype
 from rlworkbench.store import atomic, fingerprint
 
@@ -31,6 +32,7 @@ class Policy:
     compute_dtype: torch.dtype = torch.float32
     version: int = 0  # optimiser steps taken
     packs: bool | None = None  # whether scoring may share prefixes; found on first use
+    caches: bool | None = None  # likewise, whether sampling may pad and use a cache
 
     @property
     def device(self) -> torch.device:
@@ -48,24 +50,32 @@ class Policy:
     def stop_ids(self) -> frozenset[int]:
         """All that is read from a checkpoint's generation config."""
         listed = getattr(self.model.generation_config, "eos_token_id", None)
-        ids = {self.chat.tokenizer.eos_token_id, *(listed if isinstance(listed, list) else [listed])}
+        ids = {
+            self.chat.tokenizer.eos_token_id,
+            *(listed if isinstance(listed, list) else [listed]),
+        }
         return frozenset(ids - {None} | self.chat.end_of_turn())
 
     @cached_property
-    def takes_positions(self) -> bool:
-        return "position_ids" in inspect.signature(self.model.forward).parameters
+    def arguments(self) -> frozenset[str]:
+        return frozenset(inspect.signature(self.model.forward).parameters)
 
     def trainable(self) -> dict[str, Tensor]:
         return {name: p for name, p in self.model.named_parameters() if p.requires_grad}
 
-    def forward(self, at: tuple[Tensor, Tensor], **inputs: Any) -> tuple[Tensor, Any]:
+    def forward(
+        self, at: tuple[Tensor, Tensor], cache: Any = None, **inputs: Any
+    ) -> tuple[Tensor, Any]:
         """Logits at the (row, column) places in `at` only, and the model's cache.
 
         The selection happens just before the output layer, so whatever the architecture does to
         its logits afterwards (scaling, soft-capping) still happens.
         """
-        if not self.takes_positions:
+        if "position_ids" not in self.arguments:
             inputs.pop("position_ids", None)
+        cache_name = "cache" if "cache" in self.arguments else "past_key_values"  # by version
+        if cache is not None:
+            inputs[cache_name] = cache
         head = self.model.get_output_embeddings()
         hook = head.register_forward_pre_hook(lambda _, args: (args[0][at][None], *args[1:]))
         mixed = self.compute_dtype != torch.float32
@@ -74,7 +84,7 @@ class Policy:
                 output = self.model(**inputs)
         finally:
             hook.remove()
-        return output.logits[0].float(), getattr(output, "past_key_values", None)
+        return output.logits[0].float(), getattr(output, cache_name, None)
 
     def copy(self) -> "Policy":
         return replace(self, model=copy.deepcopy(self.model), adapter=None)
@@ -139,22 +149,29 @@ def load_policy(
         from peft import LoraConfig, get_peft_model
 
         config = LoraConfig(
-            r=lora_rank, lora_alpha=2 * lora_rank, target_modules="all-linear", task_type="CAUSAL_LM"
+            r=lora_rank,
+            lora_alpha=2 * lora_rank,
+            target_modules="all-linear",
+            task_type="CAUSAL_LM",
         )
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             adapter = get_peft_model(network, config)
+    if place.type == "cpu" and compute_dtype == torch.float32:
+        speed_up(network)
     chat = Chat(tokenizer, system_prompt, instruction, chat_template_kwargs or {})
     return Policy(network.to(place).eval(), chat, adapter, compute_dtype)
 
 
 def _load(name: str, dtype: torch.dtype) -> tuple[Any, Any]:
     """Only safetensors are read, and no code from a checkpoint is run."""
-    path = pocket.FOLDER if name in ("pocket", pocket.FOLDER.name) else Path(name).expanduser()
+    path = pocket.FOLDER if name in pocket.NAMES else Path(name).expanduser()
     if (path / "run.json").exists():
         path = path / "model"
     if (path / "adapter_config.json").exists():
-        raise UserError(f"{path} is a LoRA adapter. Merge it into its model, or name the run folder.")
+        raise UserError(
+            f"{path} is a LoRA adapter. Merge it into its model, or name the run folder."
+        )
     local = path.exists() or path.is_absolute() or name.startswith(".") or len(path.parts) > 2
     if local and not (path / "config.json").exists():
         raise UserError(f"No model at {path}: there is no config.json.")

@@ -1,6 +1,7 @@
 """The sampler protocol, and the built-in sampler over a transformers model."""
 
 from collections.abc import Sequence
+from itertools import groupby, islice
 from typing import Protocol
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 from rlworkbench.errors import UserError
 from rlworkbench.policy.hardware import sampling_rows
 from rlworkbench.policy.model import Policy
+from rlworkbench.policy.scoring import plain_logits
 from rlworkbench.records import Rollout, Sampling
 
 Ids = tuple[int, ...]
@@ -34,19 +36,43 @@ class TransformersSampler:
 
     def sample(self, prompts: Sequence[Ids], sampling: Sampling, seed: int) -> list[Rollout]:
         policy = self.policy
+        if policy.caches is None:
+            policy.caches = self._cache_agrees()
         length = max(map(len, prompts), default=0) + sampling.max_new_tokens
         size = self.batch_size or sampling_rows(policy.config, policy.device, length)
         generator = torch.Generator().manual_seed(seed)
         rollouts: list[Rollout] = []
-        for start in range(0, len(prompts), size):
-            chunk = prompts[start : start + size]
-            uniforms = torch.rand(len(chunk), sampling.max_new_tokens, generator=generator)
-            tokens, logprobs, lengths = self._decode(chunk, uniforms.to(policy.device), sampling)
-            made: dict[tuple[Ids, Ids], Rollout] = {}
-            for prompt, ids, scores, n in zip(chunk, tokens, logprobs, lengths, strict=True):
-                if (key := (prompt, tuple(ids[:n]))) not in made:
-                    made[key] = self._rollout(*key, scores[:n])
-                rollouts.append(made[key])
+        for _, alike in groupby(prompts, lambda prompt: policy.caches or len(prompt)):
+            while chunk := list(islice(alike, size)):
+                uniforms = torch.rand(len(chunk), sampling.max_new_tokens, generator=generator)
+                rollouts += self._batch(chunk, uniforms, sampling, policy.caches)
+        return rollouts
+
+    @torch.no_grad()
+    def _cache_agrees(self) -> bool:
+        """Try it. A model that fails, such as a recurrent one, gets no cache and no padding."""
+        policy, uniforms = self.policy, torch.linspace(0.1, 0.9, 9).view(3, 3)
+        try:
+            rollouts = self._batch([(1, 2, 3, 4), (5, 6), (5, 6)], uniforms, Sampling(3), True)
+        except Exception:  # each architecture fails in its own way
+            return False
+        logits, place = plain_logits(policy, rollouts)
+        tolerance = 1e-2 if policy.compute_dtype == torch.float32 else 0.5
+        return all(
+            abs(logits[place[row, column]].log_softmax(-1)[token] - r.logprobs[column]) < tolerance
+            for row, r in enumerate(rollouts)
+            for column, token in enumerate(r.response_ids)
+        )
+
+    def _batch(
+        self, prompts: Sequence[Ids], uniforms: Tensor, sampling: Sampling, cached: bool
+    ) -> list[Rollout]:
+        decoded = self._decode(prompts, uniforms.to(self.policy.device), sampling, cached)
+        rollouts, made = [], dict[tuple[Ids, Ids], Rollout]()
+        for prompt, ids, logprobs, length in zip(prompts, *decoded, strict=True):
+            if (key := (prompt, tuple(ids[:length]))) not in made:
+                made[key] = self._rollout(*key, logprobs[:length])
+            rollouts.append(made[key])
         return rollouts
 
     def _rollout(self, prompt: Ids, response: Ids, logprobs: list[float]) -> Rollout:
@@ -63,14 +89,18 @@ class TransformersSampler:
 
     @torch.inference_mode()
     def _decode(
-        self, prompts: Sequence[Ids], uniforms: Tensor, sampling: Sampling
+        self, prompts: Sequence[Ids], uniforms: Tensor, sampling: Sampling, cached: bool
     ) -> tuple[list[list[int]], list[list[float]], list[int]]:
         policy, device = self.policy, self.policy.device
         distinct = {prompt: row for row, prompt in enumerate(dict.fromkeys(prompts))}
         width = max(map(len, distinct))
         ids = torch.tensor([(0,) * (width - len(p)) + p for p in distinct], device=device)
-        mask = torch.tensor([[0] * (width - len(p)) + [1] * len(p) for p in distinct], device=device)
-        stops = torch.tensor([*policy.stop_ids, *sampling.stop_ids], dtype=torch.long, device=device)
+        mask = torch.tensor(
+            [[0] * (width - len(p)) + [1] * len(p) for p in distinct], device=device
+        )
+        stops = torch.tensor(
+            [*policy.stop_ids, *sampling.stop_ids], dtype=torch.long, device=device
+        )
 
         live = torch.arange(len(prompts), device=device)  # the unfinished samples
         row = torch.tensor([distinct[p] for p in prompts], device=device)  # each one's cache row
@@ -80,11 +110,11 @@ class TransformersSampler:
             rows = torch.arange(len(ids), device=device)
             logits, cache = policy.forward(
                 (rows, torch.full_like(rows, -1)),
+                cache,
                 input_ids=ids,
                 attention_mask=mask,
                 position_ids=(mask.cumsum(-1) - 1).clamp(min=0)[:, -ids.shape[1] :],
-                use_cache=True,
-                **({} if cache is None else {"past_key_values": cache}),
+                use_cache=cached,
             )
             scores = (logits / sampling.temperature).log_softmax(-1)
             token = _draw(scores, row, uniforms[live, step])
@@ -99,8 +129,8 @@ class TransformersSampler:
             branches, row = (row * vocabulary + token)[going].unique(return_inverse=True)
             parents, newest = branches // vocabulary, branches[:, None] % vocabulary
             mask = torch.cat([mask[parents], torch.ones_like(newest)], dim=1)
-            if cache is None:  # a model with no key-value cache reads everything again
-                ids = torch.cat([ids[parents], newest], dim=1)
+            if cache is None or not cached:
+                ids, cache = torch.cat([ids[parents], newest], dim=1), None
             else:
                 ids = newest
                 if not torch.equal(parents, rows):

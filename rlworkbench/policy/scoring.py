@@ -67,7 +67,7 @@ def micro_batches(policy: Policy, rollouts: Sequence[Rollout], tokens: int) -> I
 
 def _can_pack(policy: Policy, rollouts: Sequence[Rollout]) -> bool:
     if policy.packs is None:
-        policy.packs = policy.takes_positions and _packing_agrees(policy)
+        policy.packs = "position_ids" in policy.arguments and _packing_agrees(policy)
     longest = max((len(r.prompt_ids) + len(r.response_ids) for r in rollouts), default=0)
     return policy.packs and longest <= packing.reach(policy)
 

@@ -14,7 +14,9 @@ from rlworkbench.verifiers.text import plain_characters, strip_markup
 COMPONENTS = ("answer", "format", "partial", "reasoning", "tokens", "excess", "overlong")
 
 _TERM = r"\d{1,30}(?:\.\d{1,30})?"
-_EQUATION = re.compile(rf"(?<![\d.)%])({_TERM}(?:[-+*/]{_TERM}){{1,12}})=(-?{_TERM})(?![-+*/(]?\d|%)")
+_EQUATION = re.compile(
+    rf"(?<![\d.)%])({_TERM}(?:[-+*/]{_TERM}){{1,12}})=(-?{_TERM})(?![-+*/(]?\d|%)"
+)
 _OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 
 

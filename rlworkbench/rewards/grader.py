@@ -30,7 +30,11 @@ def as_verifier(function: Callable[..., Any]) -> Verifier:
             result = call(response, problem, truncated=truncated)
             if isinstance(result, Verdict):
                 return replace(result, status=Status(result.status))
-            score = float(Status(result) is Status.correct) if isinstance(result, str) else _finite(result)
+            score = (
+                float(Status(result) is Status.correct)
+                if isinstance(result, str)
+                else _finite(result)
+            )
         except UserError:
             raise
         except TimeoutError:

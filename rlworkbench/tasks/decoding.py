@@ -31,7 +31,9 @@ def read_text(path: Path, max_bytes: int, encoding: str | None = None) -> str:
         raise UserError(f"Unknown encoding {encoding!r}.") from error
     except UnicodeDecodeError as error:
         # Western accents stand alone. Cyrillic or Chinese text gives long runs of high bytes.
-        if chosen or re.search(rb"[\x80-\xff]{4}|[\x81\x8d\x8f\x90\x9d]|[\xc2\xc3][\x80-\xbf]", data):
+        if chosen or re.search(
+            rb"[\x80-\xff]{4}|[\x81\x8d\x8f\x90\x9d]|[\xc2\xc3][\x80-\xbf]", data
+        ):
             line = data.count(b"\n", 0, error.start) + 1
             raise UserError(
                 f"{path}, line {line}: not {chosen or 'UTF-8'} text. "

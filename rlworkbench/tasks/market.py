@@ -3,6 +3,7 @@
 import random
 import re
 from collections.abc import Sequence
+from functools import cache
 from itertools import accumulate, combinations
 
 from rlworkbench.errors import unknown
@@ -67,7 +68,8 @@ def basket(*goods: str) -> Problem:
     )
 
 
-def baskets(hard: bool = False) -> tuple[list[Problem], list[Problem], list[Problem]]:
+@cache
+def baskets(hard: bool = False) -> tuple[Sequence[Problem], ...]:
     """Training, validation and test baskets. No set of goods is in two splits.
 
     Held-out baskets have three goods. Training mixes sizes one to three evenly, unless `hard`,
@@ -86,7 +88,7 @@ def baskets(hard: bool = False) -> tuple[list[Problem], list[Problem], list[Prob
         pairs = shuffled(2)
         train = train[: len(pairs)] + pairs + shuffled(1) * (len(pairs) // len(goods))
     made = {chosen: basket(*chosen) for chosen in {*train, *validation, *test}}
-    return [made[b] for b in train], [made[b] for b in validation], [made[b] for b in test]
+    return tuple(tuple(made[b] for b in split) for split in (train, validation, test))
 
 
 def read_lines(text: str) -> tuple[list[Line], str]:

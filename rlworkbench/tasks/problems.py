@@ -111,7 +111,9 @@ def _rows(
             raise UserError(f"{path} has the {split} split in several formats. Name one file.")
         rows = (row for file in files for row in read_table(file, header, encoding))
         return rows if files else None
-    looks_local = path.exists() or path.suffix.lower() in (*SUFFIXES, ".xlsx") or path.parent.exists()
+    looks_local = (
+        path.exists() or path.suffix.lower() in (*SUFFIXES, ".xlsx") or path.parent.exists()
+    )
     if not looks_local and re.fullmatch(r"\w[\w.-]*/[\w.-]+(?::[\w.-]+)?", path.as_posix()):
         return read_hub(path.as_posix(), split)
     return read_table(path, header, encoding) if split == "train" else None

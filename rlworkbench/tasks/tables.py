@@ -115,7 +115,7 @@ def _json(path: Path, text: str) -> Iterator[Row]:
         for line, value in source:
             row = Row(f"{path}, line {line}", value)
             if not isinstance(value, dict):
-                raise row.error("expected a JSON object, such as {\"question\": ...}.")
+                raise row.error('expected a JSON object, such as {"question": ...}.')
             if _too_deep(value, MAX_DEPTH):
                 raise row.error(f"nested more than {MAX_DEPTH} deep.")
             yield row

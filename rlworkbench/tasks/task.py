@@ -7,9 +7,9 @@ from typing import Any
 
 from rlworkbench.errors import UserError, unknown
 from rlworkbench.plugins import load_function, names_a_function
-from rlworkbench.rewards.grader import Verifier, as_verifier
 from rlworkbench.records import Problem, Status, Verdict
 from rlworkbench.rewards.components import maths_process
+from rlworkbench.rewards.grader import Verifier, as_verifier
 from rlworkbench.store import fingerprint
 from rlworkbench.tasks import generated, market
 from rlworkbench.tasks.problems import load_problems, load_split
@@ -150,8 +150,8 @@ def _with_test(task: Task, test: Problems) -> Task:
 
 def _built_in(name: str, seed: int) -> Task:
     if name.startswith("market"):
-        splits = market.baskets(hard=name == "market-hard")
-        return Task(*splits, "receipt", "solution", market.process, ".")
+        train, validation, test = market.baskets(hard=name == "market-hard")
+        return Task(train, validation, test, "receipt", "solution", market.process, ".")
     if name == "arithmetic":
         return Task(*split(generated.sums(), seed), "number", "number")
     stories = [(_key(problem), problem) for problem in generated.word_problems()]

@@ -30,7 +30,9 @@ def task_of(recipe: Recipe) -> Task:
     task = load_task(
         recipe.data, recipe.eval_data, recipe.columns, recipe.encoding, recipe.split_seed
     )
-    return replace(task, test=at_most(task.test, recipe), validation=at_most(task.validation, recipe))
+    return replace(
+        task, test=at_most(task.test, recipe), validation=at_most(task.validation, recipe)
+    )
 
 
 def at_most(problems: Sequence[Problem], recipe: Recipe) -> Sequence[Problem]:
@@ -89,8 +91,13 @@ def loop_of(recipe: Recipe, task: Task, policy: Policy, grader: Grader) -> Loop:
         for name, network in objective.networks().items()
     ]
     optimizer = torch.optim.AdamW(groups, weight_decay=0.0, fused=policy.device.type != "mps")
-    selector, collector = Shuffled(task.train, recipe.seed), _collector(recipe, task, policy, grader)
-    return Loop(selector, collector, objective, optimizer, recipe.num_iterations, recipe.max_grad_norm)
+    selector, collector = (
+        Shuffled(task.train, recipe.seed),
+        _collector(recipe, task, policy, grader),
+    )
+    return Loop(
+        selector, collector, objective, optimizer, recipe.num_iterations, recipe.max_grad_norm
+    )
 
 
 def _collector(recipe: Recipe, task: Task, policy: Policy, grader: Grader) -> Collector:

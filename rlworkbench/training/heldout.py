@@ -12,7 +12,7 @@ from rlworkbench.policy.model import Policy
 from rlworkbench.policy.sampler import TransformersSampler
 from rlworkbench.records import Problem, Sampling
 from rlworkbench.rewards.grader import Verifier
-from rlworkbench.tasks.task import find_verifier, task_to_score
+from rlworkbench.tasks.task import Task, find_verifier, task_to_score
 from rlworkbench.training.assembly import at_most, policy_of
 from rlworkbench.training.recipe import Recipe, load_recipe
 from rlworkbench.training.run import load_run
@@ -60,7 +60,11 @@ def score_model(
         inherited = {name: trained[name] for name in _KEPT_FROM_A_RUN}
     recipe = load_recipe(inherited, model=model, data=data, **settings)
     task = task_to_score(recipe.data, recipe.columns, recipe.encoding, recipe.split_seed)
+    return score_task(replace(task, test=at_most(task.test, recipe)), recipe, "scoring" * progress)
+
+
+def score_task(task: Task, recipe: Recipe, progress: str = "") -> Evaluation:
     evaluator = find_verifier(recipe.evaluator or task.evaluator)
     policy = policy_of(recipe)
     with threads_for(policy.model):
-        return measure(policy, at_most(task.test, recipe), evaluator, recipe, "scoring" * progress)
+        return measure(policy, task.test, evaluator, recipe, progress)

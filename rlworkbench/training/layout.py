@@ -1,5 +1,7 @@
 """The run folder's format: its file names, and records as JSON. docs/runs.md describes it."""
 
+import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,6 +12,16 @@ VERSION = 1
 INFO = "run.json"
 METRICS = "metrics.jsonl"
 CHECKPOINT = "checkpoint.safetensors"
+
+
+def default_folder(name: str, latest: bool = False) -> Path:
+    """The first of runs/name, runs/name-2, ... that is free, or the `latest` that is not."""
+    root = Path(os.environ.get("RLWB_RUNS_DIR", "runs"))
+    stem = re.sub(r"[^\w-]+", "-", name).strip("-")
+    folders = [root / stem]
+    while folders[-1].exists():
+        folders.append(root / f"{stem}-{len(folders) + 1}")
+    return folders[-2] if latest and len(folders) > 1 else folders[-1]
 
 
 def split_file(folder: Path, name: str) -> Path:

@@ -55,7 +55,9 @@ class Loop:
             part = useful.rows(rows)
             loss, per_token = objective.loss(part)
             loss.backward()
-            means = {k: (v.detach() * part.mask).sum().item() / tokens for k, v in per_token.items()}
+            means = {
+                k: (v.detach() * part.mask).sum().item() / tokens for k, v in per_token.items()
+            }
             figures.update({"loss": loss.item(), **means})
         zeros = dict.fromkeys(("loss", "grad_norm", "clipped"), 0.0)
         return {**zeros, **figures, "tokens_trained": float(useful.mask.sum())}

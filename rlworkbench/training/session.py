@@ -120,7 +120,9 @@ class Session:
 
     def _steps(self, writer: Writer) -> None:
         recipe = self.recipe
-        bar = tqdm(total=recipe.steps, initial=self.step, desc=recipe.name, disable=not self.progress)
+        bar = tqdm(
+            total=recipe.steps, initial=self.step, desc=recipe.name, disable=not self.progress
+        )
         with bar, _deferred_interrupt() as interrupted:
             while not self._done() and not interrupted.is_set():
                 metrics = self._one_step(writer)

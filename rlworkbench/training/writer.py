@@ -3,7 +3,6 @@
 import itertools
 import json
 import os
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -33,15 +32,7 @@ def choose_folder(recipe: Recipe, out: Path | None, resume: bool) -> Path:
     if out is not None:
         _require_free(out, resume)
         return out
-    root = Path(os.environ.get("RLWB_RUNS_DIR", "runs"))
-    stem = re.sub(r"[^\w-]+", "-", recipe.name).strip("-") + f"-seed{recipe.seed}"
-    latest = None
-    for number in itertools.count(1):
-        folder = root / (stem if number == 1 else f"{stem}-{number}")
-        if not folder.exists():
-            break
-        latest = folder
-    return latest if resume and latest else folder
+    return layout.default_folder(f"{recipe.name}-seed{recipe.seed}", latest=resume)
 
 
 def _require_free(folder: Path, resume: bool) -> None:

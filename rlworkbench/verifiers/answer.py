@@ -67,7 +67,9 @@ def stated_number(answer: str) -> Number | None:
     left, equals, right = answer.rpartition("=")
     if not equals:
         return read_number(answer)
-    if re.search(r"[<>!;]|, |\b(?:or|and)\b|或|和", left) or re.search(r"[a-z] ?[-+^]|[-+] ?\d*[a-z]\b", left):
+    if re.search(r"[<>!;]|, |\b(?:or|and)\b|或|和", left) or re.search(
+        r"[a-z] ?[-+^]|[-+] ?\d*[a-z]\b", left
+    ):
         return None
     return read_number(strip_markup(right))
 

@@ -51,7 +51,9 @@ _CLAUSE_END = re.compile(
     r"[.!?](?=[*_$\"')]*(?:\s|$))(?<!\d!)|\d!(?=\s|$)|[,;] ?(?=[^\W\d]{2})(?!or\b|and \d|或)"
     r"| \((?=[^\W\d]{2})(?!or\b)| (?:because|since|as|which|so|after|when)\b| - (?=[a-z]{3})|—"
 )
-_PROSE = re.compile(r"(?<![\\a-zA-Z])(?!sqrt|sin|cos|tan|log|exp|ln|pi)[a-zA-Z]{2,}|[\u4e00-\u9fff]")
+_PROSE = re.compile(
+    r"(?<![\\a-zA-Z])(?!sqrt|sin|cos|tan|log|exp|ln|pi)[a-zA-Z]{2,}|[\u4e00-\u9fff]"
+)
 _OR = r"(?:or|或者?是?|还是)(?: (?:maybe|perhaps|possibly|else|even|it (?:is|could be|might be)))?"
 _GLUE = r"[\s*$,(\\)]{0,8}"
 _OR_AFTER = re.compile(rf"{_GLUE}{_OR}{_GLUE}", re.IGNORECASE)
@@ -192,7 +194,9 @@ def _is_not_a_marker(kind: str, line: str, after: str) -> bool:
     if kind == "hashes":  # a Markdown heading
         return bool(after.strip() and re.match(r"(?:\d+[.)] )?\**[^\W\d]{2}", line))
     if kind == "label":  # a list of options, or "Answer:" in front of the working
-        working = len(_PROSE.findall(line)) > 3 and re.search(r"\d", line[_clause_end(line) :] + after)
+        working = len(_PROSE.findall(line)) > 3 and re.search(
+            r"\d", line[_clause_end(line) :] + after
+        )
         return after.lstrip().startswith("B:") or bool(working and not _VALUE.match(line))
     return bool(_ABOUT_THE_ANSWER.match(line))
 
@@ -234,7 +238,9 @@ def _last_value(text: str) -> tuple[str, int, int]:
     matches = deque(_VALUE.finditer(text), maxlen=2)
     if not matches:
         raise NoAnswer("no answer marker and no number")
-    if len(matches) == 2 and re.search(r"\b[ckm]?m\^\{?$|(?:ft|in)\^\{?$", _before(text, matches[1])):
+    if len(matches) == 2 and re.search(
+        r"\b[ckm]?m\^\{?$|(?:ft|in)\^\{?$", _before(text, matches[1])
+    ):
         matches.pop()  # the 2 of cm^2
         return matches[0][0], *matches[0].span()
     start, end = matches[-1].span()
@@ -245,7 +251,9 @@ def _last_value(text: str) -> tuple[str, int, int]:
     closed = re.match(r" ?\\?[)\]}]", after)
     if opened and closed:
         start, end = start - len(opened[0]), end + len(closed[0])
-    elif re.search(r"(?:\^|\\sqrt|\}\{)\{?$", before) or re.match(r"\^(?!\{?\\circ)|\\(?:pi|sq)", after):
+    elif re.search(r"(?:\^|\\sqrt|\}\{)\{?$", before) or re.match(
+        r"\^(?!\{?\\circ)|\\(?:pi|sq)", after
+    ):
         head, tail = re.search(r"[^\s$=]*$", before), re.match(r"[^\s$]*", after)
         assert head and tail
         start, end = start - len(head[0]), end + len(tail[0])

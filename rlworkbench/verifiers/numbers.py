@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 # Thousands come in threes, so "3,4" is two numbers and "1,250" is one.
-DECIMAL = (
-    r"(?:[1-9]\d{0,2}(?:,\d{3})+(?!\d)|[1-9]\d?(?:,\d\d)+,\d{3}(?!\d)|\d+)(?:\.\d+)?|\.\d+"
-)
+DECIMAL = r"(?:[1-9]\d{0,2}(?:,\d{3})+(?!\d)|[1-9]\d?(?:,\d\d)+,\d{3}(?!\d)|\d+)(?:\.\d+)?|\.\d+"
 CURRENCY = r"(?:US|[ACR])?[$€£¥₹₩]|\\(?:euro|pounds|yen)\b|(?:USD|EUR|GBP|RMB|Rs\.?)"
 
 _SPACED = r"[1-9]\d{0,2}(?:[ ]\d{3})+(?:\.\d+)?(?![\d/])"
@@ -80,7 +78,9 @@ def read_number(text: str) -> Number | None:
         value = -value
     rest = re.sub(r"\^ ?\{? ?\\circ ?\}?|\\degree|\\circ", "°", match["rest"])
     for word, scale in _SCALES.items():
-        if rest.lstrip().lower().startswith(word) and not rest.lstrip().startswith(("千克", "千米")):
+        if rest.lstrip().lower().startswith(word) and not rest.lstrip().startswith(
+            ("千克", "千米")
+        ):
             value, rest = value * scale, rest.lstrip()[len(word) :].removeprefix("s")
     unit = _unit(rest)
     return None if unit is None else Number(value, unit)

@@ -52,7 +52,9 @@ def _read(text: str) -> Any:
     try:
         found = parse(rf"\boxed{{{text}}}", [_LATEX], "no_fallback", "first_match", None, True)
     finally:
-        sympy_parser.stringify_expr = _stringify  # SymPy parses strings of its own when it simplifies
+        sympy_parser.stringify_expr = (
+            _stringify  # SymPy parses strings of its own when it simplifies
+        )
     return found[0] if found else None
 
 

@@ -55,4 +55,4 @@ def strip_markup(text: str) -> str:
     if text.count("**") % 2 or not re.search(r"(?<![\w)])\*\*|\*\*(?![\w(])", text):
         text = re.sub(r"(?<=[\w)])\*\*(?=[0-9(])", "^", text)  # Python's power, not bold
     text = " ".join(text.replace("**", "").split())
-    return text.lstrip("*_\"'“「 ").rstrip("*_\"”」.,;: ").removesuffix("'" * (text[:1] == "'"))
+    return text.lstrip("*_\"'“「 ").rstrip('*_"”」.,;: ').removesuffix("'" * (text[:1] == "'"))

@@ -5,7 +5,7 @@ data: arithmetic
 lora_rank: 8
 method: grpo
 beta: 0.0
-steps: 40
+steps: 30
 prompts_per_step: 4
 num_generations: 8
 max_completion_length: 24

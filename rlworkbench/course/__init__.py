@@ -1,0 +1,7 @@
+"""What lessons and exercises call, and the tools that run them."""
+
+from rlworkbench.course.checks import check
+from rlworkbench.course.claims import claim, predict
+from rlworkbench.course.lesson import start_lesson
+
+__all__ = ["check", "claim", "predict", "start_lesson"]

@@ -1,0 +1,35 @@
+"""Notes that a notebook shows its reader, and that the runner reads back from its outputs."""
+
+from html import escape
+from typing import Any
+
+KEY = "rlworkbench"  # in an output's metadata
+_COLOURS = {True: "#009E73", False: "#D55E00", None: "#999999"}
+
+
+def note(label: str, text: str, good: bool | None, **record: Any) -> None:
+    from IPython.display import display
+
+    html = (
+        '<div class="tex2jax_ignore mathjax_ignore" style="white-space:pre-wrap;padding:2px 8px;'
+        f'border-left:4px solid {_COLOURS[good]}"><b>{escape(label)}</b> {escape(text)}</div>'
+    )
+    data = {"text/plain": f"{label} {text}", "text/html": html}
+    display(data, raw=True, metadata={KEY: {"text": text, **record}})
+
+
+def claim(text: str, condition: object) -> None:
+    """State a conclusion beside its test. A false one fails `rlwb run`, but stops no cell."""
+    holds = bool(condition)
+    note("✓ Holds:" if holds else "✗ Does not hold:", text, holds, kind="claim", holds=holds)
+
+
+def skip(reason: str) -> None:
+    note("Not run here:", reason, None, kind="skipped")
+
+
+def predict(guess: float | str | None, outcome: float | str) -> None:
+    """Show the reader's guess beside what happened. A wrong guess fails nothing."""
+    shown = f"{outcome:.2f}" if isinstance(outcome, float) else outcome
+    guessed = "You made no guess" if guess is None else f"You guessed {guess}"
+    note("Prediction:", f"{guessed}. The run says {shown}.", None, kind="prediction")

@@ -1,0 +1,103 @@
+"""What this machine can run, found by trying where that is quick."""
+
+import os
+import platform
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.metadata import version
+from importlib.util import find_spec
+
+import psutil
+
+from rlworkbench.errors import one_line
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    ok: bool
+    detail: str
+    required: bool
+
+
+def examine() -> list[Finding]:
+    needed = {
+        "machine": _machine,
+        "notebooks": _notebooks,
+        "verifier": _verifier,
+        "pocket tier": _pocket,
+    }
+    optional = {"laptop tier": _laptop, "gpu tier": _gpu, "GSM8K": _gsm8k}
+    return [_attempt(name, test, name in needed) for name, test in (needed | optional).items()]
+
+
+def _attempt(name: str, test: Callable[[], tuple[bool, str]], required: bool) -> Finding:
+    try:
+        return Finding(name, *test(), required)
+    except Exception as error:  # a broken installation is what this command is for
+        return Finding(name, False, one_line(error), required)
+
+
+def _gigabytes() -> float:
+    return float(psutil.virtual_memory().total) / 2**30
+
+
+def _machine() -> tuple[bool, str]:
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("torch", "transformers"))
+    python = platform.python_version()
+    return True, f"{os.cpu_count()} cores, {_gigabytes():.0f} GB; Python {python}, {libraries}"
+
+
+def _notebooks() -> tuple[bool, str]:
+    from rlworkbench.course.launch import lessons
+
+    needed = ("jupyterlab", "ipykernel", "ipywidgets", "plotly", "papermill")
+    if missing := [name for name in needed if not find_spec(name)]:
+        return False, f"not installed: {', '.join(missing)}"
+    return bool(lessons()), f"{len(lessons())} lessons; open them with `rlwb lab`"
+
+
+def _verifier() -> tuple[bool, str]:
+    from rlworkbench.verifiers.answer import check_answer
+
+    verdict = check_answer(r"\boxed{x+x}", "2x")
+    return verdict.status == "correct", verdict.evidence
+
+
+def _pocket() -> tuple[bool, str]:
+    from rlworkbench.training.heldout import score_model
+
+    score = score_model("pocket", "market", eval_problems=4, device="cpu")
+    return score.answered > 0, f"the shipped model wrote: {score.rollouts[0].text}"
+
+
+def _laptop() -> tuple[bool, str]:
+    from huggingface_hub import try_to_load_from_cache
+
+    from rlworkbench.training.recipe import load_recipe
+
+    model = load_recipe("grpo-arithmetic").model
+    cached = isinstance(try_to_load_from_cache(model, "model.safetensors"), str)
+    if _gigabytes() < 7:
+        return False, "needs 8 GB of memory"
+    return True, f"{model} " + ("is downloaded" if cached else "downloads on first use (270 MB)")
+
+
+def _gpu() -> tuple[bool, str]:
+    import torch
+
+    from rlworkbench.policy.hardware import available_devices
+
+    if "cuda" not in (devices := available_devices()):
+        return False, f"no CUDA GPU; training can use: {', '.join(devices)}"
+    card = torch.cuda.get_device_properties(0)
+    return True, f"{card.name}, {card.total_memory / 2**30:.0f} GB"
+
+
+def _gsm8k() -> tuple[bool, str]:
+    from rlworkbench.tasks.gsm8k import local_folder
+
+    if (folder := local_folder()) is None:
+        return True, "downloads on first use; for a local copy, set RLWB_GSM8K_DIR"
+    found = (folder / "train.jsonl").exists()
+    return found, f"{folder}" + ("" if found else " has no train.jsonl")

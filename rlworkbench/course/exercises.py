@@ -1,0 +1,172 @@
+"""The cases that check each exercise, with the result that each known mistake gives."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Case:
+    arguments: tuple[Any, ...]
+    expected: Any
+    mistakes: Sequence[tuple[Any, str]] = ()
+    advice: str = "Work this case out on paper, and compare each step with your code."
+
+
+EXERCISES: dict[str, list[Case]] = {
+    # Lesson 00
+    "accuracy": [
+        Case(
+            (["correct", "wrong", "invalid", "wrong", "correct"],),
+            0.4,
+            [
+                (0.5, "A response that cannot be read is still an attempt."),
+                (0.6, "A response that is not 'wrong' need not be right."),
+                (2, "That is a count. Accuracy is a share."),
+                (40, "Return a share, not a percentage."),
+            ],
+        ),
+        Case((["wrong", "timeout", "correct", "invalid"],), 0.25),
+    ],
+    "basket_chance": [
+        Case(
+            ([0.7, 0.5, 0.3],),
+            0.105,
+            [
+                (0.5, "That is the chance for a typical line. The receipt needs them all."),
+                (1.5, "Chances of things that must all happen do not add."),
+                (0.3, "The easier lines can go wrong too."),
+                (0.895, "That is the chance of the opposite, or of at least one right line."),
+            ],
+        ),
+        Case(([0.5, 0.5, 0.5, 0.8],), 0.1),
+    ],
+    "pushes": [
+        Case(
+            ([1, 0, 0, 0],),
+            [0.75, -0.25, -0.25, -0.25],
+            [
+                ([1, 0, 0, 0], "Failures should be pushed down, not left alone."),
+                ([-0.75, 0.25, 0.25, 0.25], "This pushes towards the failures."),
+                ([0.5, -0.5, -0.5, -0.5], "Compare with this group, not with a fixed level."),
+            ],
+        ),
+        Case(([1, 1],), [0, 0], advice="No sample here did better than the others."),
+    ],
+    # Lesson 01
+    "reward_for": [
+        Case(("correct",), 1),
+        Case(("wrong",), 0, [(-0.5, "An honest wrong answer should beat an unreadable one.")]),
+        Case(("invalid",), -0.5, [(0, "This pays an unreadable answer the same as a wrong one.")]),
+        Case(("timeout",), -0.5, [(None, "Who wrote the answer that took so long to check?")]),
+        Case(
+            ("infra_error",),
+            None,
+            [
+                (0, "Zero is a reward too: in a good group it counts as a punishment."),
+                (-0.5, "This blames the model for a broken checker."),
+            ],
+        ),
+    ],
+    "lucky_share": [
+        Case(
+            ([True, True, True, False, False], [True, False, False, False, False]),
+            2 / 3,
+            [
+                (0.4, "That is a share of all samples. Which samples does the question ask about?"),
+                (1 / 3, "That is the share that earned its reward."),
+                (0.5, "That is a share of the wrong receipts."),
+            ],
+        ),
+        Case(([False], [False]), 0, advice="What if no sample was paid?"),
+    ],
+    "shaping": [
+        Case(
+            ([0, 1, 3], 1),
+            [1, 2, -3],
+            [
+                ([1, 2], "The step that ends the episode is a step too."),
+                ([1, 2, 0], "What is the potential once the episode is over?"),
+                ([-1, -2, 3], "Climbing to a higher potential should pay, not cost."),
+            ],
+        ),
+        Case(
+            ([1, 2], 0.5),
+            [0, -2],
+            [([1, -2], "gamma is unused."), ([0.5, -1], "gamma discounts only one of the terms.")],
+        ),
+    ],
+    # Lesson 02
+    "advantages": [
+        Case(
+            ([1, 0, 0, 0],),
+            [1.4997, -0.4999, -0.4999, -0.4999],
+            [
+                ([1.7317, -0.5772, -0.5772, -0.5772], "There are two standard deviations. Which?"),
+                ([0.75, -0.25, -0.25, -0.25], "That is Dr. GRPO. GRPO also scales."),
+                ([2.9988, -0.9996, -0.9996, -0.9996], "You divided by the variance."),
+            ],
+        ),
+        Case(([1, 1, 1],), [0, 0, 0], advice="What is a flat group's standard deviation?"),
+    ],
+    "token_loss": [
+        Case((1.1, 2, 0.2), -2.2, [(2.2, "The optimiser minimises this. Check the sign.")]),
+        Case((1.5, 1, 0.2), -1.2, [(-1.5, "This token has already moved far enough.")]),
+        Case(
+            (1.5, -1, 0.2),
+            1.5,
+            [(1.2, "A bad token that became more likely should not be let off by the clip.")],
+        ),
+        Case((0.5, -1, 0.2), 0.8, [(0.5, "The clip has a lower end too.")]),
+    ],
+    "group_size_for": [
+        Case(
+            (0.1, 0.5),
+            7,
+            [(6, "That group falls just short."), (5, "Chances of success do not add up.")],
+        ),
+        Case(
+            (0.9, 0.5), 7, [(1, "A group of successes is flat too."), (2, "Successes can be flat.")]
+        ),
+        Case((0.5, 0.5), 2, [(3, "Reaching the target exactly is enough.")]),
+    ],
+    # Lesson 03
+    "token_level_loss": [
+        Case(
+            ([[4], [1, 1, 1]],),
+            1.75,
+            [
+                (2.5, "That gives each response one vote, as GRPO does."),
+                (3.5, "You divided by the number of responses."),
+                (7 / 6, "You counted padding."),
+            ],
+        ),
+        Case(([[], []],), 0, advice="Every response may have been masked out."),
+    ],
+    "overlong": [
+        Case(
+            (85, 100, 20),
+            -0.25,
+            [
+                (0.25, "A penalty lowers the reward."),
+                (-0.75, "The penalty should grow towards the limit, not shrink."),
+                (-0.05, "The ramp is as long as the buffer, not the limit."),
+            ],
+        ),
+        Case((60, 100, 20), 0, [(1, "Being short earns no bonus.")]),
+        Case((130, 100, 20), -1, [(-2.5, "The penalty stops growing at the limit.")]),
+    ],
+    "pass_at_k": [
+        Case(
+            (5, 2, 2),
+            0.7,
+            [
+                (0.64, "That draws with replacement, which is biased."),
+                (0.3, "That is the chance of no success."),
+                (0.1, "That needs every draw to succeed."),
+            ],
+        ),
+        Case((4, 3, 2), 1),
+        Case((4, 0, 2), 0),
+    ],
+}

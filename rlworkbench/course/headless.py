@@ -1,0 +1,73 @@
+"""Inside a headless kernel: find the exceptions that widgets would swallow."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import ipywidgets as widgets
+from IPython import get_ipython
+
+from rlworkbench.course.claims import note
+from rlworkbench.errors import one_line
+
+_made: list[widgets.Widget] = []
+_errors: list[str] = []
+
+
+def watch(runs_dir: str) -> None:
+    """ipywidgets hands a callback's exception to `showtraceback` and carries on, so listen there."""
+    os.environ["RLWB_RUNS_DIR"] = runs_dir
+    widgets.Widget.on_widget_constructed(_made.append)
+    shell = get_ipython()
+    show = shell.showtraceback
+
+    def record(exc_tuple: Any = None, *arguments: Any, **options: Any) -> None:
+        if (error := (exc_tuple or sys.exc_info())[1]) is not None:
+            _errors.append(one_line(error))
+        show(exc_tuple, *arguments, **options)
+
+    shell.showtraceback = record
+
+
+def drive() -> None:
+    """Move every control to its ends and back, press every button, and report what raised."""
+    for widget in [w for w in _made if w.comm is not None and not getattr(w, "disabled", False)]:
+        if isinstance(widget, widgets.Button):
+            widget.click()
+        for name, value in _settings(widget):
+            try:
+                setattr(widget, name, value)
+            except Exception as error:
+                _errors.append(f"{one_line(error)} (with {widget.description!r} at {value!r})")
+    for message in dict.fromkeys(_errors):
+        note("A widget raised", message, False, kind="error")
+
+
+def _settings(widget: widgets.Widget) -> Iterator[tuple[str, Any]]:
+    with contextlib.suppress(AttributeError):
+        start = widget.value
+        if isinstance(start, bool):
+            others: list[Any] = [not start]
+        elif isinstance(widget, widgets.Text | widgets.Textarea):
+            others = ["", f"{start} x"]
+        elif hasattr(widget, "options"):
+            several = isinstance(widget.index, tuple)
+            indices = [
+                (i,) * len(widget.index or (0,)) if several else i
+                for i in range(len(widget.options))
+            ]
+            yield from (("index", index) for index in [*indices, widget.index])
+            return
+        elif isinstance(widget, widgets.IntProgress | widgets.FloatProgress):
+            return
+        elif isinstance(start, tuple):
+            others = [(widget.min, widget.max)]
+        elif isinstance(widget, widgets.FloatLogSlider):
+            others = [widget.base**widget.min, widget.base**widget.max]
+        elif isinstance(start, int | float):
+            others = [getattr(widget, "min", start - 1), getattr(widget, "max", start + 1)]
+        else:
+            return
+        yield from (("value", value) for value in [*others, start])

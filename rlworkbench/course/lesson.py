@@ -1,0 +1,96 @@
+"""A lesson's size: which recipe its experiments use, and what this machine can run."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from rlworkbench.course.claims import note, skip
+from rlworkbench.errors import UserError, unknown
+
+if TYPE_CHECKING:
+    from rlworkbench.experiments.comparison import Comparison
+    from rlworkbench.training.recipe import Recipe
+    from rlworkbench.training.run import Run
+
+TIERS = {"pocket": "grpo-market", "laptop": "grpo-arithmetic", "gpu": "grpo-gsm8k"}
+# Enough to tell arms apart at the pocket tier, in about a third of a whole run.
+_SHORT = {"steps": 50, "learning_rate": 5e-4, "eval_every": 0, "eval_samples": 2}
+
+
+@dataclass(frozen=True)
+class Lesson:
+    tier: str
+    seed: int
+    live_studies: bool
+    overrides: dict[str, Any]
+
+    @property
+    def seeds(self) -> list[int]:
+        return [self.seed, self.seed + 1, self.seed + 2]
+
+    def recipe(self, short: bool = False) -> Recipe:
+        """The tier's recipe. `short` is for comparisons, which train many times."""
+        from rlworkbench.training.recipe import load_recipe
+
+        shorter = _SHORT if short and self.tier == "pocket" else {}
+        return load_recipe(TIERS[self.tier], **shorter | self.overrides, seed=self.seed)
+
+    def market(self) -> Recipe:
+        """The short pocket recipe at any tier, for experiments that need every step checkable."""
+        kept = {key: value for key, value in self.overrides.items() if key not in ("model", "data")}
+        return replace(self, tier="pocket", overrides=kept).recipe(short=True)
+
+    def study(self, name: str) -> Comparison:
+        """A recorded study's results, or the same study run now if `live_studies` is set."""
+        from rlworkbench.experiments.studies import find_study, load_study
+
+        study = find_study(name)
+        return study.run() if self.live_studies else load_study(study)
+
+    def full_size(self, recipe: str, **settings: Any) -> Run | None:
+        """Train at the gpu tier. At any other, say what that needs, and return None."""
+        if self.tier != "gpu":
+            flags = [
+                word for key, value in settings.items() for word in ("--set", f"{key}={value}")
+            ]
+            command = shlex.join(["rlwb", "train", recipe, *flags])
+            skip(f'this needs a CUDA GPU. On one, set tier = "gpu" above, or run: {command}')
+            return None
+        from rlworkbench.training.session import train
+        from rlworkbench.ui import LivePlot
+
+        with LivePlot() as plot:
+            run = train(recipe, callbacks=[plot], seed=self.seed, **settings | self.overrides)
+        if run.status == "finished":
+            found = (
+                f"held-out accuracy went from {run.heldout_before:.2f} to {run.heldout_after:.2f}."
+            )
+            note("Trained:", found, None, kind="result")
+        return run
+
+
+def start_lesson(
+    tier: str = "pocket", seed: int = 0, live_studies: bool = False, **overrides: Any
+) -> Lesson:
+    """`overrides` are recipe settings, such as `model` and `data`. None leaves one alone."""
+    import plotly.io
+
+    if tier not in TIERS:
+        raise unknown("tier", tier, TIERS)
+    given = {name: value for name, value in overrides.items() if value is not None}
+    if tier == "gpu" and "model" not in given:
+        from rlworkbench.policy.hardware import available_devices
+
+        if "cuda" not in available_devices():
+            raise UserError(
+                'The gpu tier needs a CUDA GPU. Use tier "laptop", or name a small model.'
+            )
+    if "COLAB_RELEASE_TAG" not in os.environ:
+        plotly.io.renderers.default = "plotly_mimetype"  # others store the library in the notebook
+    lesson = Lesson(tier, seed, live_studies, given)
+    recipe = lesson.recipe()
+    note("Set-up:", f"model {recipe.model}, task {recipe.data}, seed {seed}.", None, kind="lesson")
+    return lesson

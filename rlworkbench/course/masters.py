@@ -1,0 +1,39 @@
+"""Student notebooks, generated from the masters that hold the solutions."""
+
+import copy
+import re
+from pathlib import Path
+
+import nbformat
+
+from rlworkbench.course.claims import KEY
+from rlworkbench.course.runner import read_notebook
+from rlworkbench.errors import UserError
+from rlworkbench.store import atomic
+
+_SOLUTION = re.compile(r"^( *)### BEGIN SOLUTION\n.*?^ *### END SOLUTION$", re.M | re.S)
+
+
+def student_version(master: nbformat.NotebookNode, name: str) -> nbformat.NotebookNode:
+    student = copy.deepcopy(master)
+    student.metadata.setdefault(KEY, {})["kind"] = "exercises"
+    for number, cell in enumerate(student.cells, 1):
+        if cell.cell_type == "code":
+            cell.source = _SOLUTION.sub(r"\1raise NotImplementedError", cell.source)
+            cell.outputs, cell.execution_count = [], None
+            if re.search(r"(?i)(?:begin|end) solution", cell.source):
+                raise UserError(
+                    f"{name}, cell {number}: a solution marker is unpaired or misspelt."
+                )
+    return student
+
+
+def write_student_notebooks(masters: Path, out: Path) -> list[Path]:
+    paths = sorted(masters.glob("*.ipynb"))
+    if not paths or masters.resolve() == out.resolve():
+        raise UserError(f"{masters} must hold notebooks, and must not be the output folder.")
+    students = {out / path.name: student_version(read_notebook(path), path.name) for path in paths}
+    for path, student in students.items():
+        with atomic(path) as scratch:
+            nbformat.write(student, scratch)
+    return list(students)

@@ -1,0 +1,162 @@
+"""Execute notebooks with papermill, and read back their claims."""
+
+import re
+import sys
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import nbformat
+import papermill
+from jupyter_client.kernelspec import KernelSpecManager
+from jupyter_client.manager import AsyncKernelManager
+from nbclient.exceptions import CellTimeoutError, DeadKernelError
+
+from rlworkbench.course.claims import KEY
+from rlworkbench.errors import UserError, one_line, unknown
+from rlworkbench.store import atomic, check_version
+from rlworkbench.tasks.decoding import read_text
+
+VERSION = 1
+MAX_BYTES = 2**28
+_CELL_SECONDS = {"pocket": 900, "laptop": 6 * 3600, "gpu": 72 * 3600}
+_WIDGET = "application/vnd.jupyter.widget-view+json"
+_OURS = "rlwb-runner"
+
+
+@dataclass(frozen=True)
+class Result:
+    name: str
+    ok: bool
+    seconds: float
+    claims: list[dict[str, Any]]
+    skipped: list[str]
+    errors: list[str]
+    executed: str
+
+
+class _OwnInterpreter(AsyncKernelManager):
+    """With no folders to search, `python3` is this interpreter, whatever else is installed."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **options)
+
+
+def read_notebook(path: Path) -> nbformat.NotebookNode:
+    text = read_text(path, MAX_BYTES)
+    try:
+        notebook = nbformat.reads(text, as_version=4)
+    except Exception as error:  # anything from the JSON parser to a missing key
+        raise UserError(f"{path} is not a notebook ({one_line(error, 120)}).") from error
+    check_version(notebook.metadata.get(KEY, {}).get("version", VERSION), VERSION, path)
+    return notebook
+
+
+def run_notebooks(
+    paths: Sequence[Path], out: Path, parameters: Mapping[str, Any], timeout: int | None = None
+) -> list[Result]:
+    """Each notebook gets those of the parameters that it declares."""
+    tier = parameters.get("tier", "pocket")
+    if tier not in _CELL_SECONDS:
+        raise unknown("tier", str(tier), _CELL_SECONDS)
+    notebooks = {path: read_notebook(path) for path in paths}
+    declared = {path: _declared(notebook) for path, notebook in notebooks.items()}
+    known = {"tier", "seed"}.union(*declared.values())
+    for name in parameters.keys() - known:
+        raise unknown("parameter", name, sorted(known))
+    targets: dict[Path, Path] = {}
+    for path, notebook in notebooks.items():
+        kind = notebook.metadata.get(KEY, {}).get("kind")
+        target = out.resolve() / (kind if kind in ("solutions", "exercises") else "") / path.name
+        if target in (*targets.values(), *(p.resolve() for p in paths)):
+            raise UserError(f"{target} would be overwritten. Choose another --out, or rename one.")
+        targets[path] = target
+    results = []
+    for path, notebook in notebooks.items():
+        print(f"Running {path}", file=sys.stderr)
+        chosen = {name: value for name, value in parameters.items() if name in declared[path]}
+        seconds = timeout or _CELL_SECONDS[tier]
+        results.append(_run(notebook, path, targets[path], out / "runs", chosen, seconds))
+    return results
+
+
+def _declared(notebook: nbformat.NotebookNode) -> set[str]:
+    cells = [cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ())]
+    return {name for cell in cells for name in re.findall(r"(?m)^(\w+)\s*[:=]", cell.source)}
+
+
+def _run(
+    notebook: nbformat.NotebookNode,
+    path: Path,
+    target: Path,
+    runs: Path,
+    parameters: dict[str, Any],
+    timeout: int,
+) -> Result:
+    start, errors = time.monotonic(), []
+    module = "__import__('importlib').import_module('rlworkbench.course.headless')"
+    first, last = (
+        nbformat.v4.new_code_cell(f"{module}.{call}", metadata={"tags": [_OURS]})
+        for call in (f"watch({str(runs.resolve())!r})", "drive()")
+    )
+    notebook = nbformat.v4.upgrade(notebook)
+    notebook.cells = [first, *notebook.cells, last]
+    with tempfile.TemporaryDirectory() as folder:
+        nbformat.write(notebook, prepared := Path(folder) / "in.ipynb")
+        try:
+            papermill.execute_notebook(
+                prepared,
+                done := Path(folder) / "out.ipynb",
+                parameters,
+                kernel_name="python3",
+                language="python",
+                kernel_manager_class=_OwnInterpreter,
+                execution_timeout=timeout,
+                cwd=path.resolve().parent,
+                progress_bar=False,
+            )
+        except papermill.PapermillExecutionError as error:
+            errors.append(f"cell {error.cell_index}: {error.ename}: {error.evalue}")
+        except CellTimeoutError:
+            errors.append(f"a cell ran past its limit of {timeout} s")
+        except DeadKernelError:
+            errors.append("the kernel died")
+        executed = nbformat.read(done, as_version=4)
+
+    outputs = [output for cell in executed.cells for output in cell.get("outputs", ())]
+    notes = [output.metadata[KEY] for output in outputs if KEY in output.get("metadata", {})]
+    kind = notebook.metadata.get(KEY, {}).get("kind")
+    binding = ("claim", "check") if kind == "solutions" else ("claim",)
+    claims = [{"text": n["text"], "holds": n["holds"]} for n in notes if n["kind"] in binding]
+    errors += [f"a widget raised {n['text']}" for n in notes if n["kind"] == "error"]
+    is_lesson = kind in ("lesson", "solutions") or any(n["kind"] == "lesson" for n in notes)
+    if is_lesson and not claims and not errors:
+        errors.append("a lesson must make at least one claim")
+    with atomic(target) as scratch:
+        nbformat.write(_without_widgets(executed), scratch)
+    return Result(
+        name=path.stem + (f" ({kind})" if kind in ("solutions", "exercises") else ""),
+        ok=not errors and all(claim["holds"] for claim in claims),
+        seconds=round(time.monotonic() - start, 1),
+        claims=claims,
+        skipped=[n["text"] for n in notes if n["kind"] == "skipped"],
+        errors=errors,
+        executed=str(target),
+    )
+
+
+def _without_widgets(notebook: nbformat.NotebookNode) -> nbformat.NotebookNode:
+    """GitHub refuses to show a notebook that stores widget state, and without it a view is dead."""
+    notebook.metadata.pop("widgets", None)
+    notebook.cells = [c for c in notebook.cells if _OURS not in c.metadata.get("tags", ())]
+    for cell in notebook.cells:
+        for output in list(cell.get("outputs", ())):
+            if _WIDGET in output.get("data", {}):
+                if output.output_type == "execute_result":
+                    output.data = {"text/plain": "[An explorer: open this notebook in JupyterLab.]"}
+                else:  # a progress bar
+                    cell.outputs.remove(output)
+    return notebook

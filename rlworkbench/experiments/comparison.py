@@ -1,0 +1,67 @@
+"""The results of several arms, each run with the same seeds."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import pandas as pd
+
+from rlworkbench.errors import unknown
+from rlworkbench.stats import Interval, mean_interval
+from rlworkbench.training.run import Run
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    results: pd.DataFrame  # one row for each arm and seed
+    curves: pd.DataFrame  # one row for each arm, seed and step
+    runs: Mapping[str, Sequence[Run]] = field(default_factory=dict)  # none in a recorded study
+    recorded: str = ""  # when and where, if it was not run just now
+
+    @classmethod
+    def of(cls, runs: Mapping[str, Sequence[Run]]) -> "Comparison":
+        results, curves = [], []
+        for arm, members in runs.items():
+            for run in members:
+                key, metrics = {"arm": arm, "seed": run.recipe["seed"]}, run.metrics
+                totals = metrics.reindex(columns=_TOTALS).sum().to_dict()
+                scores = {"heldout_before": run.heldout_before, "heldout_after": run.heldout_after}
+                trained = {"parameters_trained": run.info["parameters_trained"]}
+                results.append(key | scores | totals | trained | {"steps": run.steps})
+                curves.append(metrics.assign(**key))
+        return cls(pd.DataFrame(results), pd.concat(curves, ignore_index=True), runs)
+
+    def __repr__(self) -> str:
+        return "\n".join(filter(None, [self.table().to_string(index=False), self.recorded]))
+
+    @property
+    def arms(self) -> list[str]:
+        return list(self.results["arm"].unique())
+
+    def values(self, arm: str, column: str = "heldout_after") -> "pd.Series[float]":
+        """One value for each seed."""
+        if arm not in self.arms:
+            raise unknown("arm", arm, self.arms)
+        return self.results[self.results["arm"] == arm].set_index("seed")[column]
+
+    def interval(self, arm: str, column: str = "heldout_after") -> Interval:
+        return mean_interval(self.values(arm, column))
+
+    def difference(self, arm: str, other: str, column: str = "heldout_after") -> Interval:
+        """`arm` minus `other`, seed by seed."""
+        return mean_interval(self.values(arm, column) - self.values(other, column))
+
+    def table(self, *columns: str) -> pd.DataFrame:
+        """Held-out accuracy with its 95% interval over seeds, and the means of any more columns."""
+        return pd.DataFrame(
+            {
+                "arm": arm,
+                "seeds": len(self.values(arm)),
+                "held-out before": round(self.values(arm, "heldout_before").mean(), 2),
+                "held-out after [95% interval]": str(self.interval(arm)),
+                **{name: round(self.values(arm, name).mean()) for name in columns},
+            }
+            for arm in self.arms
+        )
+
+
+_TOTALS = ["samples", "tokens_sampled", "tokens_trained", "seconds"]

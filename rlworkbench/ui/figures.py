@@ -1,0 +1,125 @@
+"""Plotly figures. Each takes a title that states the finding, and labels both axes."""
+
+import json
+import os
+from typing import Any
+from collections.abc import Iterable, Mapping
+from html import escape
+from itertools import cycle
+
+import pandas as pd
+import plotly.graph_objects as go
+from plotly.colors import hex_to_rgb
+
+from rlworkbench.experiments.comparison import Comparison
+from rlworkbench.stats import mean_interval
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#444444"]
+LABELS = {
+    "accuracy": "share of training samples correct",
+    "reward": "mean reward",
+    "loss": "loss",
+    "grad_norm": "gradient norm",
+    "flat_groups": "share of groups that are flat",
+    "entropy": "entropy (nats per token)",
+    "clipped": "share of tokens clipped",
+}
+_AXIS = {"gridcolor": "#E5E5E5", "zerolinecolor": "#999999", "automargin": True}
+
+
+def figure(title: str, x: str, y: str, note: str = "") -> go.Figure:
+    return go.Figure(
+        layout={
+            "template": "none",
+            "title": {"text": _text(title), "subtitle": {"text": _text(note)}, "x": 0.02},
+            "xaxis": {"title": {"text": x, "standoff": 8}, **_AXIS},
+            "yaxis": {"title": {"text": y, "standoff": 8}, **_AXIS},
+            "colorway": COLOURS,
+            "height": 380,
+            "margin": {"t": 80, "r": 20, "b": 50, "l": 70},
+            "paper_bgcolor": "white",
+        }
+    )
+
+
+def bundle(drawn: go.Figure) -> dict[str, Any]:
+    """A figure as notebook output data. Only Colab needs more than the figure's own JSON."""
+    if "COLAB_RELEASE_TAG" in os.environ:
+        return dict(drawn._repr_mimebundle_())
+    return {"application/vnd.plotly.v1+json": json.loads(drawn.to_json())}
+
+
+def _text(label: object) -> str:
+    """Plotly reads tags in labels."""
+    return escape(str(label), quote=False)
+
+
+def lines(
+    series: Mapping[str, Mapping[float, float]], title: str, x: str, y: str, log_x: bool = False
+) -> go.Figure:
+    """One line for each name, through its {x: y} points."""
+    drawn = figure(title, x, y)
+    for name, points in series.items():
+        xs, ys = zip(*points.items(), strict=True)
+        drawn.add_scatter(
+            x=xs, y=ys, name=_text(name), mode="lines+markers" if len(xs) < 20 else "lines"
+        )
+    return drawn.update_xaxes(type="log", dtick="D2") if log_x else drawn
+
+
+def bars(heights: Mapping[str, float], title: str, x: str, y: str) -> go.Figure:
+    names, values = [_text(name) for name in heights.keys()], [v for _, v in heights.items()]  # noqa: SIM118
+    colours = [COLOURS[1] if value < 0 else COLOURS[0] for value in values]
+    drawn = figure(title, x, y).update_xaxes(type="category")
+    return drawn.add_bar(x=names, y=values, marker_color=colours, texttemplate="%{y:.2f}")
+
+
+def curves(comparison: Comparison, metric: str, title: str, smooth: int = 5) -> go.Figure:
+    """A step metric for each arm: the mean over seeds, and a band from the lowest to the highest."""
+    note = f"Mean and range over seeds, smoothed over {smooth} steps. {comparison.recorded}"
+    drawn = figure(title, "training step", LABELS.get(metric, metric), note)
+    for arm, colour in zip(comparison.arms, cycle(COLOURS), strict=False):
+        rows = comparison.curves[comparison.curves["arm"] == arm]
+        by_seed = rows.pivot(index="step", columns="seed", values=metric).dropna()
+        by_seed = by_seed.rolling(smooth, min_periods=1).mean()
+        edge = pd.concat([by_seed.max(axis=1), by_seed.min(axis=1)[::-1]])
+        drawn.add_scatter(
+            **_points(edge),
+            fill="toself",
+            fillcolor="rgba({}, {}, {}, 0.18)".format(*hex_to_rgb(colour)),
+            mode="none",
+            hoverinfo="skip",
+            showlegend=False,
+            legendgroup=arm,
+        )
+        middle = _points(by_seed.mean(axis=1))
+        drawn.add_scatter(
+            **middle, name=_text(arm), line_color=colour, mode="lines", legendgroup=arm
+        )
+    return drawn
+
+
+def _points(series: "pd.Series[float]") -> dict[str, Iterable[float]]:
+    return {"x": series.index.tolist(), "y": series.round(4).tolist()}
+
+
+def outcomes(comparison: Comparison, title: str) -> go.Figure:
+    """Each arm's held-out accuracy: every seed, and the mean with its interval."""
+    note = f"Dots are seeds; bars are 95% intervals of the mean. {comparison.recorded}"
+    drawn = figure(title, "held-out accuracy after training", "arm", note)
+    for arm, colour in zip(comparison.arms, cycle(COLOURS), strict=False):
+        values = comparison.values(arm).tolist()
+        found, row = mean_interval(values), [_text(arm)]
+        drawn.add_scatter(x=values, y=row * len(values), marker={"color": colour, "opacity": 0.5})
+        drawn.add_scatter(
+            x=[found.mean],
+            y=row,
+            error_x={"array": [found.high - found.mean], "color": colour},
+            marker={"color": colour, "symbol": "diamond", "size": 12},
+        )
+    drawn.add_vline(
+        comparison.results["heldout_before"].mean(), line_dash="dot", annotation_text="untrained"
+    )
+    drawn.update_traces(mode="markers", showlegend=False).update_xaxes(range=[0, 1.02])
+    return drawn.update_yaxes(autorange="reversed")

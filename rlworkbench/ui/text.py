@@ -1,0 +1,68 @@
+"""Tables, samples and source code. Text from users and models is always shown as text."""
+
+import inspect
+import textwrap
+from collections.abc import Callable, Iterable, Sequence
+from html import escape
+from typing import Any
+
+import pandas as pd
+from IPython.display import Markdown
+
+from rlworkbench.records import Group
+
+
+class Table:
+    """Like a DataFrame's display, but whole, and `$3 ... $8` is not taken for mathematics."""
+
+    def __init__(self, frame: pd.DataFrame) -> None:
+        self.frame = frame
+
+    def __repr__(self) -> str:
+        return str(self.frame.to_string(index=False))
+
+    def _repr_html_(self) -> str:
+        head = _row("th", self.frame.columns)
+        body = "".join(_row("td", row) for row in self.frame.itertuples(index=False))
+        return (
+            '<div class="tex2jax_ignore mathjax_ignore"><table style="table-layout:auto">'
+            f"<thead>{head}</thead><tbody>{body}</tbody></table></div>"
+        )
+
+
+def _row(tag: str, values: Iterable[Any]) -> str:
+    style = "text-align:left;white-space:pre-wrap;max-width:none"
+    cells = (f'<{tag} style="{style}">{escape(_shown(value))}</{tag}>' for value in values)
+    return f"<tr>{''.join(cells)}</tr>"
+
+
+def _shown(value: Any) -> str:
+    if value is None or (isinstance(value, float) and pd.isna(value)):
+        return "–"
+    return f"{round(value, 3) + 0:g}" if isinstance(value, float) else str(value)
+
+
+def table(data: Any, columns: Sequence[str] | None = None) -> Table:
+    """Anything that `pandas.DataFrame` accepts. A named index becomes a column."""
+    frame = pd.DataFrame(data, columns=columns)
+    return Table(frame.reset_index(drop=not any(frame.index.names)))
+
+
+def samples(groups: Iterable[Group], each: int = 1) -> Table:
+    """The first `each` responses to every problem, with their statuses."""
+    return table(
+        {
+            "prompt": g.problem.prompt,
+            "gold": g.problem.answer,
+            "response": r.text,
+            "status": r.verdict.status.value,
+        }
+        for g in groups
+        for r in g.rollouts[:each]
+    )
+
+
+def source(*functions: Callable[..., Any]) -> Markdown:
+    """The package's own code, read from its files."""
+    code = "\n\n".join(textwrap.dedent(inspect.getsource(function)) for function in functions)
+    return Markdown(f"````python\n{code}````")

@@ -1,0 +1,68 @@
+import nbformat
+import pytest
+
+from rlworkbench import UserError
+from rlworkbench.course.checks import assess
+from rlworkbench.course.exercises import EXERCISES
+from rlworkbench.course.launch import MATERIAL, lessons, work_folder
+from rlworkbench.course.masters import student_version
+
+
+def functions_checked_in(path):
+    found = {}
+    namespace = {"check": found.__setitem__}
+    for cell in nbformat.read(path, 4).cells:
+        if cell.cell_type == "code":
+            exec(cell.source.replace("from rlworkbench.course import check", ""), namespace)
+    return found
+
+
+@pytest.mark.parametrize("lesson", lessons(), ids=lambda path: path.stem)
+def test_student_notebooks_are_their_masters_with_blanks(lesson):
+    student, master = (
+        MATERIAL / folder / lesson.name for folder in ("exercises", "exercises/solutions")
+    )
+    assert nbformat.read(student, 4) == student_version(nbformat.read(master, 4), ""), (
+        "run: make exercises"
+    )
+    solved, blank = functions_checked_in(master), functions_checked_in(student)
+    assert len(solved) >= 3
+    assert all(assess(name, solved[name])[0] is True for name in solved)
+    assert all(assess(name, blank[name])[0] is None for name in solved)
+
+
+@pytest.mark.parametrize("name", EXERCISES)
+def test_each_known_mistake_gets_its_own_hint(name):
+    cases = EXERCISES[name]
+    assert any(case.mistakes for case in cases)
+    for case in cases:
+        for wrong, hint in case.mistakes:
+
+            def attempt(*arguments, case=case, wrong=wrong):
+                return (
+                    wrong
+                    if arguments == case.arguments
+                    else next(c.expected for c in cases if c.arguments == arguments)
+                )
+
+            passed, message = assess(name, attempt)
+            assert passed is False and message.endswith(hint)
+
+
+def test_a_crash_or_nonsense_is_a_message_not_an_exception():
+    assert "ZeroDivisionError" in assess("accuracy", lambda statuses: 1 / 0)[1]
+    assert "return" in assess("accuracy", lambda statuses: None)[1]
+    assert assess("pushes", lambda rewards: "abcd")[0] is False
+
+
+def test_a_misspelt_marker_does_not_leak_a_solution():
+    cell = nbformat.v4.new_code_cell("### BEGIN SOLUTION\nx = 1\n## END SOLUTION")
+    with pytest.raises(UserError, match="cell 1"):
+        student_version(nbformat.v4.new_notebook(cells=[cell]), "master")
+
+
+def test_copying_the_course_keeps_a_students_edits(tmp_path):
+    edited = work_folder(tmp_path) / "notebooks" / lessons()[0].name
+    edited.write_text("mine")
+    work_folder(tmp_path)
+    assert edited.read_text() == "mine"

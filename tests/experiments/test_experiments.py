@@ -1,0 +1,35 @@
+from dataclasses import replace
+
+import pytest
+
+import rlworkbench as rw
+from rlworkbench.experiments import studies
+
+
+@pytest.mark.parametrize("study", studies.STUDIES.values(), ids=studies.STUDIES)
+def test_recorded_studies_are_current(study):
+    assert studies.changes_since_recording(study) == [], f"run: rlwb studies {study.name}"
+    found = studies.load_study(study)
+    assert all(list(found.values(arm).index) == list(study.seeds) for arm in study.arms)
+
+
+def test_a_changed_recipe_makes_a_study_stale():
+    changed = replace(studies.STUDIES["market"], settings={"learning_rate": 1.0})
+    assert "GRPO: learning_rate" in studies.changes_since_recording(changed)
+
+
+def test_the_recorded_market_runs_meet_the_headline():
+    found = studies.load_study(studies.STUDIES["market"])
+    after = found.values("GRPO")
+    assert found.values("GRPO", "heldout_before").max() <= 0.15
+    assert after.median() >= 0.85 and after.min() >= 0.75
+
+
+@pytest.mark.slow
+def test_parallel_seeds_equal_single_runs_and_take_local_functions(quick, finished):
+    arms = {"plain": {}, "constant": {"reward": lambda response: 1.0}}
+    found = rw.compare(quick, arms, seeds=[0, 1], workers=2, progress=False)
+    assert found.runs["plain"][0].rollouts.equals(finished.rollouts)
+    assert not found.runs["plain"][1].rollouts.equals(finished.rollouts)
+    assert found.values("constant", "tokens_trained").tolist() == [0, 0]
+    assert found.table()["seeds"].tolist() == [2, 2]

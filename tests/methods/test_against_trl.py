@@ -1,0 +1,89 @@
+"""TRL samples, rewards and computes its loss; we compute ours from the same ids and weights."""
+
+import copy
+
+import pytest
+import torch
+from datasets import Dataset
+
+from rlworkbench import Problem, load_recipe, pocket
+from rlworkbench.records import Group, Reward, Rollout
+from rlworkbench.tasks import market
+from rlworkbench.training.session import Session
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize("loss_type", ["grpo", "dr_grpo", "dapo"])
+@pytest.mark.parametrize(
+    ("beta", "corrected", "masked"), [(0.0, False, False), (0.1, False, True), (0.1, True, False)]
+)
+def test_losses_and_gradients_equal_trls(quick, tmp_path, loss_type, beta, corrected, masked):
+    import trl
+
+    shared = {
+        "loss_type": loss_type,
+        "beta": beta,
+        "use_bias_correction_kl": corrected,
+        "mask_truncated_completions": masked,
+        "epsilon": 0.2,
+        "epsilon_high": 0.28,
+        "temperature": 0.8,
+        "num_generations": 4,
+        "max_completion_length": 16,  # cuts the three-good receipts short
+    }
+    seen = {}
+
+    def reward(completions, completion_ids, **_):
+        seen.update(ids=completion_ids, rewards=[float(sum(ids) % 3) for ids in completion_ids])
+        return seen["rewards"]
+
+    centred = loss_type == "dr_grpo"
+    config = trl.GRPOConfig(
+        str(tmp_path),
+        use_cpu=True,
+        bf16=False,
+        gradient_checkpointing=False,
+        per_device_train_batch_size=12,
+        num_iterations=2,
+        scale_rewards="none" if centred else "group",
+        report_to="none",
+        **shared,
+    )
+    baskets = [["kite"], ["jade", "fig"], ["silk", "ink", "tea"]]
+    rows = [{"prompt": [{"role": "user", "content": market.question(b)}]} for b in baskets]
+    trainer = trl.GRPOTrainer(str(pocket.FOLDER), reward, config, Dataset.from_list(rows))
+    trainer.model.train()
+    trainer.current_gradient_accumulation_steps = 1
+    inputs = trainer._generate_and_score_completions(
+        [copy.deepcopy(r) for r in rows for _ in range(4)]
+    )
+
+    advantage = "centred" if centred else "normalised"
+    recipe = load_recipe(quick, advantage=advantage, micro_batch_tokens=60, **shared)
+    loop = Session(recipe, (), False).loop
+    policy, groups = loop.objective.policy, []
+    for number, basket in enumerate(baskets):
+        problem, rollouts = Problem(market.question(basket), ""), []
+        for row in range(4 * number, 4 * number + 4):
+            ids = tuple(seen["ids"][row])
+            old = tuple(inputs["old_per_token_logps"][row, : len(ids)].tolist())
+            paid, cut = Reward(seen["rewards"][row]), ids[-1] not in policy.stop_ids
+            rollouts.append(
+                Rollout(
+                    policy.chat.encode(problem), ids, old, (1,) * len(ids), "", cut, reward=paid
+                )
+            )
+        groups.append(Group(problem, tuple(rollouts)))
+    batch = loop.objective.prepare(groups)
+
+    with torch.no_grad():  # move both policies, so that ratios, clipping and KL all matter
+        for theirs, ours in zip(trainer.model.parameters(), policy.model.parameters(), strict=True):
+            ours.copy_(theirs.add_(0.015 * torch.randn_like(theirs)))
+    expected = trainer._compute_loss(trainer.model, inputs)
+    expected.backward()
+    figures = loop.backward(batch)
+    assert figures["clipped"] > 0
+    assert figures["loss"] == pytest.approx(expected.item(), abs=1e-5)
+    for theirs, ours in zip(trainer.model.parameters(), policy.model.parameters(), strict=True):
+        torch.testing.assert_close(ours.grad, theirs.grad, atol=1e-5, rtol=0)

@@ -1,0 +1,64 @@
+"""The regression tests: every lesson and solution, offline, with every claim holding."""
+
+from pathlib import Path
+
+import nbformat
+import pytest
+
+from rlworkbench.course.launch import MATERIAL, lessons
+from rlworkbench.course.lesson import start_lesson
+
+each_lesson = pytest.mark.parametrize("lesson", lessons(), ids=lambda path: path.stem)
+DATA = Path(__file__).parents[1] / "data"
+
+
+@pytest.fixture(autouse=True)
+def _offline(monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+
+
+@pytest.mark.slow
+@each_lesson
+def test_lesson_and_solutions(rlwb, tmp_path, lesson):
+    status, result, _ = rlwb("run", lesson.name[:2], "--solutions", "--out", tmp_path, "--json")
+    for notebook in result["notebooks"]:
+        assert notebook["errors"] == []
+        assert [claim["text"] for claim in notebook["claims"] if not claim["holds"]] == []
+        assert len(notebook["claims"]) >= 3
+        assert Path(notebook["executed"]).stat().st_size < 1_000_000
+    assert (status, len(result["notebooks"])) == (0, 2)
+
+
+@pytest.mark.slow
+def test_claims_about_learning_fail_at_learning_rate_0(rlwb, tmp_path):
+    flags = ["-p", "learning_rate", "0", "-p", "steps", "10", "--out", tmp_path, "--json"]
+    status, result, _ = rlwb("run", "00", *flags)
+    (notebook,) = result["notebooks"]
+    assert (status, notebook["errors"]) == (1, [])
+    assert [claim["holds"] for claim in notebook["claims"]] == [False, False, True, True, True]
+
+
+@pytest.mark.slow
+def test_a_format_1_student_notebook_runs_to_its_end_unfinished(rlwb, tmp_path):
+    status, result, _ = rlwb("run", DATA / "student-v1.ipynb", "--out", tmp_path, "--json")
+    executed = Path(result["notebooks"][0]["executed"]).read_text("utf-8")
+    assert status == 0 and executed.count('"kind": "check"') == 3
+
+
+@pytest.mark.slow
+@each_lesson
+def test_the_full_size_cell_trains_a_small_model(lesson):
+    (cell,) = [
+        c for c in nbformat.read(lesson, 4).cells if "full-size" in c.metadata.get("tags", ())
+    ]
+    small = {"model": "pocket", "data": DATA / "problems.csv", "steps": 2, "instruction": ""}
+    namespace = {"lesson": start_lesson("gpu", max_completion_length=16, **small)}
+    exec(cell.source, namespace)
+    assert namespace["full_run"].metrics["tokens_trained"].sum() > 0
+
+
+def test_committed_notebooks_carry_no_outputs():
+    for path in [*lessons(), *(MATERIAL / "exercises").glob("**/[0-9]*.ipynb")]:
+        notebook = nbformat.read(path, 4)
+        assert "widgets" not in notebook.metadata and notebook.metadata.kernelspec.name == "python3"
+        assert not any(cell.get("outputs") for cell in notebook.cells), path

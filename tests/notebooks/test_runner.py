@@ -1,0 +1,72 @@
+import json
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def run(rlwb, tmp_path):
+    def execute(*sources, flags=()):
+        cells = [nbformat.v4.new_code_cell("size = 1", metadata={"tags": ["parameters"]})]
+        cells += map(nbformat.v4.new_code_cell, ["from rlworkbench import claim", *sources])
+        nbformat.write(nbformat.v4.new_notebook(cells=cells), tmp_path / "mine.ipynb")
+        status, result, _ = rlwb(
+            "run", tmp_path / "mine.ipynb", "--out", tmp_path / "out", *flags, "--json"
+        )
+        (notebook,) = result["notebooks"]
+        assert status == (0 if notebook["ok"] else 1)
+        return notebook
+
+    return execute
+
+
+def test_a_false_claim_fails_the_run_but_stops_no_cell(run):
+    result = run("claim('small', size < 5)", "claim('whole', size == 7)", flags=["-p", "size", "7"])
+    assert not result["ok"]
+    assert result["claims"] == [{"text": "small", "holds": False}, {"text": "whole", "holds": True}]
+
+
+def test_a_lesson_without_claims_fails(run):
+    result = run("from rlworkbench.course import start_lesson; start_lesson()")
+    assert result["errors"] == ["a lesson must make at least one claim"]
+
+
+def test_exceptions_that_widgets_swallow_fail_the_run(run):
+    result = run(
+        "import ipywidgets as w",
+        "w.interact(lambda x: 1 / (x - 10), x=(0, 10));",
+        "w.Button().on_click(lambda _: {}['pressed'])",
+        "w.Dropdown(options='abc').observe(lambda change: {'a': 1, 'b': 1}[change.new], 'value')",
+    )
+    assert not result["ok"]
+    for cause in ("ZeroDivisionError", "KeyError: 'pressed'", "KeyError: 'c'"):
+        assert any(cause in error for error in result["errors"]), result["errors"]
+
+
+def test_a_cell_that_raises_or_sleeps_is_named(run):
+    assert run("1 / 0")["errors"] == ["cell 3: ZeroDivisionError: division by zero"]
+    assert (
+        "limit of 6 s" in run("import time; time.sleep(600)", flags=["--timeout", "6"])["errors"][0]
+    )
+
+
+def test_the_kernel_is_this_interpreter_and_the_result_is_small(run, tmp_path, monkeypatch):
+    decoy = tmp_path / "jupyter/kernels/python3"
+    decoy.mkdir(parents=True)
+    (decoy / "kernel.json").write_text(
+        json.dumps({"argv": ["false"], "display_name": "", "language": "python"})
+    )
+    monkeypatch.setenv("JUPYTER_PATH", str(tmp_path / "jupyter"))
+    result = run(
+        f"import sys; claim('same', sys.prefix == {sys.prefix!r})",
+        "from rlworkbench import course, ui; course.start_lesson()",
+        *["ui.mixed_groups()"] * 10,
+        "ui.clipping_explorer()",
+    )
+    executed = Path(result["executed"]).read_text("utf-8")
+    assert result["ok"] and executed.count("vnd.plotly.v1+json") == 10
+    assert len(executed) < 1_000_000 and "jupyter.widget" not in executed

@@ -1,0 +1,176 @@
+import json
+import math
+
+import pytest
+import torch
+from tokenizers.processors import TemplateProcessing
+
+from rlworkbench import Problem, UserError, check_answer, load_policy
+from rlworkbench.policy import scoring
+from rlworkbench.policy.chat import Chat
+from rlworkbench.policy.sampler import TransformersSampler
+from rlworkbench.records import Rollout, Sampling
+
+PROMPTS = [(5, 6, 7, 8, 9, 10)] * 3 + [(5, 6, 30)] * 3 + [(11,)] * 2
+SMALL = {"intermediate_size": 64, "num_key_value_heads": 1}
+ARCHITECTURES = {
+    "gpt2": ({"resid_pdrop": 0.5, "attn_pdrop": 0.5}, True),
+    "qwen3": (SMALL | {"head_dim": 16}, True),
+    "gemma2": (SMALL | {"head_dim": 16, "final_logit_softcapping": 2.0}, True),
+    "mistral": (SMALL | {"sliding_window": 9}, False),
+    "bloom": ({}, False),
+    "mamba": ({"state_size": 4}, False),
+}
+
+
+def with_logits(policy, logits):
+    """Makes the model give these logits, over tokens 10, 11, ..., at every position."""
+    row = torch.full((policy.config.vocab_size,), -1e9)
+    row[10 : 10 + len(logits)] = torch.tensor(logits)
+    policy.model.lm_head.register_forward_hook(lambda _, __, out: out * 0 + row)
+    return policy
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_sampler_and_scorer_equal_an_unpadded_pass(tiny_model, architecture):
+    options, packs = ARCHITECTURES[architecture]
+    policy = load_policy(tiny_model(architecture, **options), device="cpu")
+    rollouts = TransformersSampler(policy).sample(
+        PROMPTS, Sampling(8, 0.7, frozenset(range(0, 400, 7))), 0
+    )
+    assert len({len(r.response_ids) for r in rollouts}) > 1
+    scored = scoring.token_logprobs(policy, rollouts, 0.7)
+    assert scoring._can_pack(policy, rollouts) == packs
+    assert policy.caches or architecture == "mamba"
+    for r, row in zip(rollouts, scored, strict=True):
+        logits = policy.model(torch.tensor([r.prompt_ids + r.response_ids])).logits[0]
+        logprobs = (logits[len(r.prompt_ids) - 1 : -1] / 0.7).log_softmax(-1)
+        alone = logprobs[range(len(r.response_ids)), r.response_ids].tolist()
+        assert row[: len(alone)].tolist() == pytest.approx(alone, abs=1e-5)
+        assert r.logprobs == pytest.approx(alone, abs=2e-5)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_packed_and_plain_gradients_are_equal(policy, seed):
+    generator = torch.Generator().manual_seed(seed)
+
+    def ids():  # from few tokens, so that prefixes and whole sequences repeat
+        length = int(torch.randint(1, 9, (), generator=generator))
+        return tuple(torch.randint(270, 273, (length,), generator=generator).tolist())
+
+    rollouts = [Rollout(prompt, ids(), (), ()) for prompt in [ids() for _ in range(12)] * 6]
+    lengths = torch.tensor([len(r.response_ids) for r in rollouts])
+    weights = torch.randn(72, 8, generator=generator) * (torch.arange(8) < lengths[:, None]) / 72
+    gradients = []
+    for policy.packs in (True, False):
+        loss = (scoring.token_logprobs(policy, rollouts) * weights).sum()
+        gradients.append(torch.autograd.grad(loss, list(policy.model.parameters())))
+    torch.testing.assert_close(*gradients, atol=1e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize("length", [5, 60])
+def test_the_cpu_linear_layers_equal_pefts(tiny_model, monkeypatch, length):
+    shape = {"hidden_size": 128, "intermediate_size": 128, "attention_bias": True}
+    folder, ids = tiny_model("llama", **shape), torch.arange(2 * length).view(2, -1)
+    tuned = load_policy(folder, lora_rank=4, device="cpu")
+    monkeypatch.setattr("rlworkbench.policy.model.speed_up", lambda model: None)
+    plain, results = load_policy(folder, lora_rank=4, device="cpu"), []
+    for policy in (tuned, tuned.copy(), plain):
+        torch.manual_seed(0)
+        weights = [torch.nn.init.normal_(w, std=0.05) for w in policy.trainable().values()]
+        loss = policy.model(ids, labels=ids).loss
+        results.append([loss, *torch.autograd.grad(loss, weights)])
+    torch.testing.assert_close(results[:2], [results[2]] * 2, atol=1e-4, rtol=1e-4)
+    with tuned.adapter.disable_adapter(), plain.adapter.disable_adapter():
+        torch.testing.assert_close(
+            tuned.model(ids).logits, plain.model(ids).logits, atol=1e-3, rtol=0
+        )
+
+
+def test_a_checkpoints_generation_config_does_not_leak(tiny_model):
+    folder = tiny_model("llama", **SMALL)
+    (folder / "generation_config.json").write_text(json.dumps({"top_k": 1, "do_sample": True}))
+    policy = with_logits(load_policy(folder, device="cpu"), [0.0] * 4)
+    rollouts = TransformersSampler(policy).sample([(5,)] * 100, Sampling(1), 0)
+    assert {r.response_ids for r in rollouts} == {(10,), (11,), (12,), (13,)}
+
+
+def test_sampling_and_scoring_use_one_temperature(policy):
+    with_logits(policy, [0.0, math.log(3)])
+    rollouts = TransformersSampler(policy).sample([(5,)] * 4000, Sampling(1, 0.5), 0)
+    likely = [r for r in rollouts if r.response_ids == (11,)]
+    assert len(likely) / 4000 == pytest.approx(0.9, abs=0.02)
+    assert likely[0].logprobs[0] == pytest.approx(-0.1054, abs=1e-4)
+    assert scoring.token_logprobs(policy, likely[:1], 0.5).item() == pytest.approx(
+        -0.1054, abs=1e-4
+    )
+
+
+def test_samples_do_not_depend_on_the_batch_size(policy):
+    whole, pieces = (TransformersSampler(policy, n).sample(PROMPTS, Sampling(6), 3) for n in (8, 3))
+    assert [r.response_ids for r in whole] == [r.response_ids for r in pieces]
+
+
+def test_stop_tokens_are_a_set_and_the_first_is_kept(tiny_model):
+    folder = tiny_model("llama", **SMALL, eos_token_id=[10, 11], pad_token_id=10)
+    policy = with_logits(load_policy(folder, device="cpu"), [0.0, 0.0, 1.0])
+    rollouts = TransformersSampler(policy).sample([(5,)] * 50, Sampling(4), 0)
+    assert {r.response_ids[-1] for r in rollouts} == {10, 11, 12}
+    for r in rollouts:
+        assert set(r.response_ids[:-1]) <= {12} and r.action_mask == (1,) * len(r.response_ids)
+        assert r.truncated == (r.response_ids[-1] == 12)
+
+
+def test_sampled_ids_are_scored_as_sampled_not_as_their_text(policy):
+    spelled = tuple(policy.chat.tokenizer.convert_tokens_to_ids([f"<0x{b:02X}>" for b in b"tea"]))
+    assert len(policy.chat.tokenizer.encode(policy.chat.decode(spelled))) == 1
+    assert scoring.token_logprobs(policy, [Rollout((3,), spelled, (), (), "tea")]).shape == (1, 3)
+
+
+@pytest.mark.parametrize("template", [None, "<|pad|>{{ messages[-1]['content'] }}"])
+def test_exactly_one_bos(policy, template):
+    tokenizer = policy.chat.tokenizer
+    tokenizer.backend_tokenizer.post_processor = TemplateProcessing(
+        "<|pad|> $A", special_tokens=[("<|pad|>", 0)]
+    )
+    tokenizer.chat_template = template
+    ids = Chat(tokenizer).encode(Problem("tea", ""))
+    assert ids[0] == 0 and ids.count(0) == 1
+
+
+def test_a_thinking_template_its_options_and_a_system_prompt(policy):
+    tokenizer = policy.chat.tokenizer
+    tokenizer.chat_template += (
+        "{% if add_generation_prompt and enable_thinking %}<think>\n{% endif %}"
+    )
+    for thinking, status in ((True, "invalid"), (False, "correct")):
+        chat = Chat(tokenizer, "Be brief.", "Box it.", {"enable_thinking": thinking})
+        assert chat.render(Problem("q", "")).startswith(
+            "<|system|>Be brief.<|end|><|user|>q\n\nBox it."
+        )
+        reply = [*tokenizer.encode(r"hm \boxed{5}"), 1]
+        text = chat.response_text(chat.encode(Problem("q", "")), reply, stopped=True)
+        assert check_answer(text, "5").status == status
+
+
+def test_pickled_weights_are_refused(tiny_model):
+    folder = tiny_model("llama", **SMALL)
+    torch.save(load_policy(folder).model.state_dict(), folder / "pytorch_model.bin")
+    (folder / "model.safetensors").unlink()
+    with pytest.raises(UserError, match="safetensors"):
+        load_policy(folder)
+
+
+@pytest.mark.slow
+def test_smollm_prompts_stop_and_score_as_transformers_has_them(smollm):
+    policy = load_policy(smollm, lora_rank=4, device="cpu")
+    chat = [{"role": "user", "content": "What is 2+2?"}]
+    expected = policy.chat.tokenizer.apply_chat_template(chat, add_generation_prompt=True)[
+        "input_ids"
+    ]
+    prompt = policy.chat.encode(Problem("What is 2+2?", "4"))
+    assert list(prompt) == expected
+    assert policy.stop_ids == {policy.chat.tokenizer.convert_tokens_to_ids("<|im_end|>")}
+    (cold,) = TransformersSampler(policy).sample([prompt], Sampling(8, 1e-4), 0)
+    greedy = policy.model.generate(torch.tensor([prompt]), max_new_tokens=8, do_sample=False)
+    assert list(cold.response_ids) == greedy[0, len(prompt) :].tolist()

@@ -1,0 +1,72 @@
+from pathlib import Path
+
+import pytest
+
+from rlworkbench import UserError, load_recipe
+from rlworkbench.training.recipe import Recipe
+from rlworkbench.training.recipe_files import built_in_recipes
+
+
+@pytest.mark.parametrize("name", built_in_recipes())
+def test_built_in_recipes_load(name):
+    assert load_recipe(name, device="cpu").name == name
+
+
+def test_a_method_is_defaults_that_named_settings_replace():
+    settings = load_recipe({"method": "DAPO", "loss_type": "grpo"}).settings
+    assert (settings.upper_epsilon, settings.dynamic_sampling, settings.loss_type) == (
+        0.28,
+        True,
+        "grpo",
+    )
+    assert load_recipe({"epsilon": 0.1}).settings.upper_epsilon == 0.1
+
+
+def test_cpu_settings_are_announced_and_yield_to_the_users(caplog):
+    recipe = load_recipe({"extends": "grpo-gsm8k", "eval_problems": 5}, device="cpu", steps=7)
+    assert (recipe.steps, recipe.eval_problems, recipe.prompts_per_step) == (7, 5, 2)
+    assert "prompts_per_step=2" in caplog.text
+
+
+def test_a_file_as_people_type_it_with_paths_beside_it(tmp_path):
+    for name in ("mine.csv", "mine.py"):
+        (tmp_path / name).touch()
+    text = (
+        "Extends: grpo-market\r\nLearning-Rate: 5e-4\r\ndata: mine.csv\r\nreward: mine.py:pay\r\n"
+    )
+    (tmp_path / "r.yml").write_text(text, encoding="utf-16")
+    recipe = load_recipe(tmp_path / "r.yml")
+    assert (recipe.model, recipe.learning_rate, recipe.name) == ("pocket", 5e-4, "r")
+    assert (recipe.data, recipe.reward) == (
+        str(tmp_path / "mine.csv"),
+        f"{tmp_path / 'mine.py'}:pay",
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("learning_rte: 1", "Did you mean 'learning_rate'"),
+        ("steps: -1", "Bad steps"),
+        ("temperature: 0", "Bad temperature"),
+        ("learning_rate: .nan", "Bad learning_rate"),
+        ("top_k: 50", "top_k is refused"),
+        ("num_generations: 1", "2 or more"),
+        ("steps: 1\nsteps: 2", "line 2: steps is set twice"),
+        ("steps: [1", "not valid YAML"),
+        ("steps: !!python/name:os.getcwd", "not valid YAML"),
+        ("- steps", "should hold settings"),
+        ("version: 2", "Upgrade"),
+        ("extends: r.yaml", "extends itself"),
+        ("steps: " + "[" * 99, "more than 16 levels"),
+    ],
+)
+def test_mistakes_are_named(tmp_path, text, message):
+    (tmp_path / "r.yaml").write_text(text)
+    with pytest.raises(UserError, match=message):
+        load_recipe(tmp_path / "r.yaml")
+
+
+def test_every_setting_is_documented():
+    manual = (Path(__file__).parents[2] / "docs/recipes.md").read_text("utf-8")
+    assert [name for name in Recipe.model_fields if f"`{name}`" not in manual] == []
