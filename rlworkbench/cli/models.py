@@ -34,9 +34,7 @@ def train(
     from rlworkbench.training.session import train
 
     result = train(chosen, out=out, resume=resume).summary()
-    lines = [
-        f"{result['status']}: {result['steps']} steps in {result['seconds']:.0f} s, in {result['out']}"
-    ]
+    lines = ["{status}: {steps} steps in {seconds:.0f} s, in {out}".format(**result)]
     if result["status"] == "finished":
         lines.append(
             "held-out accuracy {heldout_before:.3f} -> {heldout_after:.3f} (format "

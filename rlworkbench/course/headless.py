@@ -17,7 +17,7 @@ _errors: list[str] = []
 
 
 def watch(runs_dir: str) -> None:
-    """ipywidgets hands a callback's exception to `showtraceback` and carries on, so listen there."""
+    """ipywidgets hands a callback's exception to `showtraceback` and goes on, so listen there."""
     os.environ["RLWB_RUNS_DIR"] = runs_dir
     widgets.Widget.on_widget_constructed(_made.append)
     shell = get_ipython()

@@ -26,7 +26,7 @@ TOO_LONG = "prompt too long"
 
 @dataclass(frozen=True)
 class Evaluation:
-    """One group for each problem. A prompt that was too long has no rollouts, and counts as failed."""
+    """One group for each problem. An over-long prompt has no rollouts, and counts as failed."""
 
     groups: Sequence[Group]
 
@@ -77,7 +77,7 @@ def count_statuses(rollouts: Iterable[Rollout]) -> dict[str, int]:
 
 
 def split_gain(before: Evaluation, after: Evaluation) -> dict[str, float]:
-    """Accuracy = answered × right when answered. Format is what the first factor alone would gain."""
+    """Accuracy = answered × right when answered. Format is the first factor's gain alone."""
     right_when_answered = before.accuracy / before.answered if before.answered else 0.0
     from_format = (after.answered - before.answered) * right_when_answered
     return {
@@ -136,8 +136,12 @@ def evaluate(
     max_prompt_length: int | None = None,
     progress: str = "",
 ) -> Evaluation:
+    from rlworkbench.policy.hardware import sampling_rows
+
     groups: list[Group] = []
-    size = max(1, 1024 // samples)
+    policy = sampler.policy
+    rows = sampling_rows(policy.config, policy.device, sampling.max_new_tokens + 64)
+    size = max(1, min(1024, rows) // samples)  # about one batch, so that the bar moves
     with tqdm(
         total=len(problems), desc=progress, disable=not progress, leave=False, delay=2
     ) as bar:

@@ -1,4 +1,4 @@
-"""Faster linear layers and attention for float32 on a CPU. The weights and the mathematics are unchanged."""
+"""Faster linear layers and attention for float32 on a CPU, with the same mathematics."""
 
 from functools import partial
 from typing import Any

@@ -64,7 +64,7 @@ class Policy:
         return {name: p for name, p in self.model.named_parameters() if p.requires_grad}
 
     def forward(
-        self, at: tuple[Tensor, Tensor], cache: Any = None, **inputs: Any
+        self, at: tuple[Tensor, ...], cache: Any = None, **inputs: Any
     ) -> tuple[Tensor, Any]:
         """Logits at the (row, column) places in `at` only, and the model's cache.
 

@@ -8,7 +8,7 @@ depth, so the logits equal those of `scoring.plain_logits` with no padding betwe
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from os.path import commonprefix
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -66,11 +66,16 @@ def packed_logits(policy: Policy, rollouts: Sequence[Rollout]) -> tuple[Tensor, 
     return logits, places
 
 
+def _common(a: Ids, b: Ids) -> int:
+    differences = (i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y)
+    return next(differences, min(len(a), len(b)))
+
+
 def _lay_out(
     ordered: list[Ids], policy: Policy
 ) -> tuple[list[_Row], dict[Ids, tuple[int, list[int]]]]:
     """Rows of about equal width, and each sequence's row and columns."""
-    shared = [0] + [len(commonprefix(ordered[i - 1 : i + 1])) for i in range(1, len(ordered))]
+    shared = [0] + [_common(a, b) for a, b in pairwise(ordered)]
     total, longest = sum(map(len, ordered)) - sum(shared), max(map(len, ordered))
     # Attention costs the square of a row's width. Up to about this, the dense layers cost more.
     count = math.ceil(total / max(longest, 2 * policy.config.hidden_size))

@@ -43,7 +43,10 @@ def read_text(path: Path, max_bytes: int, encoding: str | None = None) -> str:
         text = data.decode("cp1252")
     if "\0" in text:
         raise UserError(f"{path} is not a text file.")
-    return text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+    text = text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+    if text.startswith("```") and text.rstrip().endswith("\n```"):  # pasted from Markdown
+        return text[text.index("\n") : text.rindex("```")]
+    return text
 
 
 def _unicode_form(data: bytes) -> str | None:

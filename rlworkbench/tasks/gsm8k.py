@@ -1,4 +1,4 @@
-"""GSM8K (Cobbe et al. 2021, MIT licence). The data is not shipped: it comes from a folder or the hub."""
+"""GSM8K (Cobbe et al. 2021, MIT licence). It is read from a folder or the hub, never shipped."""
 
 import os
 import re

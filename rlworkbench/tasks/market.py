@@ -129,7 +129,7 @@ def check_receipt(response: str, problem: Problem) -> Verdict:
 
 
 def matches_solution(response: str, problem: Problem) -> Verdict:
-    """The held-out evaluator: equality with the stored receipt. It shares no parser with training."""
+    """The held-out evaluator: equality with the stored receipt, with no parser at all."""
     if response.split() == problem.solution.split():
         return Verdict(Status.correct, 1.0, "the same as the true receipt", problem.answer)
     if response.rstrip().endswith("}"):

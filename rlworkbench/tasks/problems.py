@@ -17,16 +17,27 @@ from rlworkbench.verifiers.answer import gold_answer, marked_answer
 
 # Each field's usual columns, in ranks. A later rank is used only if no earlier one is present.
 COLUMNS: dict[str, list[list[str]]] = {
-    "prompt": [["question", "problem", "prompt"], ["messages", "conversations"], ["query", "input", "instruction"]],
+    "prompt": [
+        ["question", "problem", "prompt"],
+        ["messages", "conversations"],
+        ["query", "input", "instruction"],
+    ],
     "answer": [
-        ["answer", "gold", "ground_truth", "reward_model.ground_truth", "final_answer", "gold_answer"],
+        [
+            "answer",
+            "gold",
+            "ground_truth",
+            "reward_model.ground_truth",
+            "final_answer",
+            "gold_answer",
+        ],
         ["target", "expected_answer", "label"],
         ["solution", "output"],
     ],
     "solution": [["solution"]],
     "knowledge_points": [["knowledge_points", "kp_list"], ["hints"]],
     "kind": [["kind"], ["type"], ["data_source"]],
-}  # fmt: skip
+}
 _RESPONSE = [["response", "completion"], ["output", "prediction"]]
 _ROLES = {"human": "user", "gpt": "assistant"}
 _key = lru_cache(maxsize=1024)(column_key)

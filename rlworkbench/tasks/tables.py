@@ -17,6 +17,7 @@ MAX_BYTES = 2**30
 MAX_DEPTH = 32
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt", ".parquet")
 _TITLE_ROWS = 50
+_GAP = re.compile(r"(?:[\s,\ufeff]+|(?:#|//)[^\n]*)*+")
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,7 +99,9 @@ def _parquet(path: Path) -> Iterator[Row]:
 
 def _json(path: Path, text: str) -> Iterator[Row]:
     """Objects, one after another or in a list, which may itself sit under a key."""
-    start = len(text) - len(text.lstrip())
+    start = _skip_gap(text, 0)
+    if start == len(text):
+        raise UserError(f"{path} is empty.")
     values = _json_values(path, text, start + (text[start] == "["), text[start] == "[")
     head = list(islice(values, 2))
     if len(head) == 1 and text[start] == "{":
@@ -121,14 +124,19 @@ def _json(path: Path, text: str) -> Iterator[Row]:
             yield row
 
 
+def _skip_gap(text: str, position: int) -> int:
+    """Past the spaces, commas and comment lines between values."""
+    gap = _GAP.match(text, position)
+    return gap.end() if gap else position
+
+
 def _json_values(path: Path, text: str, position: int, in_list: bool) -> Iterator[tuple[int, Any]]:
     decoder = json.JSONDecoder(parse_float=WrittenFloat.parse, object_pairs_hook=_no_repeats)
-    gap = re.compile(r"(?:[\s,\ufeff]+|(?:#|//)[^\n]*)*")
     line, counted = 1, 0
-    while (skipped := gap.match(text, position)) and (position := skipped.end()) < len(text):
+    while (position := _skip_gap(text, position)) < len(text):
         line, counted = line + text.count("\n", counted, position), position
         if in_list and text[position] == "]":
-            if text.lstrip().startswith("[") and text[position + 1 :].strip():
+            if text[_skip_gap(text, 0)] == "[" and _skip_gap(text, position + 1) < len(text):
                 raise UserError(f"{path}, line {line}: there is more text after the list ends.")
             return
         try:
@@ -183,7 +191,7 @@ def _delimited(path: Path, text: str, header: Sequence[Collection[str]]) -> Iter
         stream.readline()
     # Many TSV files never quote, so a cell may simply begin with a quotation mark.
     literal = delimiter == "\t" and bool(re.search(r'(?m)(?:^|\t)"[^"\t\n]+"[^"\t\n]', text))
-    quoting = csv.QUOTE_NONE if literal else csv.QUOTE_MINIMAL
+    quoting: Any = csv.QUOTE_NONE if literal else csv.QUOTE_MINIMAL
     reader = csv.reader(
         stream, delimiter=delimiter, strict=True, skipinitialspace=True, quoting=quoting
     )

@@ -1,6 +1,7 @@
 """A task: three splits that share no prompt, and the checks that suit its problems."""
 
 import logging
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -128,7 +129,8 @@ def split(
 
 def _key(problem: Problem) -> str:
     said = [message["content"] for message in problem.history if message["role"] != "system"]
-    return " ".join(" ".join([*said, problem.prompt]).casefold().split())
+    text = unicodedata.normalize("NFC", " ".join([*said, problem.prompt]))
+    return " ".join(text.casefold().split())
 
 
 def _with_test(task: Task, test: Problems) -> Task:

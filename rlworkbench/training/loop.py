@@ -31,7 +31,7 @@ class Loop:
         return groups, batch, figures
 
     def update(self, batch: Batch) -> dict[str, float]:
-        """One optimiser step. With nothing to learn from, not even Adam's momentum moves a weight."""
+        """One optimiser step. With nothing to learn, not even Adam's momentum moves a weight."""
         figures = self.backward(batch)
         if not figures["tokens_trained"]:
             return figures

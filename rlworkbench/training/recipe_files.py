@@ -68,7 +68,7 @@ def _parse(text: str, path: Path) -> dict[str, Any]:
         line = f", line {mark.line + 1}" if mark else ""
         reason = getattr(error, "problem", None) or getattr(error, "reason", "")
         raise UserError(f"{path}{line}: not valid YAML ({reason}).") from error
-    if not isinstance(content, dict):
+    if root is None or not isinstance(content, dict):
         raise UserError(f"{path} should hold settings, one to a line, such as `steps: 100`.")
     seen = set()
     for key, _ in root.value:

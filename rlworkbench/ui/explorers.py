@@ -24,11 +24,7 @@ def explorer(view: Callable[..., go.Figure | Table], **controls: widgets.Widget)
 
     def draw(_: Any = None) -> None:
         shown = view(**{name: control.value for name, control in controls.items()})
-        data = (
-            {"text/html": shown._repr_html_()}
-            if isinstance(shown, Table)
-            else bundle(shown)
-        )
+        data = {"text/html": shown._repr_html_()} if isinstance(shown, Table) else bundle(shown)
         output.outputs = ({"output_type": "display_data", "data": data, "metadata": {}},)
 
     for control in controls.values():

@@ -2,10 +2,10 @@
 
 import json
 import os
-from typing import Any
 from collections.abc import Iterable, Mapping
 from html import escape
 from itertools import cycle
+from typing import Any
 
 import pandas as pd
 import plotly.graph_objects as go
@@ -69,14 +69,14 @@ def lines(
 
 
 def bars(heights: Mapping[str, float], title: str, x: str, y: str) -> go.Figure:
-    names, values = [_text(name) for name in heights.keys()], [v for _, v in heights.items()]  # noqa: SIM118
+    names, values = list(map(_text, heights)), list(heights.values())
     colours = [COLOURS[1] if value < 0 else COLOURS[0] for value in values]
     drawn = figure(title, x, y).update_xaxes(type="category")
     return drawn.add_bar(x=names, y=values, marker_color=colours, texttemplate="%{y:.2f}")
 
 
 def curves(comparison: Comparison, metric: str, title: str, smooth: int = 5) -> go.Figure:
-    """A step metric for each arm: the mean over seeds, and a band from the lowest to the highest."""
+    """A step metric for each arm: the mean over seeds, in a band from lowest to highest."""
     note = f"Mean and range over seeds, smoothed over {smooth} steps. {comparison.recorded}"
     drawn = figure(title, "training step", LABELS.get(metric, metric), note)
     for arm, colour in zip(comparison.arms, cycle(COLOURS), strict=False):

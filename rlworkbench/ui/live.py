@@ -10,7 +10,7 @@ from rlworkbench.ui.figures import LABELS, bundle, lines
 
 
 class LivePlot:
-    """Pass it in `callbacks`. It updates an ordinary output, so the saved notebook keeps the plot."""
+    """Pass it in `callbacks`. It updates an ordinary output, so a saved notebook keeps it."""
 
     def __init__(self, title: str = "Reward while training", every: float = 1.0) -> None:
         self.title, self.every = title, every

@@ -93,9 +93,17 @@ def _compare(answer: str, gold: str, tolerance: float, timeout: float) -> tuple[
         same = same_number(first, gold_number, tolerance)
     elif (gold_number and _is_words(answer)) or _CODE.search(answer):
         same = False
+    elif {_brackets(answer), _brackets(gold)} == {"ordered", "set"}:  # math-verify mixes them up
+        same = False
     else:
         return _compare_symbolically(answer, gold, tolerance, timeout)
     return (Status.correct, f"equals {gold}") if same else (Status.wrong, f"is not {gold}")
+
+
+def _brackets(text: str) -> str:
+    if re.fullmatch(r"\\?\{[^|:]*,[^|:]*\}", text):
+        return "set"
+    return "ordered" if re.fullmatch(r"[(\[][^()]*,[^()]*[)\]]", text) else ""
 
 
 def _spelling(text: str) -> str:

@@ -31,10 +31,11 @@ _MARKER = re.compile(
     r"(?:(?P<box>\\(?:boxed|fbox|framebox)(?![a-z]))"
     r"|(?P<tags><answer>)"
     r"|(?P<hashes>(?<!#)####(?!#))"
-    r"|(?P<label>(?:final[ _]answer|answer)[*_ ]{0,4}[:=]|^[*#_ ]{0,8}(?:final )?answer[*_ ]*$"
+    r"|(?P<label>(?:final[ _]answer|answer)[*_ ]{0,4}(?:[:=]|- |—)|^[*#_ ]{0,8}(?:final )?answer[*_ ]*$"
     r"|^[* ]{0,4}(?-i:A):|(?:答案|答)[* ]{0,3}:)"
     r"|(?P<phrase>\banswer(?: to (?:the|this|your) (?:question|problem))?[*_]{0,2}"
     r" (?:is|should be|would be|must be)\b:?|\bfinal answer(?=[* ]{1,4}[-$\d])"
+    r"|\bactually,? it(?:'s| is| should be)(?= [-$\d])"
     r"|答案(?:应该?|就)?[是为為]:?|(?:最终|最終|最后)结果[是为:]))",
     re.IGNORECASE | re.MULTILINE,
 )
@@ -52,7 +53,7 @@ _CLAUSE_END = re.compile(
     r"| \((?=[^\W\d]{2})(?!or\b)| (?:because|since|as|which|so|after|when)\b| - (?=[a-z]{3})|—"
 )
 _PROSE = re.compile(
-    r"(?<![\\a-zA-Z])(?!sqrt|sin|cos|tan|log|exp|ln|pi)[a-zA-Z]{2,}|[\u4e00-\u9fff]"
+    r"(?<![\\\w^*+])(?!sqrt|sin|cos|tan|log|exp|ln|pi)[a-zA-Z]{2,}+(?! ?[+^])|[\u4e00-\u9fff]"
 )
 _OR = r"(?:or|或者?是?|还是)(?: (?:maybe|perhaps|possibly|else|even|it (?:is|could be|might be)))?"
 _GLUE = r"[\s*$,(\\)]{0,8}"
@@ -62,7 +63,7 @@ _DOUBT = re.compile(
     r"\b(?:or|maybe|perhaps|possibly|alternatively|could|might)\b|或|还是|可能", re.IGNORECASE
 )
 _CORRECTION = re.compile(
-    r"\b(?:wait|no|sorry|oops|actually|rather|instead|mistake|wrong|correct\w*)\b|不对|错|\d",
+    r"\b(?:wait|no|sorry|oops|actually|rather|instead|mistake|wrong|error|redo|correct\w*)\b|不对|错|\d",
     re.IGNORECASE,
 )
 SEVERAL = re.compile(r"(?<=[\d}])[^\d=]{0,20}?(?:\b(?:or|and)\b|或|和)\D{0,20}\d")
@@ -156,6 +157,8 @@ def _read_marker(text: str, marker: re.Match[str]) -> Answer | None:
         found, source = _stated_value(clause), _SOURCES[kind]
     if not found:
         raise NoAnswer(f"{source} holds nothing")
+    if kind != "box" and found.count("{") > found.count("}"):
+        raise NoAnswer(f"the answer after {source} is cut off")
     return Answer(found, source, True, marker.start(), end)
 
 

@@ -45,6 +45,8 @@ SAVED = {
     "lines.json": "\n".join(map(json.dumps, OBJECTS)),
     "list.json": json.dumps(OBJECTS, indent=2),
     "wrapped.json": json.dumps({"name": "quiz", "data": OBJECTS}, indent=2),
+    "comment.json": "// exported\n" + json.dumps(OBJECTS),
+    "fenced.csv": f"```csv\n{delimited()}```\n",
     "pandas.json": pd.DataFrame(OBJECTS).to_json(),
     "a.parquet": pd.DataFrame(OBJECTS).to_parquet(),
 }

@@ -17,6 +17,10 @@ from rlworkbench.verifiers.extraction import NoAnswer, final_answer
 CASES = (Path(__file__).parents[1] / "data/answer_cases.jsonl").read_text("utf-8").splitlines()
 
 CORRECT = [
+    ("**Final answer** - 42\n\nI used 3 steps.", "42"),
+    (r"\boxed{5}. That could be off. Let me redo it: \boxed{6}", "6"),
+    ("The answer is 10. Actually, it's 12.", "12"),
+    ("Final Answer: 2xy + 1", "1+2yx"),
     (r"\boxed{7{,}250}", "7250"),
     (r"\boxed{1,\!234,\!567}", "1234567"),
     (r"\boxed{12\,500}", "12500"),
@@ -114,6 +118,8 @@ CORRECT = [
     (r"\boxed{72}", "48 + 24 = 72\n#### 72"),
 ]
 WRONG = [
+    (r"\boxed{(2,1)}", r"\{1,2\}"),
+    (r"\boxed{\{1,2\}}", "(1,2)"),
     (r"\boxed{7{,}250}", "250"),
     (r"\boxed{9}", "{4,9}"),
     ("9", "{4,9}"),
@@ -151,6 +157,7 @@ WRONG = [
     ("3*17 = 51. Final Answer: **49**", "51"),
 ]
 INVALID = [
+    (r"The answer is \frac{1}{", "1"),
     (r"\boxed{4} or \boxed{9}", "{4,9}"),
     (r"$\boxed{4}$, or maybe $\boxed{9}$", "9"),
     (r"It could be \boxed{3}. It could also be \boxed{4}.", "4"),
