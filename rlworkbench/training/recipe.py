@@ -122,7 +122,7 @@ class Recipe(BaseModel):
 RecipeLike = str | PathLike[str] | Mapping[str, Any] | Recipe
 
 
-def load_recipe(recipe: RecipeLike, **overrides: Any) -> Recipe:
+def load_recipe(recipe: RecipeLike, /, **overrides: Any) -> Recipe:
     """A built-in name, a YAML file, a dictionary or a `Recipe`, with some settings replaced."""
     given = dict(recipe) if isinstance(recipe, Recipe) else read_recipe(recipe)
     smaller = given.pop("on_cpu", None) or {}

@@ -88,6 +88,8 @@ class Session:
             self._steps(writer)
             self._held_out(writer, "after")
             status = "finished"
+            if self.step and not self.policy.version:
+                log.warning("No weight changed: no step had samples that differed in reward.")
         except KeyboardInterrupt:
             log.warning("Interrupted after step %d. Resume %s to go on.", self.step, writer.folder)
             status = "interrupted"
@@ -117,6 +119,8 @@ class Session:
         if result.rollouts and result.statuses[Status.infra_error] == len(result.rollouts):
             raise UserError(f"The evaluator never worked: {result.rollouts[0].verdict.evidence}")
         writer.evaluation(name, result)
+        if sum(rollout.truncated for rollout in result.rollouts) > 0.9 * len(result.rollouts):
+            log.warning("Nearly all held-out replies were cut off. Raise max_completion_length.")
 
     def _steps(self, writer: Writer) -> None:
         recipe = self.recipe

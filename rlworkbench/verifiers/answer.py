@@ -91,9 +91,11 @@ def _compare(answer: str, gold: str, tolerance: float, timeout: float) -> tuple[
         if not first or not all(other and same_number(other, first) for other in others):
             return Status.invalid, "offers several answers where one is asked for"
         same = same_number(first, gold_number, tolerance)
-    elif (gold_number and _is_words(answer)) or _CODE.search(answer):
-        same = False
-    elif {_brackets(answer), _brackets(gold)} == {"ordered", "set"}:  # math-verify mixes them up
+    elif (
+        (gold_number and _is_words(answer))
+        or _CODE.search(answer)
+        or {_brackets(answer), _brackets(gold)} == {"ordered", "set"}  # math-verify equates them
+    ):
         same = False
     else:
         return _compare_symbolically(answer, gold, tolerance, timeout)

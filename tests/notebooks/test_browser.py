@@ -79,10 +79,8 @@ def test_explorers_in_jupyterlab(lab, tmp_path):
 
         page.goto(f"{lab}/lab/tree/try.ipynb?reset")
         expect(page.locator(".jp-Notebook:visible .jp-CodeCell")).to_have_count(len(CELLS))
-        page.wait_for_function(
-            "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status == 'idle'",
-            timeout=120_000,
-        )
+        session = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session"
+        page.wait_for_function(f"{session}?.kernel?.status == 'idle'", timeout=120_000)
         page.evaluate("void window.jupyterapp.commands.execute('notebook:run-all-cells')")
         outputs = page.locator(".jp-Notebook:visible .jp-CodeCell .jp-Cell-outputArea")
         expect(outputs.nth(7)).to_contain_text("<script>x</script> pear $3, total 3. kite $2")
