@@ -67,7 +67,11 @@ _SHORT = {"learning_rate": 5e-4, "eval_every": 0, "eval_samples": 2}
 STUDIES = {
     study.name: study
     for study in (
-        Study("market", "grpo-market", {"GRPO": {}, "coin-flip reward": {"reward": coin_flip}}),
+        Study(
+            "market",
+            "grpo-market",
+            {"GRPO": {}, "coin-flip reward": {"reward": coin_flip, "steps": 100}},
+        ),
         Study(
             "dapo",
             "grpo-market",
@@ -80,7 +84,7 @@ STUDIES = {
                 ("+ overlong handling", {"method": "dapo"}),
             ),
             # With one update for each batch, nothing would be clipped.
-            _SHORT | {"max_samples": 40 * 256, "num_iterations": 2},
+            _SHORT | {"steps": 150, "max_samples": 40 * 256, "num_iterations": 2},
         ),
         Study(
             "methods",

@@ -1,5 +1,6 @@
 """The run folder's format: its file names, and records as JSON. docs/runs.md describes it."""
 
+import contextlib
 import os
 import re
 from collections.abc import Mapping
@@ -15,13 +16,19 @@ CHECKPOINT = "checkpoint.safetensors"
 
 
 def default_folder(name: str, latest: bool = False) -> Path:
-    """The first of runs/name, runs/name-2, ... that is free, or the `latest` that is not."""
+    """Create the first of runs/name, runs/name-2, ... that is free, or find the `latest` one."""
     root = Path(os.environ.get("RLWB_RUNS_DIR", "runs"))
     stem = re.sub(r"[^\w-]+", "-", name).strip("-")
-    folders = [root / stem]
-    while folders[-1].exists():
-        folders.append(root / f"{stem}-{len(folders) + 1}")
-    return folders[-2] if latest and len(folders) > 1 else folders[-1]
+    previous, folder, number = None, root / stem, 1
+    root.mkdir(parents=True, exist_ok=True)
+    while True:
+        if latest and previous and not folder.exists():
+            return previous
+        with contextlib.suppress(FileExistsError):  # creating it is the claim, so none is shared
+            folder.mkdir()
+            return folder
+        number += 1
+        previous, folder = folder, root / f"{stem}-{number}"
 
 
 def split_file(folder: Path, name: str) -> Path:

@@ -28,7 +28,7 @@ from rlworkbench.training.heldout import measure, with_instruction
 from rlworkbench.training.metrics import step_metrics
 from rlworkbench.training.recipe import Recipe, RecipeLike, load_recipe
 from rlworkbench.training.run import Run, load_run
-from rlworkbench.training.writer import Writer, choose_folder, open_writer
+from rlworkbench.training.writer import Writer, open_writer, require_free
 
 Callback = Callable[[dict[str, Any]], None]
 log = logging.getLogger(__name__)
@@ -49,8 +49,11 @@ def train(
     returns at once, and the run then resumes from its last checkpoint.
     """
     settings = load_recipe(recipe, **overrides)
-    folder = choose_folder(settings, Path(out).expanduser() if out else None, resume)
+    folder = Path(out).expanduser() if out else None
+    if folder:
+        require_free(folder, resume)  # before the wait for a model
     session = Session(settings, callbacks, progress)
+    folder = folder or layout.default_folder(f"{settings.name}-seed{settings.seed}", resume)
     if resume and not (folder / layout.INFO).exists():
         log.warning("There is nothing to resume in %s, so the run starts from step 0.", folder)
     with open_writer(folder, resume) as writer, threads_for(session.policy.model):

@@ -27,15 +27,8 @@ _MAY_CHANGE = {"name", "steps", "max_samples", "checkpoint_every", "eval_every",
 _FINGERPRINTED = {"model", "data", "eval_data"}  # compared by content, so they may move
 
 
-def choose_folder(recipe: Recipe, out: Path | None, resume: bool) -> Path:
-    """`out`, or a new folder under runs/. An existing run is never overwritten."""
-    if out is not None:
-        _require_free(out, resume)
-        return out
-    return layout.default_folder(f"{recipe.name}-seed{recipe.seed}", latest=resume)
-
-
-def _require_free(folder: Path, resume: bool) -> None:
+def require_free(folder: Path, resume: bool) -> None:
+    """An existing run is never overwritten."""
     if (folder / layout.INFO).exists():
         if not resume:
             raise UserError(f"{folder} already holds a run. Add --resume, or choose another --out.")
@@ -53,7 +46,7 @@ def open_writer(folder: Path, resume: bool) -> Iterator["Writer"]:
     except OSError as error:
         raise UserError(f"Cannot write to {folder}: {error.strerror}.") from error
     with lock:
-        _require_free(folder, resume)  # again, now that nobody else can take it
+        require_free(folder, resume)  # again, now that nobody else can take it
         writer = Writer(folder)
         try:
             yield writer

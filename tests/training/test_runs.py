@@ -19,7 +19,7 @@ import rlworkbench as rw
 from rlworkbench import UserError, pocket
 from rlworkbench.policy.hardware import available_devices
 from rlworkbench.tasks import market
-from rlworkbench.training import checkpoint
+from rlworkbench.training import checkpoint, layout
 
 FIXTURE = Path(__file__).parents[1] / "data" / "run-v1"
 
@@ -144,6 +144,11 @@ def test_an_existing_run_is_never_overwritten(quick, finished, tmp_path):
     with pytest.raises(UserError, match="not empty"):
         train(quick, out=tmp_path, resume=True)
     assert train(quick, steps=0).folder != train(quick, steps=0).folder
+
+
+def test_a_default_folder_is_claimed_when_it_is_chosen():
+    first, second = layout.default_folder("a"), layout.default_folder("a")
+    assert first != second == layout.default_folder("a", latest=True)
 
 
 def test_two_trainers_cannot_share_a_folder(quick, tmp_path):

@@ -4,11 +4,11 @@ model: pocket
 data: market
 method: grpo
 beta: 0.0
-steps: 150
+steps: 200
 prompts_per_step: 32
 num_generations: 8
 max_completion_length: 32
-learning_rate: 4.0e-4
+learning_rate: 2.5e-4 # faster rates fix more goods at a wrong price before the right one is paid
 eval_samples: 4
-eval_every: 25
+eval_every: 50
 device: cpu
