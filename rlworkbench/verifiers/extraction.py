@@ -45,7 +45,8 @@ _THINKING = re.compile(r"<(/?)think(?:ing)?>", re.IGNORECASE)
 _CLOSING_TAG = re.compile(r"</answer>", re.IGNORECASE)
 _VALUE = re.compile(
     rf"(?:(?<![\w)}}\]])-)?(?:\\?(?:{CURRENCY}))?-?"
-    rf"(?:(?:\d+ ?)?\\[dt]?frac\{{-?\d+\}}\{{\d+\}}|(?:\d+ (?=\d+/\d))?(?<![\d.])(?:{DECIMAL})"
+    rf"(?:(?:\d{{1,9}} ?)?\\[dt]?frac\{{-?\d+\}}\{{\d+\}}"
+    rf"|(?:\d{{1,9}} (?=\d+/\d))?(?<![\d.])(?:{DECIMAL})"
     rf"(?:e[-+]?\d+)?(?:/\d+(?:\.\d+)?)?)"
     r"(?: ?\\?%| (?:thousand|million|billion)\b|[万亿])?"
 )
@@ -64,7 +65,8 @@ _DOUBT = re.compile(
     r"\b(?:or|maybe|perhaps|possibly|alternatively|could|might)\b|或|还是|可能", re.IGNORECASE
 )
 _CORRECTION = re.compile(
-    r"\b(?:wait|no|sorry|oops|actually|rather|instead|mistake|wrong|error|redo|correct\w*)\b|不对|错|\d",
+    r"\b(?:wait|no|sorry|oops|actually|rather|instead|mistake|wrong|error|redo|correct\w*)\b"
+    r"|不对|错|\d",
     re.IGNORECASE,
 )
 SEVERAL = re.compile(r"(?<=[\d}])[^\d=]{0,20}?(?:\b(?:or|and)\b|或|和)\D{0,20}\d")
