@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from rlworkbench.training.run import Run
 
 TIERS = {"pocket": "grpo-market", "laptop": "grpo-arithmetic", "gpu": "grpo-gsm8k"}
-# Enough to tell arms apart at the pocket tier, in about a third of a whole run.
-_SHORT = {"steps": 50, "learning_rate": 5e-4, "eval_every": 0, "eval_samples": 2}
+# Enough to tell arms apart at the pocket tier, in a fifth of a whole run.
+_SHORT = {"steps": 36, "learning_rate": 8e-4, "eval_every": 0, "eval_samples": 2}
 
 
 @dataclass(frozen=True)

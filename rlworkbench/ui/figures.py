@@ -65,7 +65,7 @@ def lines(
         drawn.add_scatter(
             x=xs, y=ys, name=_text(name), mode="lines+markers" if len(xs) < 20 else "lines"
         )
-    return drawn.update_xaxes(type="log", dtick="D2") if log_x else drawn
+    return drawn.update_xaxes(type="log", tickvals=xs) if log_x else drawn
 
 
 def bars(heights: Mapping[str, float], title: str, x: str, y: str) -> go.Figure:
@@ -77,7 +77,8 @@ def bars(heights: Mapping[str, float], title: str, x: str, y: str) -> go.Figure:
 
 def curves(comparison: Comparison, metric: str, title: str, smooth: int = 5) -> go.Figure:
     """A step metric for each arm: the mean over seeds, in a band from lowest to highest."""
-    note = f"Mean and range over seeds, smoothed over {smooth} steps. {comparison.recorded}"
+    smoothing = f", smoothed over {smooth} steps" if smooth > 1 else ""
+    note = f"Mean and range over seeds{smoothing}. {comparison.recorded}"
     drawn = figure(title, "training step", LABELS.get(metric, metric), note)
     for arm, colour in zip(comparison.arms, cycle(COLOURS), strict=False):
         rows = comparison.curves[comparison.curves["arm"] == arm]
@@ -111,7 +112,9 @@ def outcomes(comparison: Comparison, title: str) -> go.Figure:
     for arm, colour in zip(comparison.arms, cycle(COLOURS), strict=False):
         values = comparison.values(arm).tolist()
         found, row = mean_interval(values), [_text(arm)]
-        drawn.add_scatter(x=values, y=row * len(values), marker={"color": colour, "opacity": 0.5})
+        drawn.add_scatter(
+            x=values, y=row * len(values), marker={"color": colour, "opacity": 0.45, "size": 9}
+        )
         drawn.add_scatter(
             x=[found.mean],
             y=row,
@@ -122,4 +125,4 @@ def outcomes(comparison: Comparison, title: str) -> go.Figure:
         comparison.results["heldout_before"].mean(), line_dash="dot", annotation_text="untrained"
     )
     drawn.update_traces(mode="markers", showlegend=False).update_xaxes(range=[0, 1.02])
-    return drawn.update_yaxes(autorange="reversed")
+    return drawn.update_yaxes(range=[len(comparison.arms) - 0.5, -0.7])

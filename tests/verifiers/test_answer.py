@@ -257,7 +257,10 @@ def test_model_text_is_never_run(tmp_path):
     ["\\boxed{", "9", "1,", "{", "<answer>", "#### ", " ", "answer is ", "<think>", "1 ", "*"],
 )
 def test_degenerate_repetition_gets_a_verdict(unit):
-    assert check_answer("x1.1." + unit * (200_000 // len(unit)), "12").status in ("wrong", "invalid")
+    assert check_answer("x1.1." + unit * (200_000 // len(unit)), "12").status in (
+        "wrong",
+        "invalid",
+    )
 
 
 @given(
