@@ -8,7 +8,7 @@ steps: 200
 prompts_per_step: 32
 num_generations: 8
 max_completion_length: 32
-learning_rate: 2.5e-4 # faster rates fix more goods at a wrong price before the right one is paid
+learning_rate: 2.5e-4 # at faster rates, more goods settle on a wrong price for good
 eval_samples: 4
 eval_every: 50
 device: cpu
