@@ -39,6 +39,7 @@ COLUMNS: dict[str, list[list[str]]] = {
     "kind": [["kind"], ["type"], ["data_source"]],
 }
 _RESPONSE = [["response", "completion"], ["output", "prediction"]]
+_SPREADSHEET_ERROR = re.compile(r"#(?:N/A|NAME\?|(?:DIV/0|REF|VALUE|NUM|NULL)!)")
 _ROLES = {"human": "user", "gpt": "assistant"}
 _key = lru_cache(maxsize=1024)(column_key)
 
@@ -184,6 +185,8 @@ def _text(row: Row, field: str, value: Any) -> str:
     if isinstance(value, bool):
         return json.dumps(value)
     text = value.text if isinstance(value, WrittenFloat) else str(value).strip()
+    if field in ("answer", "gold") and _SPREADSHEET_ERROR.fullmatch(text):
+        raise row.error(f"the {field} is the spreadsheet error {text}.")
     if not text.isascii() and re.search("[\ud800-\udfff]", text):
         raise row.error(f"the {field} holds half of a Unicode character (a lone surrogate).")
     return text

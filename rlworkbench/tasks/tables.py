@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import logging
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,12 @@ MAX_BYTES = 2**30
 MAX_DEPTH = 32
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt", ".parquet")
 _TITLE_ROWS = 50
+# Spreadsheets that separate with semicolons often swap the roles of point and comma too.
+_CONTINENTAL = re.compile(r"-?(?:\d+,\d{1,2}|[1-9]\d{0,2}(?:\.\d{3})+(?:,\d+)?)")
+_CONTINENTAL_NOTICE = (
+    "%s: the answer %s is kept as typed, and its point or comma is read the English way. "
+    "If that is not meant, write numbers as 1250.5."
+)
 _GAP = re.compile(r"(?:[\s,\ufeff]+|(?:#|//)[^\n]*)*+")
 
 
@@ -50,7 +57,7 @@ def column_key(name: object) -> str:
 def read_table(
     path: Path, header: Sequence[Collection[str]], encoding: str | None = None
 ) -> Iterator[Row]:
-    """`header` holds the accepted names of each needed column; it finds a CSV file's header row."""
+    """`header` holds each needed column's accepted names, the answer's last, for CSV files."""
     suffix = path.suffix.lower()
     if not path.is_file():
         raise UserError(f"{path} does not exist." if not path.exists() else f"{path} is a folder.")
@@ -195,6 +202,8 @@ def _delimited(path: Path, text: str, header: Sequence[Collection[str]]) -> Iter
     reader = csv.reader(
         stream, delimiter=delimiter, strict=True, skipinitialspace=True, quoting=quoting
     )
+    answers = [p for p, name in enumerate(names) if header and column_key(name) in header[-1]]
+    doubted = answers if delimiter == ";" else []
     while True:
         where = f"{path}, line {skipped + reader.line_num + 1}"
         try:
@@ -212,6 +221,11 @@ def _delimited(path: Path, text: str, header: Sequence[Collection[str]]) -> Iter
                 f"Put quotation marks around any cell that contains {delimiter!r}."
             )
         cells += [""] * (len(names) - len(cells))
+        for value in (
+            cells[p].strip() for p in doubted if _CONTINENTAL.fullmatch(cells[p].strip())
+        ):
+            logging.getLogger(__name__).warning(_CONTINENTAL_NOTICE, where, value)
+            doubted = []  # once is enough
         yield Row(where, {name: cell for name, cell in zip(names, cells, strict=False) if name})
 
 

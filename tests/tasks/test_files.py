@@ -57,6 +57,12 @@ def test_every_way_of_saving_gives_the_same_text(tmp_path, name):
     assert pairs(read(tmp_path, name, SAVED[name])) == ROWS
 
 
+def test_a_possible_decimal_comma_is_kept_and_pointed_out_once(tmp_path, caplog):
+    problems = read(tmp_path, "a.csv", "question;answer\n1.000;7\nb;3,5\nc;1.250")
+    assert [problem.answer for problem in problems] == ["7", "3,5", "1.250"]
+    assert len(caplog.messages) == 1 and "line 3: the answer 3,5" in caplog.text
+
+
 def test_json_numbers_keep_their_spelling(tmp_path):
     text = '{"prompt": "a", "gold": 1.50}\n{"prompt": "b", "gold": 0}\n{"prompt": "c", "gold": 1e3}'
     assert [p.answer for p in read(tmp_path, "a.jsonl", text)] == ["1.50", "0", "1e3"]
@@ -101,6 +107,7 @@ def test_an_encoding_that_cannot_be_told_is_asked_for(tmp_path):
 
 GOOD = '{"question": "a", "answer": "1"}'
 BAD = [
+    ("a.csv", "question,answer\na,#DIV/0!\n", "line 2: the answer is the spreadsheet error"),
     ("a.csv", 'question,answer\n"two\nlines",1\nb,\n', "line 4: the answer is empty"),
     ("a.csv", "question,answer\na,1,250\n", "line 2: 3 cells"),
     ("a.csv", 'question,answer\na,1\n"b,2\nc,3\n', "line 3: a quotation mark"),
