@@ -6,10 +6,9 @@ from rlworkbench.errors import unknown
 from rlworkbench.evaluation.accuracy import Evaluation
 from rlworkbench.evaluation.search import Search, beam_search, best_of_n
 from rlworkbench.policy.hardware import threads_for
-from rlworkbench.policy.sampler import TransformersSampler
 from rlworkbench.records import Problem
 from rlworkbench.tasks.task import find_verifier
-from rlworkbench.training.assembly import policy_of, task_of
+from rlworkbench.training.assembly import policy_of, sampler_of, task_of
 from rlworkbench.training.heldout import score_task
 from rlworkbench.training.recipe import RecipeLike, load_recipe
 
@@ -25,7 +24,7 @@ def search_heldout(recipe: RecipeLike, method: str, n: int, width: int = 1) -> S
         raise unknown("search method", method, methods)
     settings = load_recipe(recipe)
     task, policy = task_of(settings), policy_of(settings)
-    sampler, sampling, seed = TransformersSampler(policy), settings.sampling, settings.seed
+    sampler, sampling, seed = sampler_of(settings, policy), settings.sampling, settings.seed
     verifier = find_verifier(settings.verifier or task.verifier)
     evaluator = find_verifier(settings.evaluator or task.evaluator)
 

@@ -15,7 +15,7 @@ from rlworkbench.methods.ppo import PPO
 from rlworkbench.methods.rejection import RejectionSampling
 from rlworkbench.policy.hardware import micro_batch_tokens
 from rlworkbench.policy.model import Policy, load_policy
-from rlworkbench.policy.sampler import TransformersSampler
+from rlworkbench.policy.sampler import Sampler, TransformersSampler
 from rlworkbench.records import Problem
 from rlworkbench.rewards.grader import Grader, find_rule
 from rlworkbench.store import fingerprint
@@ -53,6 +53,10 @@ def policy_of(recipe: Recipe) -> Policy:
         chat_template_kwargs=recipe.chat_template_kwargs,
         seed=recipe.seed,
     )
+
+
+def sampler_of(recipe: Recipe, policy: Policy) -> Sampler:
+    return TransformersSampler(policy, recipe.generation_batch_size)
 
 
 def grader_of(recipe: Recipe, task: Task) -> Grader:
@@ -103,7 +107,7 @@ def loop_of(recipe: Recipe, task: Task, policy: Policy, grader: Grader) -> Loop:
 def _collector(recipe: Recipe, task: Task, policy: Policy, grader: Grader) -> Collector:
     if recipe.rollouts_from is None:
         return SingleTurn(
-            TransformersSampler(policy, recipe.generation_batch_size),
+            sampler_of(recipe, policy),
             grader,
             recipe.sampling,
             recipe.prompts_per_step,

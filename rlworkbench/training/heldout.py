@@ -9,11 +9,11 @@ from typing import Any
 from rlworkbench.evaluation.accuracy import Evaluation, evaluate
 from rlworkbench.policy.hardware import threads_for
 from rlworkbench.policy.model import Policy
-from rlworkbench.policy.sampler import TransformersSampler
 from rlworkbench.records import Problem, Sampling
 from rlworkbench.rewards.grader import Verifier
 from rlworkbench.tasks.task import Task, find_verifier, task_to_score
-from rlworkbench.training.assembly import at_most, policy_of
+from rlworkbench.training import layout
+from rlworkbench.training.assembly import at_most, policy_of, sampler_of
 from rlworkbench.training.recipe import Recipe, load_recipe
 from rlworkbench.training.run import load_run
 
@@ -31,7 +31,7 @@ def measure(
     progress: str = "",
 ) -> Evaluation:
     return evaluate(
-        TransformersSampler(policy, recipe.generation_batch_size),
+        sampler_of(recipe, policy),
         problems,
         evaluator,
         Sampling(recipe.max_completion_length),
@@ -55,7 +55,7 @@ def score_model(
     `settings` are a recipe's. A run is prompted as it was trained, unless they say otherwise.
     """
     inherited = {}
-    if (Path(model) / "run.json").exists():
+    if (Path(model) / layout.INFO).exists():
         trained = load_run(model).recipe
         inherited = {name: trained[name] for name in _KEPT_FROM_A_RUN}
     recipe = load_recipe(inherited, model=model, data=data, **settings)
