@@ -15,6 +15,7 @@ _HOMES = {
     "UserError": "errors",
     "check_answer": "verifiers.answer",
     "RewardMapping": "rewards.mapping",
+    "RepromptTemplate": "reprompt.template",
     "load_problems": "tasks.problems",
     "load_policy": "policy.model",
     "load_recipe": "training.recipe",
@@ -23,6 +24,9 @@ _HOMES = {
     "train": "training.session",
     "score_model": "training.heldout",
     "compare": "experiments.seeds",
+    "rank_templates": "experiments.ranking",
+    "discover": "experiments.discovery",
+    "reprompt_lab": "ui.lab",
     "claim": "course.claims",
 }
 __all__ = list(_HOMES)

@@ -68,6 +68,17 @@ class Turn:
 
 
 @dataclass(frozen=True)
+class TeacherPrompt:
+    """What SDPO's teacher reads before one response. With no ids, that sample has no teacher."""
+
+    ids: tuple[int, ...]
+    why: str
+    demonstration: int | None = None  # the sibling that is shown
+    feedback: bool = False
+    cut: bool = False
+
+
+@dataclass(frozen=True)
 class Rollout:
     """One sampled response, as the ids that were sampled."""
 
@@ -81,6 +92,12 @@ class Rollout:
     policy_version: int = 0  # updates applied to the weights that sampled it
     verdict: Verdict = Verdict(Status.infra_error, evidence="not graded")
     reward: Reward = Reward(None)
+    feedback: str = ""  # these two are filled in under SDPO only
+    teacher: TeacherPrompt | None = None
+
+    @property
+    def teacher_ids(self) -> tuple[int, ...]:
+        return self.teacher.ids if self.teacher else ()
 
     @property
     def correct(self) -> bool:

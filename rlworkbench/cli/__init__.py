@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from rlworkbench.cli import course, files, models
+from rlworkbench.cli import course, files, models, templates
 from rlworkbench.errors import UserError
 
 app = typer.Typer(
@@ -23,6 +23,7 @@ app.command()(course.doctor)
 app.command()(models.train)
 app.command()(models.compare)
 app.command("eval")(models.evaluate)
+app.command()(templates.templates)
 app.command()(files.report)
 app.command()(files.replay)
 app.command()(files.verify)

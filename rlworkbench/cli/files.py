@@ -21,9 +21,9 @@ def data(
 ) -> None:
     """Show how a problem file, folder, hub data set or built-in task is read."""
     from rlworkbench.tasks.problems import load_problems
-    from rlworkbench.tasks.task import BUILT_IN, load_task
+    from rlworkbench.tasks.task import is_built_in, load_task
 
-    if file in BUILT_IN and split in ("train", "validation", "test"):
+    if is_built_in(file) and split in ("train", "validation", "test"):
         problems = getattr(load_task(file), split)
     else:
         problems = load_problems(file, columns=pairs(column), split=split, encoding=encoding)

@@ -40,6 +40,11 @@ def train(
             "held-out accuracy {heldout_before:.3f} -> {heldout_after:.3f} (format "
             "{gain_from_format:+.3f}, correctness {gain_from_correctness:+.3f})".format(**result)
         )
+    if "best_step" in result:
+        lines.append(
+            "validation: best {validation_best:.3f} at step {best_step}, "
+            "last {validation_last:.3f}".format(**result)
+        )
     if "heldout_prompt_only" in result:
         lines.append(f"untrained, with a format instruction: {result['heldout_prompt_only']:.3f}")
     emit(as_json, result, *lines)

@@ -46,6 +46,8 @@ def overrides(
         name, dot, inner = key.replace("-", "_").partition(".")
         is_text = re.search(r"prompt$|instruction$|^(?:name|model|data|columns)$", name)
         value = text if is_text and (dot or name != "columns") else literal(text)
+        if name == "feedback" and not dot:
+            value = None if text == "null" else text  # "none" names a kind of feedback
         earlier = found.get(name)
         found[name] = (
             (earlier if isinstance(earlier, dict) else {}) | {inner: value} if dot else value

@@ -44,4 +44,4 @@ def _same(result: Any, expected: Any) -> bool:
         return same_shape and all(map(_same, result, expected))
     if isinstance(expected, int | float):
         return isinstance(result, int | float) and math.isclose(result, expected, abs_tol=5e-4)
-    return result is expected
+    return isinstance(result, type(expected)) and result == expected

@@ -27,7 +27,12 @@ def examine() -> list[Finding]:
         "verifier": _verifier,
         "pocket tier": _pocket,
     }
-    optional = {"laptop tier": _laptop, "gpu tier": _gpu, "GSM8K": _gsm8k}
+    optional = {
+        "laptop tier": _laptop,
+        "gpu tier": _gpu,
+        "GSM8K": _gsm8k,
+        "code isolation": _sandbox,
+    }
     return [_attempt(name, test, name in needed) for name, test in (needed | optional).items()]
 
 
@@ -101,3 +106,11 @@ def _gsm8k() -> tuple[bool, str]:
         return True, "downloads on first use; for a local copy, set RLWB_GSM8K_DIR"
     found = (folder / "train.jsonl").exists()
     return found, f"{folder}" + ("" if found else " has no train.jsonl")
+
+
+def _sandbox() -> tuple[bool, str]:
+    from rlworkbench.sandbox.programs import uses_bubblewrap
+
+    if uses_bubblewrap():
+        return True, "model-written code runs inside bubblewrap"
+    return False, "no bubblewrap, so model-written code can reach your files and the network"

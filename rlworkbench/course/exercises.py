@@ -169,4 +169,89 @@ EXERCISES: dict[str, list[Case]] = {
         Case((4, 3, 2), 1),
         Case((4, 0, 2), 0),
     ],
+    # Lesson 05
+    "token_credit": [
+        Case(
+            ([0.5, 0.2, 0.8], [0.25, 0.8, 0.8]),
+            [-0.6931, 1.3863, 0],
+            [
+                ([0.6931, -1.3863, 0], "A token that the teacher likes less should be blamed."),
+                ([-0.25, 0.6, 0], "Subtract log-probabilities, not probabilities."),
+                ([0.5, 4, 1], "That is the ratio. Agreement should give 0."),
+                ([-1, 2, 0], "Those are bits. Nats use the natural logarithm."),
+            ],
+        ),
+        Case(([0.1], [0.001]), [-4.6052]),
+    ],
+    "demonstrations": [
+        Case(
+            ([0, 1, 0, 1], 1),
+            [1, 3, 1, 1],
+            [
+                ([1, 1, 1, 1], "A sample is never its own demonstration."),
+                ([1, None, 1, None], "A success may still be shown a sibling's."),
+                ([1, None, 1, 1], "If the first success is the sample itself, take the next."),
+                ([3, 3, 3, 1], "Take the first success, not the last."),
+                ([None] * 4, "A reward that equals the threshold reaches it."),
+            ],
+        ),
+        Case(
+            ([0.6, 0.9, 0.1], 0.5),
+            [1, 0, 0],
+            [([1, 0, 1], "Take the first that reaches the threshold, not the best.")],
+        ),
+        Case(([1, 0], 1), [None, 0]),
+    ],
+    "fill": [
+        Case(
+            ("{prompt} Hint: {feedback}", {"prompt": "Say {feedback}.", "feedback": "no"}),
+            "Say {feedback}. Hint: no",
+            [("Say no. Hint: no", "Replacing one name at a time rewrites text just inserted.")],
+        ),
+        Case(
+            ("{prompt} in \\boxed{} or {x}", {"prompt": "\\frac{1}{2}"}),
+            "\\frac{1}{2} in \\boxed{} or {x}",
+            [("\\frac{1}{2} in \\boxed{} or ", "A name that is not in `values` is text.")],
+            "`str.format` reads every brace, and a replacement string's backslashes are special.",
+        ),
+    ],
+    # Lesson 06
+    "moving_average": [
+        Case(
+            (0, [1, 1], 0.05),
+            0.0975,
+            [
+                (0.9975, "The rate is the student's share, not the teacher's."),
+                (0.1, "The teacher's old value fades as well."),
+                (0.05, "Each update starts from the teacher's latest value."),
+            ],
+        ),
+        Case((1, [0, 2, 4], 0.5), 2.625),
+    ],
+    "discovery_at": [
+        Case(
+            ([3, None, 8, 20, 1], 8),
+            0.6,
+            [
+                (0.75, "A problem that was never solved still counts."),
+                (0.4, "A success at attempt k is within k attempts."),
+                (3, "That is a count. discovery@k is a share."),
+            ],
+        ),
+        Case(([None, None], 5), 0),
+    ],
+    "top_k_kl": [
+        Case(
+            ([0.2, 0.7, 0.06, 0.04], [0.5, 0.1, 0.3, 0.1], 2),
+            0.6883,
+            [
+                (-0.2798, "Without the tail bucket this can even be negative."),
+                (0.6793, "That is KL(student ‖ teacher)."),
+                (1.0402, "Keep the student's likeliest tokens, not the teacher's."),
+                (0.0851, "Both sides must keep the same tokens."),
+                (1.0457, "That is the divergence over every token."),
+            ],
+        ),
+        Case(([0.5, 0.3, 0.2], [0.6, 0.3, 0.1], 1), 0.0204),
+    ],
 }

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -41,8 +42,15 @@ def drive() -> None:
                 setattr(widget, name, value)
             except Exception as error:
                 _errors.append(f"{one_line(error)} (with {widget.description!r} at {value!r})")
+        _wait_for_background_work()
     for message in dict.fromkeys(_errors):
         note("A widget raised", message, False, kind="error")
+
+
+def _wait_for_background_work() -> None:
+    for thread in threading.enumerate():
+        if thread.name.startswith("rlwb-"):
+            thread.join()
 
 
 def _settings(widget: widgets.Widget) -> Iterator[tuple[str, Any]]:

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 from rlworkbench.course.claims import note, skip
 from rlworkbench.errors import UserError, unknown
+from rlworkbench.reprompt import RepromptTemplate
 
 if TYPE_CHECKING:
-    from rlworkbench.experiments.comparison import Comparison
     from rlworkbench.training.recipe import Recipe
     from rlworkbench.training.run import Run
 
 TIERS = {"pocket": "grpo-market", "laptop": "grpo-arithmetic", "gpu": "grpo-gsm8k"}
+SDPO_TIERS = {"pocket": "sdpo-hard", "laptop": "sdpo-arithmetic", "gpu": "sdpo-code"}
 # Enough to tell arms apart at the pocket tier, in a fifth of a whole run.
 _SHORT = {"steps": 36, "learning_rate": 8e-4, "eval_every": 0, "eval_samples": 2}
 
@@ -38,12 +39,20 @@ class Lesson:
         shorter = _SHORT if short and self.tier == "pocket" else {}
         return load_recipe(TIERS[self.tier], **shorter | self.overrides, seed=self.seed)
 
+    def sdpo(self) -> Recipe:
+        """The tier's SDPO recipe. At the pocket tier it is small enough to train many times."""
+        from rlworkbench.experiments.studies import SMALL_SDPO
+        from rlworkbench.training.recipe import load_recipe
+
+        smaller = SMALL_SDPO if self.tier == "pocket" else {}
+        return load_recipe(SDPO_TIERS[self.tier], **smaller | self.overrides, seed=self.seed)
+
     def market(self) -> Recipe:
         """The short pocket recipe at any tier, for experiments that need every step checkable."""
         kept = {key: value for key, value in self.overrides.items() if key not in ("model", "data")}
         return replace(self, tier="pocket", overrides=kept).recipe(short=True)
 
-    def study(self, name: str) -> Comparison:
+    def study(self, name: str) -> Any:
         """A recorded study's results, or the same study run now if `live_studies` is set."""
         from rlworkbench.experiments.studies import find_study, load_study
 
@@ -53,9 +62,7 @@ class Lesson:
     def full_size(self, recipe: str, **settings: Any) -> Run | None:
         """Train at the gpu tier. At any other, say what that needs, and return None."""
         if self.tier != "gpu":
-            flags = [
-                word for key, value in settings.items() for word in ("--set", f"{key}={value}")
-            ]
+            flags = [word for key, value in settings.items() for word in _flags(key, value)]
             command = shlex.join(["rlwb", "train", recipe, *flags])
             skip(f'this needs a CUDA GPU. On one, set tier = "gpu" above, or run: {command}')
             return None
@@ -72,10 +79,25 @@ class Lesson:
         return run
 
 
+def _flags(key: str, value: Any) -> list[str]:
+    """A template is named by the file that the lab exports, unless it is the default."""
+    if isinstance(value, RepromptTemplate):
+        return [] if value == RepromptTemplate() else ["--set", f"{key}=rlworkbench.yaml"]
+    return ["--set", f"{key}={value}"]
+
+
 def start_lesson(
-    tier: str = "pocket", seed: int = 0, live_studies: bool = False, **overrides: Any
+    tier: str = "pocket",
+    seed: int = 0,
+    live_studies: bool = False,
+    *,
+    sdpo: bool = False,
+    **overrides: Any,
 ) -> Lesson:
-    """`overrides` are recipe settings, such as `model` and `data`. None leaves one alone."""
+    """`overrides` are recipe settings, such as `model` and `data`. None leaves one alone.
+
+    With `sdpo`, the note on the set-up describes the tier's SDPO recipe.
+    """
     import plotly.io
 
     if tier not in TIERS:
@@ -91,6 +113,6 @@ def start_lesson(
     if "COLAB_RELEASE_TAG" not in os.environ:
         plotly.io.renderers.default = "plotly_mimetype"  # others store the library in the notebook
     lesson = Lesson(tier, seed, live_studies, given)
-    recipe = lesson.recipe()
+    recipe = lesson.sdpo() if sdpo else lesson.recipe()
     note("Set-up:", f"model {recipe.model}, task {recipe.data}, seed {seed}.", None, kind="lesson")
     return lesson

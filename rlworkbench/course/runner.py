@@ -16,9 +16,9 @@ from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import CellTimeoutError, DeadKernelError
 
 from rlworkbench.course.claims import KEY
+from rlworkbench.decoding import read_text
 from rlworkbench.errors import UserError, one_line, unknown
 from rlworkbench.store import atomic, check_version
-from rlworkbench.tasks.decoding import read_text
 
 VERSION = 1
 MAX_BYTES = 2**28

@@ -8,7 +8,7 @@ from rlworkbench.evaluation.search import Search, beam_search, best_of_n
 from rlworkbench.policy.hardware import threads_for
 from rlworkbench.records import Problem
 from rlworkbench.tasks.task import find_verifier
-from rlworkbench.training.assembly import policy_of, sampler_of, task_of
+from rlworkbench.training.assembly import evaluator_of, policy_of, sampler_of, task_of, verifier_of
 from rlworkbench.training.heldout import score_task
 from rlworkbench.training.recipe import RecipeLike, load_recipe
 
@@ -25,8 +25,8 @@ def search_heldout(recipe: RecipeLike, method: str, n: int, width: int = 1) -> S
     settings = load_recipe(recipe)
     task, policy = task_of(settings), policy_of(settings)
     sampler, sampling, seed = sampler_of(settings, policy), settings.sampling, settings.seed
-    verifier = find_verifier(settings.verifier or task.verifier)
-    evaluator = find_verifier(settings.evaluator or task.evaluator)
+    verifier = find_verifier(verifier_of(settings, task))
+    evaluator = find_verifier(evaluator_of(settings, task))
 
     def step_score(text: str, problem: Problem) -> float:
         return task.process(text, problem)["partial"] + verifier(text, problem, True).score

@@ -76,8 +76,10 @@ class PolicyGradient:
 
     def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         """A micro-batch's share of the step's loss, and per-token figures to log."""
+        return self.policy_loss(self.logprobs(self.policy, batch.rollouts) * batch.mask, batch)
+
+    def policy_loss(self, logprobs: PerToken, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         method, old = self.method, batch.old_logprobs
-        logprobs = self.logprobs(self.policy, batch.rollouts) * batch.mask
         losses = self.token_losses(logprobs, batch)
         ratio = (logprobs - old).exp()
         above = (ratio > 1 + method.upper_epsilon) & (batch.advantages > 0)
@@ -97,6 +99,10 @@ class PolicyGradient:
         other_terms = batch.reference_logprobs is not None or batch.returns is not None
         signal = batch.mask if other_terms else batch.advantages
         return batch.rows(signal.ne(0).any(-1).nonzero()[:, 0].tolist())
+
+    def finish(self, batch: Batch) -> Batch:
+        """Called after a step's last update. Returns the batch as it should be recorded."""
+        return batch
 
     def logprobs(self, policy: Policy, rollouts: Sequence[Rollout]) -> PerToken:
         return token_logprobs(policy, rollouts, self.sampling.temperature)

@@ -22,6 +22,20 @@ class Method:
         return self.epsilon if self.epsilon_high is None else self.epsilon_high
 
 
+@dataclass(frozen=True)
+class Distillation:
+    """SDPO's own settings, under TRL's names."""
+
+    distillation_mode: str = "topk_logits"
+    distillation_topk: int = 100
+    distillation_add_tail: bool = True
+    distillation_alpha: float = 0.5
+    distillation_is_clip: float | None = 2.0
+    distillation_weight: float = 1.0  # GRPO's loss gets the rest
+    teacher_model_kind: str = "ema"
+    teacher_update_rate: float = 0.05
+
+
 _TOKEN_LEVEL = Method(loss_type="dapo")
 METHODS = {
     "grpo": Method(beta=0.04),
@@ -36,6 +50,7 @@ METHODS = {
     "rloo": Method(advantage="leave_one_out", loss_type="sum"),
     "ppo": replace(_TOKEN_LEVEL, advantage="gae"),
     "rejection": replace(_TOKEN_LEVEL, advantage="success"),
+    "sdpo": _TOKEN_LEVEL,
 }
 
 ADVANTAGES = {
@@ -51,3 +66,12 @@ DENOMINATORS = {
     "dr_grpo": "sequences × max_completion_length",
     "sum": "the number of sequences",
 }
+
+
+def describe_advantage(name: str, method: Method, how: Distillation) -> str:
+    """For a run's own report."""
+    rewarded, weight = ADVANTAGES[method.advantage], how.distillation_weight
+    if name != "sdpo":
+        return rewarded
+    distilled = f"log teacher − log student ({how.distillation_mode}, {how.teacher_model_kind})"
+    return distilled if weight == 1 else f"{weight:g} × {distilled} + {1 - weight:g} × {rewarded}"

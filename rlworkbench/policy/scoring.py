@@ -23,9 +23,28 @@ def token_logprobs(
     policy: Policy, rollouts: Sequence[Rollout], temperature: float = 1.0
 ) -> Float[Tensor, "sample token"]:
     """log π(token | everything before it), at the temperature that sampled it. Padding is junk."""
-    logits, place = response_logits(policy, rollouts)
+    rows, place = next_token_logprobs(policy, rollouts, temperature)
     sampled = padded([r.response_ids for r in rollouts], torch.long, policy.device)
-    return (logits / temperature).log_softmax(-1)[place, sampled]
+    return rows[place, sampled]
+
+
+def next_token_logprobs(
+    policy: Policy, rollouts: Sequence[Rollout], temperature: float = 1.0
+) -> Logits:
+    """As `response_logits`, with each row made a distribution."""
+    logits, place = response_logits(policy, rollouts)
+    return (logits / temperature).log_softmax(-1), place
+
+
+@torch.no_grad()
+def scored(
+    policy: Policy, rollouts: Sequence[Rollout], tokens: int, temperature: float = 1.0
+) -> Iterator[Float[Tensor, " token"]]:
+    """`token_logprobs` of any number of rollouts, one unpadded row at a time."""
+    for rows in micro_batches(policy, rollouts, tokens):
+        part = rollouts[rows.start : rows.stop]
+        for rollout, row in zip(part, token_logprobs(policy, part, temperature), strict=True):
+            yield row[: len(rollout.response_ids)]
 
 
 def response_logits(policy: Policy, rollouts: Sequence[Rollout]) -> Logits:

@@ -43,11 +43,16 @@ def maths_process(response: str, problem: Problem) -> dict[str, float]:
     text = plain_characters(response)
     wanted = _values(problem.steps)
     found = wanted & _values(stated_numbers(text)) if wanted else set()
-    checks = _equation_checks(text)
+    checks = [holds for _, holds in _equation_checks(text)]
     return {
         "partial": len(found) / max(1, len(wanted)),
         "reasoning": sum(checks) / max(1, len(checks)),
     }
+
+
+def false_equations(response: str) -> list[str]:
+    """The plain equations that do not hold, without their spaces."""
+    return [text for text, holds in _equation_checks(plain_characters(response)) if not holds]
 
 
 def potential_shaping(potentials: Sequence[float], gamma: float = 1.0) -> list[float]:
@@ -59,8 +64,8 @@ def _values(written: Sequence[str]) -> set[Fraction]:
     return {number.value for text in written if (number := read_number(strip_markup(text)))}
 
 
-def _equation_checks(text: str) -> list[bool]:
-    """Whether each plain equation holds, to the decimals that its result shows."""
+def _equation_checks(text: str) -> list[tuple[str, bool]]:
+    """Each plain equation and whether it holds, to the decimals that its result shows."""
     text = re.sub(r"<<[^<>]{0,240}>>|\\?\$|(?<=\d),(?=\d{3})", "", text)
     text = re.sub(r"\\times|\\cdot|(?<=\d) ?x(?= ?\d)", "*", text).replace("\\div", "/")
     text = re.sub(r" ?([-+*/=]) ?", r"\1", re.sub(" +", " ", text))
@@ -71,9 +76,9 @@ def _equation_checks(text: str) -> list[bool]:
         places = len(match[2].partition(".")[2])
         slack = Fraction(1, 2 * 10**places) if places else 0
         try:
-            checks.append(abs(_evaluate(match[1]) - Fraction(match[2])) <= slack)
+            checks.append((match[0], abs(_evaluate(match[1]) - Fraction(match[2])) <= slack))
         except ZeroDivisionError:
-            checks.append(False)
+            checks.append((match[0], False))
     return checks
 
 

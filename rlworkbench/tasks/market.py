@@ -4,7 +4,7 @@ import random
 import re
 from collections.abc import Sequence
 from functools import cache
-from itertools import accumulate, combinations
+from itertools import accumulate, combinations, zip_longest
 
 from rlworkbench.errors import unknown
 from rlworkbench.records import Problem, Status, Verdict
@@ -100,11 +100,16 @@ def read_lines(text: str) -> tuple[list[Line], str]:
     return lines, text[position:]
 
 
-def true_lines(problem: Problem) -> list[Line]:
-    """The right receipt, worked out from the question and the price list."""
+def goods_in(problem: Problem) -> list[str]:
+    """The goods that the question asks about: none, if it is not a market question."""
     match = _QUESTION.search(problem.prompt)
     goods = re.split(r", | and ", match[1]) if match else []
-    if not goods or any(good not in PRICES for good in goods):
+    return goods if all(good in PRICES for good in goods) else []
+
+
+def true_lines(problem: Problem) -> list[Line]:
+    """The right receipt, worked out from the question and the price list."""
+    if not (goods := goods_in(problem)):
         raise ValueError(f"not a market question: {problem.prompt[:80]!r}")
     prices = [PRICES[good] for good in goods]
     return list(zip(goods, prices, accumulate(prices), strict=True))
@@ -126,6 +131,24 @@ def check_receipt(response: str, problem: Problem) -> Verdict:
     if box[1] != problem.answer:
         return Verdict(Status.wrong, 0.0, "the box differs from the last total", box[1])
     return Verdict(Status.correct, 1.0, "every line is right", box[1])
+
+
+def correction(response: str, problem: Problem) -> str:
+    """Feedback: the true price in the first line that is wrong or missing."""
+    lines, _ = read_lines(response)
+    for written, true in zip_longest(lines, true_lines(problem)):
+        if true and written != true:
+            return price_tag(*true[:2])
+    return "The receipt should end with its last total in a box."
+
+
+def first_mistake(response: str, problem: Problem) -> tuple[int, int]:
+    """The first character that departs from the true receipt."""
+    goods, prices, _ = zip(*true_lines(problem), strict=True)
+    indent = len(response) - len(response.lstrip())
+    pairs = enumerate(zip_longest(response[indent:], receipt(goods, prices)), indent)
+    start = next((place for place, (a, b) in pairs if a != b), len(response))
+    return start, start + 1
 
 
 def matches_solution(response: str, problem: Problem) -> Verdict:

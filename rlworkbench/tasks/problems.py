@@ -9,10 +9,12 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from rlworkbench.decoding import column_key
 from rlworkbench.errors import UserError, unknown
 from rlworkbench.records import Problem
 from rlworkbench.tasks import gsm8k
-from rlworkbench.tasks.tables import SUFFIXES, Row, WrittenFloat, column_key, read_hub, read_table
+from rlworkbench.tasks.tables import SUFFIXES, Row, WrittenFloat, read_hub, read_table
+from rlworkbench.verifiers import code_tests
 from rlworkbench.verifiers.answer import gold_answer, marked_answer
 
 # Each field's usual columns, in ranks. A later rank is used only if no earlier one is present.
@@ -21,6 +23,7 @@ COLUMNS: dict[str, list[list[str]]] = {
         ["question", "problem", "prompt"],
         ["messages", "conversations"],
         ["query", "input", "instruction"],
+        ["text", "question_content"],
     ],
     "answer": [
         [
@@ -40,6 +43,7 @@ COLUMNS: dict[str, list[list[str]]] = {
 }
 _RESPONSE = [["response", "completion"], ["output", "prediction"]]
 _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|NAME\?|(?:DIV/0|REF|VALUE|NUM|NULL)!)")
+PASSES = "code that passes the tests"  # the answer of a code problem that gives none
 _ROLES = {"human": "user", "gpt": "assistant"}
 _key = lru_cache(maxsize=1024)(column_key)
 
@@ -68,7 +72,8 @@ def load_split(
 ) -> list[Problem] | None:
     """As `load_problems`, but None for a split that is not there. A file has only "train"."""
     names = _names(COLUMNS, columns)
-    rows = _rows(source, split, [_all(names["prompt"]), _all(names["answer"])], encoding)
+    header = [_all(names["prompt"]), _all(names["answer"]) | set(code_tests.COLUMNS)]
+    rows = _rows(source, split, header, encoding)
     if rows is None:
         return None
     problems = [_problem(row, names) for row in rows if any(map(_filled, row.cells.values()))]
@@ -178,6 +183,8 @@ def _missing(row: Row, field: str, names: Names) -> UserError:
 
 
 def _text(row: Row, field: str, value: Any) -> str:
+    if field in ("answer", "gold") and _is_tool_call(value):
+        return json.dumps(value, default=str)
     if isinstance(value, list) and len(value) == 1:
         value = value[0]
     if isinstance(value, list | dict | bytes):
@@ -190,6 +197,11 @@ def _text(row: Row, field: str, value: Any) -> str:
     if not text.isascii() and re.search("[\ud800-\udfff]", text):
         raise row.error(f"the {field} holds half of a Unicode character (a lone surrogate).")
     return text
+
+
+def _is_tool_call(value: Any) -> bool:
+    call = value[0] if isinstance(value, list) and value else value
+    return isinstance(call, dict) and ("name" in call or "function" in call)
 
 
 def _listed(value: Any) -> Any:
@@ -221,6 +233,18 @@ def _messages(row: Row, value: Any) -> list[dict[str, str]]:
     return messages
 
 
+def _with_an_example(row: Row, prompt: str) -> str:
+    """Tests call a function by name, so a prompt that never names it shows the first test."""
+    try:
+        first = code_tests.tests_in(row.cells)[0][0]
+    except ValueError as error:
+        raise row.error(f"{error}.") from None
+    called = re.findall(r"(\w+)\(", first.input)
+    if not first.is_call or any(f"{name}(" in prompt or f"`{name}`" in prompt for name in called):
+        return prompt
+    return f"{prompt}\nFor example, `{first.input}` should give `{first.expected}`."
+
+
 def _problem(row: Row, names: Names) -> Problem:
     cells = _flat(row.cells)
     picked = {field: _pick(row, cells, field, names) for field in names}
@@ -232,6 +256,9 @@ def _problem(row: Row, names: Names) -> Problem:
     if messages[-1]["role"] != "user":
         raise row.error("the chat should end with the user's question, or one reply to it.")
     answer = reply if values["answer"] is None else _text(row, "answer", values["answer"])
+    prompt = messages[-1]["content"]
+    if not answer and code_tests.has_tests(row.cells):
+        prompt, answer = _with_an_example(row, prompt), PASSES
     if not answer:
         raise _missing(row, "answer", names)
     solution = values["solution"] if isinstance(values["solution"], str) else reply
@@ -242,7 +269,7 @@ def _problem(row: Row, names: Names) -> Problem:
     points = points if isinstance(points, list) else str(points).splitlines()
     used = {picked["prompt"][0], picked["answer"][0]}
     return Problem(
-        prompt=messages[-1]["content"],
+        prompt=prompt,
         answer=answer,
         knowledge_points=tuple(_text(row, "hint", point) for point in points if _filled(point)),
         solution=solution.strip(),

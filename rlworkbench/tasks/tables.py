@@ -11,8 +11,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from rlworkbench.decoding import column_key, read_text
 from rlworkbench.errors import UserError, one_line
-from rlworkbench.tasks.decoding import read_text
 
 MAX_BYTES = 2**30
 MAX_DEPTH = 32
@@ -46,12 +46,6 @@ class WrittenFloat(float):
         number = cls(text)
         number.text = text
         return number
-
-
-def column_key(name: object) -> str:
-    """Column names match whatever their letter case, spaces and hyphens."""
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name).strip(" \t\u00a0\u200b\ufeff"))
-    return re.sub(r"[\s_-]+", "_", spaced.casefold())
 
 
 def read_table(

@@ -4,6 +4,7 @@ import logging
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from rlworkbench.errors import UserError, unknown
@@ -14,7 +15,11 @@ from rlworkbench.rewards.grader import Verifier, as_verifier
 from rlworkbench.store import fingerprint
 from rlworkbench.tasks import generated, market
 from rlworkbench.tasks.problems import load_problems, load_split
+from rlworkbench.tasks.tables import SUFFIXES
 from rlworkbench.verifiers.answer import check_answer, stated_number
+from rlworkbench.verifiers.code import all_tests, visible_tests
+from rlworkbench.verifiers.code_tests import has_tests, tests_in
+from rlworkbench.verifiers.tool_calls import check_tool_call
 
 Problems = Sequence[Problem]
 log = logging.getLogger(__name__)
@@ -59,8 +64,12 @@ VERIFIERS: dict[str, Callable[..., Verdict]] = {
     "number": final_number,
     "receipt": market.check_receipt,
     "solution": market.matches_solution,
+    "code": visible_tests,
+    "all_tests": all_tests,
+    "tool_call": check_tool_call,
 }
-BUILT_IN = ("market", "market-hard", "arithmetic", "word-problems")
+CODE_PROBLEMS = Path(__file__).with_name("code_problems.jsonl")
+BUILT_IN = ("market", "market-hard", "arithmetic", "word-problems", "code")
 
 
 def find_verifier(spec: str | Callable[..., Any]) -> Verifier:
@@ -81,7 +90,7 @@ def load_task(
 ) -> Task:
     """A built-in task, or a file, folder or hub id. `eval_data` replaces the test split."""
     test = task_to_score(eval_data, columns, encoding, seed).test if eval_data else None
-    if data in BUILT_IN:
+    if is_built_in(data):
         task = _built_in(data, seed)
         return task if test is None else _with_test(task, test)
     problems = load_problems(data, columns=columns, encoding=encoding)
@@ -89,18 +98,45 @@ def load_task(
     if test:
         task = _with_test(Task(problems, (), ()), test)
         train, validation, _ = split([(_key(p), p) for p in task.train], seed, with_test=False)
-        return replace(task, train=train, validation=validation)
-    return Task(*split([(_key(problem), problem) for problem in problems], seed))
+        return _suited(replace(task, train=train, validation=validation))
+    return _suited(Task(*split([(_key(problem), problem) for problem in problems], seed)))
+
+
+def is_built_in(data: str, folder: Path = Path()) -> bool:
+    """A user's own folder may well be called `code`, and it wins if it holds a split."""
+    files = (folder / data).glob("t*") if data == "code" else ()
+    own = any(f.stem.split("-")[0] in ("train", "test") and f.suffix in SUFFIXES for f in files)
+    return data in BUILT_IN and not own
+
+
+def _suited(task: Task) -> Task:
+    """Problems that all have tests are checked by running them."""
+    problems = [*task.train, *task.validation, *task.test]
+    if not all(has_tests(problem.extra) for problem in problems):
+        return task
+    for problem in problems:
+        try:
+            tests_in(problem.extra)
+        except ValueError as error:
+            log.warning(
+                "These are not read as code problems: in %r, %s.", problem.prompt[:60], error
+            )
+            return task
+    return replace(task, verifier="code", evaluator="all_tests")
 
 
 def task_to_score(
-    data: str, columns: Mapping[str, str] | None, encoding: str | None, seed: int
+    data: str,
+    columns: Mapping[str, str] | None,
+    encoding: str | None,
+    seed: int,
+    split: str = "test",
 ) -> Task:
-    """A task whose test split is that of `data` if it has one, and otherwise all of `data`."""
-    if data in BUILT_IN:
+    """A task whose test split is `split` of `data` if it has one, and otherwise all of `data`."""
+    if is_built_in(data):
         return _built_in(data, seed)
-    test = load_split(data, "test", columns or {}, encoding)
-    return Task((), (), test or load_problems(data, columns=columns, encoding=encoding))
+    test = load_split(data, split, columns or {}, encoding)
+    return _suited(Task((), (), test or load_problems(data, columns=columns, encoding=encoding)))
 
 
 def split(
@@ -154,6 +190,8 @@ def _built_in(name: str, seed: int) -> Task:
     if name.startswith("market"):
         train, validation, test = market.baskets(hard=name == "market-hard")
         return Task(train, validation, test, "receipt", "solution", market.process, ".")
+    if name == "code":
+        return _suited(Task(*split([(_key(p), p) for p in load_problems(CODE_PROBLEMS)], seed)))
     if name == "arithmetic":
         return Task(*split(generated.sums(), seed), "number", "number")
     stories = [(_key(problem), problem) for problem in generated.word_problems()]

@@ -4,6 +4,7 @@ import logging
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,16 +14,19 @@ from rlworkbench.evaluation.accuracy import prompt_limit
 from rlworkbench.methods.objective import PolicyGradient
 from rlworkbench.methods.ppo import PPO
 from rlworkbench.methods.rejection import RejectionSampling
+from rlworkbench.methods.sdpo.context import Reprompter
+from rlworkbench.methods.sdpo.objective import SelfDistillation
 from rlworkbench.policy.hardware import micro_batch_tokens
 from rlworkbench.policy.model import Policy, load_policy
 from rlworkbench.policy.sampler import Sampler, TransformersSampler
-from rlworkbench.records import Problem
+from rlworkbench.records import Problem, Status, Verdict
 from rlworkbench.rewards.grader import Grader, find_rule
 from rlworkbench.store import fingerprint
+from rlworkbench.tasks.feedback import Feedback, find_feedback
 from rlworkbench.tasks.task import Task, find_verifier, load_task
 from rlworkbench.training.loop import Loop
-from rlworkbench.training.plugs import Collector, Shuffled, SingleTurn, Stored
-from rlworkbench.training.recipe import Recipe
+from rlworkbench.training.plugs import Collector, Reprompted, Shuffled, SingleTurn, Stored
+from rlworkbench.training.recipe import Function, Recipe
 from rlworkbench.training.run import load_run
 
 
@@ -59,9 +63,25 @@ def sampler_of(recipe: Recipe, policy: Policy) -> Sampler:
     return TransformersSampler(policy, recipe.generation_batch_size)
 
 
+def verifier_of(recipe: Recipe, task: Task) -> Function:
+    return recipe.verifier or task.verifier
+
+
+def evaluator_of(recipe: Recipe, task: Task) -> Function:
+    """The answer check cannot judge a tool call, so that verifier is its own default evaluator."""
+    return recipe.evaluator or ("tool_call" if recipe.verifier == "tool_call" else task.evaluator)
+
+
+def feedback_of(recipe: Recipe, task: Task) -> Feedback:
+    """The recipe's feedback, tried on one failure so that a misnamed argument fails early."""
+    feedback = find_feedback(recipe.feedback, verifier_of(recipe, task))
+    feedback("", (task.train or task.test)[0], Verdict(Status.invalid, evidence="empty"))
+    return feedback
+
+
 def grader_of(recipe: Recipe, task: Task) -> Grader:
     limit = recipe.max_completion_length
-    verifier = find_verifier(recipe.verifier or task.verifier)
+    verifier = find_verifier(verifier_of(recipe, task))
     buffer = round(recipe.settings.overlong_buffer * limit)
     return Grader(verifier, find_rule(recipe.reward), task.process, limit, buffer)
 
@@ -82,7 +102,11 @@ def vocabulary_of(policy: Policy) -> str:
 
 
 def loop_of(recipe: Recipe, task: Task, policy: Policy, grader: Grader) -> Loop:
-    kinds: dict[str, Callable[..., PolicyGradient]] = {"ppo": PPO, "rejection": RejectionSampling}
+    kinds: dict[str, Callable[..., PolicyGradient]] = {
+        "ppo": PPO,
+        "rejection": RejectionSampling,
+        "sdpo": partial(SelfDistillation, how=recipe.distillation),
+    }
     tokens = recipe.micro_batch_tokens or micro_batch_tokens(policy.config, policy.device)
     kind = kinds.get(recipe.method, PolicyGradient)
     objective = kind(policy, recipe.settings, recipe.sampling, tokens)
@@ -99,6 +123,9 @@ def loop_of(recipe: Recipe, task: Task, policy: Policy, grader: Grader) -> Loop:
         Shuffled(task.train, recipe.seed),
         _collector(recipe, task, policy, grader),
     )
+    if recipe.method == "sdpo":
+        reprompter = Reprompter(policy, recipe.max_completion_length)
+        collector = Reprompted(collector, feedback_of(recipe, task), reprompter, recipe.template)
     return Loop(
         selector, collector, objective, optimizer, recipe.num_iterations, recipe.max_grad_norm
     )

@@ -13,7 +13,7 @@ from rlworkbench.records import Problem, Sampling
 from rlworkbench.rewards.grader import Verifier
 from rlworkbench.tasks.task import Task, find_verifier, task_to_score
 from rlworkbench.training import layout
-from rlworkbench.training.assembly import at_most, policy_of, sampler_of
+from rlworkbench.training.assembly import at_most, evaluator_of, policy_of, sampler_of
 from rlworkbench.training.recipe import Recipe, load_recipe
 from rlworkbench.training.run import load_run
 
@@ -64,7 +64,7 @@ def score_model(
 
 
 def score_task(task: Task, recipe: Recipe, progress: str = "") -> Evaluation:
-    evaluator = find_verifier(recipe.evaluator or task.evaluator)
+    evaluator = find_verifier(evaluator_of(recipe, task))
     policy = policy_of(recipe)
     with threads_for(policy.model):
         return measure(policy, task.test, evaluator, recipe, progress)

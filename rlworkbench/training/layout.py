@@ -7,12 +7,22 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rlworkbench.records import Group, Problem, Reward, Rollout, Status, Turn, Verdict
+from rlworkbench.records import (
+    Group,
+    Problem,
+    Reward,
+    Rollout,
+    Status,
+    TeacherPrompt,
+    Turn,
+    Verdict,
+)
 
 VERSION = 1
 INFO = "run.json"
 METRICS = "metrics.jsonl"
 CHECKPOINT = "checkpoint.safetensors"
+BEST = "best"
 
 
 def default_folder(name: str, latest: bool = False) -> Path:
@@ -51,6 +61,7 @@ def group_to_json(group: Group, advantages: Mapping[int, float]) -> dict[str, An
             "turns": [vars(turn) for turn in r.turns],
             "verdict": vars(r.verdict),
             "reward": vars(r.reward),
+            "teacher": r.teacher and vars(r.teacher),
             "advantage": None if group.dropped else advantages.get(id(r)),
         }
         for r in group.rollouts
@@ -66,6 +77,8 @@ def group_from_json(row: dict[str, Any]) -> Group:
         verdict = Verdict(**stored["verdict"] | {"status": Status(stored["verdict"]["status"])})
         turns = tuple(Turn(**turn) for turn in stored["turns"])
         fields |= {"verdict": verdict, "reward": Reward(**stored["reward"]), "turns": turns}
+        if teacher := stored.get("teacher"):
+            fields["teacher"] = TeacherPrompt(**_with_tuples(teacher))
         rollouts.append(Rollout(**fields))
     return Group(problem_from_json(row["problem"]), tuple(rollouts), row["dropped"])
 

@@ -28,7 +28,7 @@ class Loop:
         batch = self.objective.prepare(groups)  # rewards become advantages
         updates = [self.update(batch) for _ in range(self.num_iterations)]
         figures = {name: sum(u[name] for u in updates) / len(updates) for name in updates[0]}
-        return groups, batch, figures
+        return groups, self.objective.finish(batch), figures
 
     def update(self, batch: Batch) -> dict[str, float]:
         """One optimiser step. With nothing to learn, not even Adam's momentum moves a weight."""

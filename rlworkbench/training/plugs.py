@@ -7,10 +7,13 @@ from typing import Any, Protocol
 
 from rlworkbench.errors import UserError
 from rlworkbench.evaluation.accuracy import sample_groups
+from rlworkbench.methods.sdpo.context import Reprompter
 from rlworkbench.policy.sampler import Sampler
 from rlworkbench.records import Group, Problem, Sampling, Status
+from rlworkbench.reprompt import RepromptTemplate
 from rlworkbench.rewards.grader import Grader
 from rlworkbench.store import derive_seed
+from rlworkbench.tasks.feedback import Feedback, with_feedback
 from rlworkbench.training.run import Run
 
 
@@ -117,3 +120,23 @@ class Stored(_Counting):
     def collect(self, selector: Selector) -> list[Group]:
         self.drawn += 1
         return self.run.step_groups((self.drawn - 1) % self.run.steps + 1)
+
+
+@dataclass
+class Reprompted:
+    """Any collector's groups, with each failure's feedback and each sample's teacher prompt."""
+
+    collector: Collector
+    feedback: Feedback
+    reprompter: Reprompter
+    template: RepromptTemplate
+
+    def collect(self, selector: Selector) -> list[Group]:
+        groups = [with_feedback(g, self.feedback) for g in self.collector.collect(selector)]
+        return [self.reprompter.attach(self.template, group) for group in groups]
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.collector.state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.collector.load_state_dict(state)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping
-from dataclasses import fields, replace
+from dataclasses import asdict, fields, replace
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -10,9 +10,10 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from rlworkbench.errors import UserError, unknown
-from rlworkbench.methods.settings import METHODS, Method
+from rlworkbench.methods.settings import METHODS, Distillation, Method
 from rlworkbench.plugins import function_name
 from rlworkbench.records import Sampling
+from rlworkbench.reprompt import RepromptTemplate, find_template
 from rlworkbench.rewards.mapping import RewardMapping
 from rlworkbench.training.recipe_files import VERSION, read_recipe
 
@@ -59,7 +60,7 @@ class Recipe(BaseModel):
     max_resamples: Whole = 3
     rollouts_from: str | None = None
 
-    method: Literal["grpo", "dr_grpo", "dapo", "rloo", "ppo", "rejection"] = "grpo"
+    method: Literal["grpo", "dr_grpo", "dapo", "rloo", "ppo", "rejection", "sdpo"] = "grpo"
     advantage: Literal["normalised", "centred", "leave_one_out"] | None = None
     loss_type: Literal["grpo", "dr_grpo", "dapo", "sum"] | None = None
     epsilon: NonNegative | None = None
@@ -71,6 +72,20 @@ class Recipe(BaseModel):
     overlong_buffer: Share | None = None
     gamma: Share | None = None
     lam: Share | None = None
+
+    template: RepromptTemplate = RepromptTemplate()
+    feedback: Function | None = None
+    distillation_mode: Literal["topk_logits", "full_logits", "sampled_token", "sequence"] = (
+        "topk_logits"
+    )
+    distillation_topk: Count = Distillation.distillation_topk
+    distillation_add_tail: bool = Distillation.distillation_add_tail
+    distillation_alpha: Share = Distillation.distillation_alpha
+    distillation_is_clip: Annotated[float, Field(gt=0)] | None = Distillation.distillation_is_clip
+    distillation_weight: Share = Distillation.distillation_weight
+    teacher_model_kind: Literal["ema", "trust_region", "frozen", "live"] = "ema"
+    teacher_update_rate: Share = Distillation.teacher_update_rate
+    teacher_eval_every: Whole = 10
 
     learning_rate: NonNegative = 1e-5
     critic_learning_rate: NonNegative | None = None
@@ -90,7 +105,15 @@ class Recipe(BaseModel):
     def _path_as_text(cls, value: Any) -> Any:
         return str(value) if isinstance(value, PathLike) else value
 
-    @field_validator("method", "advantage", "loss_type", "dtype", "device", mode="before")
+    @field_validator("template", mode="before")
+    @classmethod
+    def _as_template(cls, value: Any) -> RepromptTemplate:
+        return find_template(value)
+
+    @field_validator(
+        "method", "advantage", "loss_type", "dtype", "device", "distillation_mode",
+        "teacher_model_kind", mode="before",
+    )  # fmt: skip
     @classmethod
     def _any_case(cls, value: Any) -> Any:
         return value.strip().lower().replace("-", "_") if isinstance(value, str) else value
@@ -102,6 +125,10 @@ class Recipe(BaseModel):
         return replace(METHODS[self.method], **{k: v for k, v in named.items() if v is not None})
 
     @property
+    def distillation(self) -> Distillation:
+        return Distillation(**{f.name: getattr(self, f.name) for f in fields(Distillation)})
+
+    @property
     def sampling(self) -> Sampling:
         return Sampling(self.max_completion_length, self.temperature)
 
@@ -111,6 +138,8 @@ class Recipe(BaseModel):
         def plain(value: Any) -> Any:
             if isinstance(value, RewardMapping):
                 return value.model_dump(mode="json")
+            if isinstance(value, RepromptTemplate):
+                return asdict(value)
             return f"<{function_name(value)}>" if callable(value) else value
 
         return {name: plain(value) for name, value in self}
@@ -152,10 +181,13 @@ def _validate(settings: dict[str, Any], source: object) -> Recipe:
         recipe = Recipe(**settings)
     except ValidationError as error:
         first = error.errors()[0]
+        if first["loc"][0] == "template" and "ctx" in first:
+            raise UserError(f"Bad template{where}: {first['ctx']['error']}") from None
         reason = first["msg"].removeprefix("Value error, ").rstrip(".")
         value = str(first["input"])[:80]
         raise UserError(f"Bad {first['loc'][0]}{where}: {reason} (got {value}).") from None
-    compares_samples = recipe.method not in ("ppo", "rejection")
+    only_distils = recipe.method == "sdpo" and recipe.distillation_weight == 1
+    compares_samples = recipe.method not in ("ppo", "rejection") and not only_distils
     if recipe.num_generations < 2 and (compares_samples or recipe.settings.dynamic_sampling):
         raise UserError(f"{recipe.method} compares samples, so num_generations must be 2 or more.")
     if recipe.advantage and not compares_samples:

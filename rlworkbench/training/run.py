@@ -59,6 +59,22 @@ class Run:
         """The last weights, as a folder that `from_pretrained` opens."""
         return self.folder / "model"
 
+    @property
+    def best_model_dir(self) -> Path:
+        """The weights that scored best on validation. Without `eval_every`, the last ones."""
+        best = self.folder / layout.BEST / "model"
+        return best if best.exists() else self.model_dir
+
+    @property
+    def validation(self) -> dict[str, Any]:
+        """The best and the last score on the validation split. Empty if there was none."""
+        scores = self.metrics.reindex(columns=["step", "validation_accuracy"]).dropna()
+        if scores.empty:
+            return {}
+        step, best = scores.loc[scores["validation_accuracy"][::-1].idxmax()]
+        last = scores["validation_accuracy"].iloc[-1]
+        return {"validation_best": best, "validation_last": last, "best_step": int(step)}
+
     @cached_property
     def metrics(self) -> pd.DataFrame:
         """One row for each step."""
@@ -110,7 +126,7 @@ class Run:
         if self.heldout_after is not None:
             found |= split_gain(self.evaluation("before"), self.evaluation("after"))
         rest = {"steps": self.steps, "seconds": self.seconds, "status": self.status}
-        return found | rest | {"out": str(self.folder)}
+        return found | self.validation | rest | {"out": str(self.folder)}
 
     def report(self) -> pd.DataFrame:
         """What this run kept, against the eight things that a run must keep."""
@@ -148,6 +164,7 @@ def _sample_row(
     step: int, number: int, group: dict[str, Any], rollout: dict[str, Any]
 ) -> dict[str, Any]:
     problem, verdict, reward = group["problem"], rollout["verdict"], rollout["reward"]
+    teacher = rollout.get("teacher")
     return {
         "step": step,
         "group": number,
@@ -164,7 +181,7 @@ def _sample_row(
         "reward": reward["value"],
         "advantage": rollout["advantage"],
         "dropped": group["dropped"],
-    }
+    } | ({"feedback": rollout["feedback"], "reprompt": teacher["why"]} if teacher else {})
 
 
 def read_metrics(folder: Path) -> list[dict[str, Any]]:

@@ -15,7 +15,7 @@ from typing import Any
 from tqdm.auto import tqdm
 
 from rlworkbench.errors import UserError
-from rlworkbench.methods.settings import ADVANTAGES, DENOMINATORS
+from rlworkbench.methods.settings import DENOMINATORS, describe_advantage
 from rlworkbench.plugins import function_name
 from rlworkbench.policy.hardware import threads_for
 from rlworkbench.records import Status
@@ -23,9 +23,10 @@ from rlworkbench.rewards.mapping import RewardMapping
 from rlworkbench.store import fingerprint
 from rlworkbench.tasks.task import find_verifier
 from rlworkbench.training import assembly, layout
+from rlworkbench.training.best import Best
 from rlworkbench.training.checkpoint import load_checkpoint, save_checkpoint
 from rlworkbench.training.heldout import measure, with_instruction
-from rlworkbench.training.metrics import step_metrics
+from rlworkbench.training.metrics import step_metrics, teacher_metrics
 from rlworkbench.training.recipe import Recipe, RecipeLike, load_recipe
 from rlworkbench.training.run import Run, load_run
 from rlworkbench.training.writer import Writer, open_writer, require_free
@@ -69,12 +70,15 @@ class Session:
         self.recipe, self.callbacks, self.progress = recipe, callbacks, progress
         task = assembly.task_of(recipe)
         self.grader = assembly.grader_of(recipe, task)
-        self.evaluator = find_verifier(recipe.evaluator or task.evaluator)
+        self.evaluator = find_verifier(assembly.evaluator_of(recipe, task))
         self.grader.try_on(task.train[0])
         self.policy = assembly.policy_of(recipe)
         self.task = assembly.without_long_prompts(task, self.policy, recipe)
         self.loop = assembly.loop_of(recipe, self.task, self.policy, self.grader)
         self.step = self.samples = 0
+        self.best = Best()
+        for warning in recipe.template.warnings if recipe.method == "sdpo" else ():
+            log.warning("%s", warning)
 
     def run(self, writer: Writer) -> None:
         writer.begin(self.recipe, self.task, self._description())
@@ -83,6 +87,7 @@ class Session:
             self.loop.load_state_dict(state["loop"])
             self.step, self.samples = state["step"], state["samples"]
             self.started -= state["seconds"]
+            self.best = Best(**state.get("best", {}))
         if writer.info["status"] == "finished" and self._done():
             return
         writer.rewind(self.step)
@@ -92,7 +97,8 @@ class Session:
             self._held_out(writer, "after")
             status = "finished"
             if self.step and not self.policy.version:
-                log.warning("No weight changed: no step had samples that differed in reward.")
+                lack = "a teacher" if self.recipe.method == "sdpo" else "different rewards"
+                log.warning("No weight changed: no step had samples with %s.", lack)
         except KeyboardInterrupt:
             log.warning("Interrupted after step %d. Resume %s to go on.", self.step, writer.folder)
             status = "interrupted"
@@ -100,6 +106,7 @@ class Session:
             writer.update(status="failed", seconds=self._seconds())
             raise
         self.policy.export(writer.folder)
+        self.best.export(writer.folder, self.recipe, self.step)
         writer.update(status=status, seconds=self._seconds())
 
     def _done(self) -> bool:
@@ -143,7 +150,8 @@ class Session:
                 if self.step % recipe.checkpoint_every == 0 or self._done() or interrupted.is_set():
                     state = {"step": self.step, "samples": self.samples, "seconds": self._seconds()}
                     path = writer.folder / layout.CHECKPOINT
-                    save_checkpoint(path, state | {"loop": self.loop.state_dict()})
+                    parts = {"loop": self.loop.state_dict(), "best": vars(self.best)}
+                    save_checkpoint(path, state | parts)
         if interrupted.is_set():
             raise KeyboardInterrupt
 
@@ -152,9 +160,11 @@ class Session:
         groups, batch, figures = self.loop.step()
         metrics: dict[str, Any] = {"step": step, **step_metrics(groups), **figures}
         metrics |= {"policy_version": self.policy.version, "seconds": time.monotonic() - start}
+        metrics |= teacher_metrics(groups, self.loop.objective, self.grader.verifier, recipe, step)
         if recipe.eval_every and step % recipe.eval_every == 0 and self.task.validation:
             result = measure(self.policy, self.task.validation, self.evaluator, recipe)
             metrics["validation_accuracy"] = result.accuracy
+            self.best.observe(step, result.accuracy, self.policy)
         writer.step(metrics, groups, batch)
         self.step, self.samples = step, self.samples + metrics["samples"]
         return metrics
@@ -164,14 +174,14 @@ class Session:
         splits = {name: getattr(task, name) for name in ("train", "validation", "test")}
         networks = self.loop.objective.networks().values()
         checks = {
-            "verifier": recipe.verifier or task.verifier,
-            "evaluator": recipe.evaluator or task.evaluator,
+            "verifier": assembly.verifier_of(recipe, task),
+            "evaluator": assembly.evaluator_of(recipe, task),
         }
         return {
             "status": "running",
             "recipe": recipe.to_dict(),
             "method": asdict(recipe.settings),
-            "advantage": ADVANTAGES[recipe.settings.advantage],
+            "advantage": describe_advantage(recipe.method, recipe.settings, recipe.distillation),
             "denominator": DENOMINATORS[recipe.settings.loss_type],
             "reward": {"label": rule.label}
             | (rule.model_dump(mode="json") if isinstance(rule, RewardMapping) else {}),

@@ -24,6 +24,7 @@ from rlworkbench.training.run import load_run, read_metrics
 
 # These may change on resuming, because they do not change what the steps so far did.
 _MAY_CHANGE = {"name", "steps", "max_samples", "checkpoint_every", "eval_every", "device"}
+_MAY_CHANGE |= {"teacher_eval_every"}
 _FINGERPRINTED = {"model", "data", "eval_data"}  # compared by content, so they may move
 
 

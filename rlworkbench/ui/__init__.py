@@ -11,8 +11,10 @@ from rlworkbench.ui.explorers import (
     preferences,
     training_explorer,
 )
-from rlworkbench.ui.figures import bars, curves, lines, outcomes
+from rlworkbench.ui.figures import bars, curves, estimates, lines, outcomes
+from rlworkbench.ui.lab import reprompt_lab
 from rlworkbench.ui.live import LivePlot
+from rlworkbench.ui.reprompt_views import ranking_figure, reprompt_view
 from rlworkbench.ui.text import samples, source, table
 
 __all__ = [
@@ -22,6 +24,7 @@ __all__ = [
     "clipping_explorer",
     "curve_explorer",
     "curves",
+    "estimates",
     "group_at",
     "lines",
     "mapping_explorer",
@@ -29,6 +32,9 @@ __all__ = [
     "mixed_groups_explorer",
     "outcomes",
     "preferences",
+    "ranking_figure",
+    "reprompt_lab",
+    "reprompt_view",
     "samples",
     "source",
     "table",

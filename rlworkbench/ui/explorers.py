@@ -138,10 +138,12 @@ def mixed_groups_explorer() -> widgets.VBox:
 
 def curve_explorer(comparison: Comparison) -> widgets.VBox:
     def view(metric: str) -> go.Figure:
-        last = comparison.curves.groupby(["arm", "seed"]).tail(5).groupby("arm")[metric].mean()
+        measured = comparison.curves.dropna(subset=metric)
+        last = measured.groupby(["arm", "seed"]).tail(5).groupby("arm")[metric].mean()
         return curves(
             comparison, metric, f"'{last.idxmax()}' ends highest, '{last.idxmin()}' lowest"
         )
 
-    options = [(label, name) for name, label in LABELS.items() if name in comparison.curves]
+    known = comparison.curves.dropna(axis="columns", how="all")
+    options = [(label, name) for name, label in LABELS.items() if name in known]
     return explorer(view, metric=widgets.Dropdown(options=options, description="show"))

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from html import escape
 from itertools import cycle
 from typing import Any
@@ -12,7 +12,7 @@ import plotly.graph_objects as go
 from plotly.colors import hex_to_rgb
 
 from rlworkbench.experiments.comparison import Comparison
-from rlworkbench.stats import mean_interval
+from rlworkbench.stats import Interval, mean_interval
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#444444"]
@@ -24,6 +24,10 @@ LABELS = {
     "flat_groups": "share of groups that are flat",
     "entropy": "entropy (nats per token)",
     "clipped": "share of tokens clipped",
+    "with_teacher": "share of samples that had a teacher",
+    "with_demonstration": "share of samples shown a correct sibling",
+    "teacher_accuracy": "teacher's accuracy on the reprompts",
+    "validation_accuracy": "validation accuracy",
 }
 _AXIS = {"gridcolor": "#E5E5E5", "zerolinecolor": "#999999", "automargin": True}
 
@@ -83,6 +87,8 @@ def curves(comparison: Comparison, metric: str, title: str, smooth: int = 5) -> 
     for arm, colour in zip(comparison.arms, cycle(COLOURS), strict=False):
         rows = comparison.curves[comparison.curves["arm"] == arm]
         by_seed = rows.pivot(index="step", columns="seed", values=metric).dropna()
+        if by_seed.empty:  # this arm's method has no such metric
+            continue
         by_seed = by_seed.rolling(smooth, min_periods=1).mean()
         edge = pd.concat([by_seed.max(axis=1), by_seed.min(axis=1)[::-1]])
         drawn.add_scatter(
@@ -98,7 +104,7 @@ def curves(comparison: Comparison, metric: str, title: str, smooth: int = 5) -> 
         drawn.add_scatter(
             **middle, name=_text(arm), line_color=colour, mode="lines", legendgroup=arm
         )
-    return drawn
+    return drawn.update_layout(showlegend=True)
 
 
 def _points(series: "pd.Series[float]") -> dict[str, Iterable[float]]:
@@ -126,3 +132,28 @@ def outcomes(comparison: Comparison, title: str) -> go.Figure:
     )
     drawn.update_traces(mode="markers", showlegend=False).update_xaxes(range=[0, 1.02])
     return drawn.update_yaxes(range=[len(comparison.arms) - 0.5, -0.7])
+
+
+def estimates(
+    intervals: Mapping[str, Interval],
+    title: str,
+    x: str,
+    y: str,
+    note: str = "",
+    grey: Collection[str] = (),
+) -> go.Figure:
+    """One row for each estimate, with its interval. Controls are `grey`."""
+    drawn = figure(title, x, y, note)
+    for name, found in intervals.items():
+        colour = COLOURS[-1] if name in grey else COLOURS[0]
+        ends = {"array": [found.high - found.mean], "arrayminus": [found.mean - found.low]}
+        marker = {
+            "color": colour,
+            "size": 10,
+            "symbol": "circle-open" if name in grey else "circle",
+        }
+        drawn.add_scatter(
+            x=[found.mean], y=[_text(name)], error_x=ends | {"color": colour}, marker=marker
+        )
+    drawn.update_traces(mode="markers", showlegend=False)
+    return drawn.update_yaxes(autorange="reversed").update_layout(height=170 + 26 * len(intervals))

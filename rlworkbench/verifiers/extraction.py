@@ -81,7 +81,7 @@ def final_answer(response: str, prompt: str = "") -> Answer:
     """The last marked answer outside the thinking, else the last number. Raises `NoAnswer`."""
     if len(response) > MAX_RESPONSE:
         raise NoAnswer(f"the response is longer than {MAX_RESPONSE:,} characters")
-    text = plain_characters(_outside_thinking(response, opens_thinking(prompt))).strip()
+    text = plain_characters(outside_thinking(response, opens_thinking(prompt))).strip()
     text = text.replace("{,}", ",").replace(",\\!", ",")
     if not text:
         raise NoAnswer("there is no text outside the thinking" if response.strip() else "empty")
@@ -101,7 +101,7 @@ def stated_numbers(text: str) -> list[str]:
     return [match[0] for match in _VALUE.finditer(text) if len(match[0]) <= MAX_ANSWER]
 
 
-def _outside_thinking(response: str, thinking: bool) -> str:
+def outside_thinking(response: str, thinking: bool) -> str:
     kept: list[str] = []
     position = 0
     for tag in _THINKING.finditer(response):

@@ -10,7 +10,10 @@ from rlworkbench.experiments import studies
 def test_recorded_studies_are_current(study):
     assert studies.changes_since_recording(study) == [], f"run: rlwb studies {study.name}"
     found = studies.load_study(study)
-    assert all(list(found.values(arm).index) == list(study.seeds) for arm in study.arms)
+    if isinstance(study, studies.Study):
+        assert all(list(found.values(arm).index) == list(study.seeds) for arm in study.arms)
+    else:
+        assert set(found.names) > set(study.definition()["recipes"])
 
 
 def test_a_changed_recipe_makes_a_study_stale():

@@ -53,6 +53,9 @@ def assert_same(run, other):
         {"beta": 0.1, "num_iterations": 2},
         {"method": "ppo", "lora_rank": 4, "beta": 0.1},
         {"method": "dapo"},
+        {"method": "sdpo", "num_iterations": 2, "teacher_update_rate": 0.5},
+        {"method": "sdpo", "lora_rank": 4, "distillation_weight": 0.1, "beta": 0.1},
+        {"method": "sdpo", "teacher_model_kind": "trust_region"},
     ],
     ids=str,
 )
@@ -250,12 +253,13 @@ def test_a_verifier_that_always_breaks_stops_the_run_with_its_reason(quick):
 @pytest.mark.parametrize(
     "device", ["cpu", *(pytest.param(d, marks=pytest.mark.gpu) for d in ("cuda", "mps"))]
 )
-def test_devices_and_mixed_precision(quick, device, lora_rank):
+@pytest.mark.parametrize("method", ["ppo", "sdpo"])
+def test_devices_and_mixed_precision(quick, method, device, lora_rank):
     if device not in available_devices():
         pytest.skip(f"no {device} device")
     dtype = "bfloat16" if device == "cpu" else "auto"
     run = train(
-        quick, device=device, dtype=dtype, lora_rank=lora_rank, method="ppo", beta=0.1, steps=2
+        quick, device=device, dtype=dtype, lora_rank=lora_rank, method=method, beta=0.1, steps=2
     )
     assert run.info["device"].startswith(device) and moved(run)
     assert run.metrics["clipped"].max() < 0.01 and run.metrics["invalid"].max() < 5

@@ -1,4 +1,4 @@
-"""A text file's characters, whichever common way it was saved."""
+"""A text file's characters and names, whichever common way it was saved."""
 
 import codecs
 import logging
@@ -47,6 +47,12 @@ def read_text(path: Path, max_bytes: int, encoding: str | None = None) -> str:
     if text.startswith("```") and text.rstrip().endswith("\n```"):  # pasted from Markdown
         return text[text.index("\n") : text.rindex("```")]
     return text
+
+
+def column_key(name: object) -> str:
+    """Names of columns and settings match whatever their letter case, spaces and hyphens."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name).strip(" \t\u00a0\u200b\ufeff"))
+    return re.sub(r"[\s_-]+", "_", spaced.casefold())
 
 
 def _unicode_form(data: bytes) -> str | None:

@@ -1,0 +1,192 @@
+"""A model, its problems and its own attempts, held still so that reprompts can be tried on them."""
+
+import json
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from os import PathLike
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rlworkbench import pocket
+from rlworkbench.errors import UserError
+from rlworkbench.evaluation.accuracy import TOO_LONG, sample_groups
+from rlworkbench.methods.sdpo.context import Reprompter
+from rlworkbench.methods.sdpo.losses import credit
+from rlworkbench.policy.scoring import next_token_logprobs
+from rlworkbench.records import Group, Problem, Rollout
+from rlworkbench.reprompt import Reprompt, RepromptTemplate
+from rlworkbench.store import derive_seed
+from rlworkbench.tasks.feedback import with_feedback
+from rlworkbench.tasks.task import is_built_in, task_to_score
+from rlworkbench.training import assembly
+from rlworkbench.training.layout import default_folder
+from rlworkbench.training.recipe import Recipe, RecipeLike, load_recipe
+
+TOP = 5  # likeliest tokens kept for each place
+Problems = str | PathLike[str] | Sequence[Problem | Mapping[str, Any] | tuple[str, str]]
+Top = tuple[tuple[str, float], ...]  # tokens and their probabilities
+
+
+@dataclass(frozen=True)
+class TokenCredit:
+    text: str
+    credit: float  # log teacher − log student
+    student: float  # the probability that each gave this token
+    teacher: float
+    student_top: Top
+    teacher_top: Top
+
+
+def lab_recipe(
+    recipe: RecipeLike | None = None,
+    model: str | PathLike[str] | None = None,
+    problems: Problems | None = None,
+    **settings: Any,
+) -> Recipe:
+    """The recipe that suits whatever is named: the market for the pocket model, else sums."""
+    if model is not None and not isinstance(model, str | PathLike):
+        raise UserError("Give the model's name or folder. `save_pretrained` makes a folder.")
+    data = settings.pop("data", None) if problems is None else problems
+    if data is not None and not isinstance(data, str | PathLike):
+        data = _as_file(data)
+    named = {key: value for key, value in {"model": model, "data": data}.items() if value}
+    if recipe is None:
+        on_market = data in (None, "market", "market-hard")
+        if model in pocket.NAMES or (model is None and on_market):
+            recipe = {"extends": "sdpo-hard", "data": "market"}
+        elif data in (None, "arithmetic"):
+            recipe = "sdpo-arithmetic"
+        else:
+            recipe = {"extends": "sdpo-arithmetic", "max_completion_length": 96}
+    return load_recipe(recipe, **{**named, "method": "sdpo", **settings})
+
+
+def _as_file(problems: Sequence[Any]) -> str:
+    """A run names its data, so problems from a notebook are written beside the runs."""
+    rows = []
+    for problem in problems:
+        if isinstance(problem, Problem):
+            asked = [*problem.history, {"role": "user", "content": problem.prompt}]
+            row = {**problem.extra, "prompt": asked, "answer": problem.answer}
+            rows.append(row | {"solution": problem.solution, "kind": problem.kind})
+        elif isinstance(problem, tuple | list) and len(problem) == 2:
+            rows.append({"prompt": problem[0], "answer": problem[1]})
+        elif isinstance(problem, Mapping):
+            rows.append(dict(problem))
+        else:
+            raise UserError(f"A problem needs a prompt and an answer, not just {problem!r:.80}.")
+    if not rows:
+        raise UserError("There are no problems in that list.")
+    path = default_folder("problems").absolute() / "problems.jsonl"
+    path.write_text("".join(json.dumps(row, default=str) + "\n" for row in rows), encoding="utf-8")
+    return str(path)
+
+
+class Bench:
+    """The teacher here is the untrained one: the student's own weights, reading the reprompt."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+        if is_built_in(recipe.data):  # choosing a template is tuning, so the test split stays out
+            task = assembly.task_of(recipe.model_copy(update={"eval_problems": None}))
+            self.problems = [*task.validation, *task.train]
+        else:
+            task = task_to_score(recipe.data, recipe.columns, recipe.encoding, 0, split="train")
+            self.problems = list(task.test)
+        self.grader = assembly.grader_of(recipe, task)
+        self.grader.try_on(self.problems[0])
+        self.feedback = assembly.feedback_of(recipe, task)
+        self.policy = assembly.policy_of(recipe.model_copy(update={"lora_rank": 0}))
+        self.sampler = assembly.sampler_of(recipe, self.policy)
+        self.reprompter = Reprompter(self.policy, recipe.max_completion_length)
+        self.lock = threading.RLock()  # one pass through the model at a time
+        self._groups: dict[int, Group] = {}
+        self._pass = lru_cache(maxsize=64)(self._read)  # so an edit repeats the teacher's only
+
+    def groups(self, indices: Sequence[int]) -> list[Group]:
+        """Graded attempts at these problems, with feedback. Each is sampled once, and kept."""
+        if missing := [index for index in indices if index not in self._groups]:
+            recipe, problems = self.recipe, [self.problems[index] for index in missing]
+            seed = derive_seed(recipe.seed, "bench", missing)
+            settings = recipe.num_generations, recipe.sampling, seed, recipe.max_prompt_length
+            with self.lock:
+                sampled = sample_groups(self.sampler, problems, *settings)
+            self._groups.update(zip(missing, map(self.graded, sampled), strict=True))
+        return [self._groups[index] for index in indices]
+
+    def group(self, index: int) -> Group:
+        (group,) = self.groups([index])
+        if group.dropped == TOO_LONG:
+            raise UserError(f"Problem {index} is too long for this model.")
+        return group
+
+    def graded(self, group: Group) -> Group:
+        return with_feedback(self.grader.grade(group), self.feedback)
+
+    def written(self, problem: Problem, responses: Sequence[str]) -> Group:
+        """Responses that were typed, graded as if they had been sampled."""
+        rollouts = tuple(self.policy.chat.written(problem, text) for text in responses)
+        for rollout in rollouts:
+            if len(rollout.prompt_ids + rollout.response_ids) > self.policy.context_length:
+                limit = self.policy.context_length
+                raise UserError(f"That response does not fit in the model's {limit} positions.")
+        return self.graded(Group(problem, rollouts))
+
+    def edited(
+        self, group: Group, sample: int, response: str | None = None, feedback: str | None = None
+    ) -> Group:
+        """The group with one sample changed. A new response is graded and gets new feedback."""
+        rollouts = list(group.rollouts)
+        if response is not None and response != rollouts[sample].text:
+            (rollouts[sample],) = self.written(group.problem, [response]).rollouts
+        if feedback is not None:
+            rollouts[sample] = replace(rollouts[sample], feedback=feedback)
+        return replace(group, rollouts=tuple(rollouts))
+
+    def reprompt(self, template: RepromptTemplate, group: Group, sample: int) -> Reprompt:
+        return self.reprompter.reprompt(template, group, sample)
+
+    def teacher_ids(self, group: Group, reprompt: Reprompt) -> tuple[int, ...]:
+        return self.reprompter.encode(group.problem, reprompt.text)
+
+    def credit(self, template: RepromptTemplate, group: Group, sample: int) -> list[TokenCredit]:
+        """What SDPO would tell each token of one sample."""
+        ids = self.teacher_ids(group, self.reprompt(template, group, sample))
+        return self.credit_under(ids, group.rollouts[sample])
+
+    def credit_under(self, teacher_ids: tuple[int, ...], rollout: Rollout) -> list[TokenCredit]:
+        p, p_tops = self._pass(rollout.prompt_ids, rollout.response_ids)
+        q, q_tops = self._pass(teacher_ids, rollout.response_ids)
+        numbers = (values.tolist() for values in (credit(p, q), p.exp(), q.exp()))
+        columns = self.pieces(rollout), *numbers, p_tops, q_tops
+        return [TokenCredit(*row) for row in zip(*columns, strict=True)]
+
+    def pieces(self, rollout: Rollout) -> list[str]:
+        """Each token's text. A character that takes several tokens goes to the last of them."""
+        decode, ids, pieces, start = self.policy.chat.decode, rollout.response_ids, [], 0
+        for end in range(1, len(ids) + 1):
+            before = max(0, start - 1)  # some tokenizers drop the space that opens a text
+            known, text = decode(ids[before:start]), decode(ids[before:end])
+            if "\ufffd" in known:
+                known, text = "", decode(ids[start:end])
+            whole = not text.endswith("\ufffd") or end - start > 3 or end == len(ids)
+            pieces.append(text[len(known) :] if whole else "")
+            start = end if whole else start
+        return pieces
+
+    @torch.no_grad()
+    def _read(self, prompt: tuple[int, ...], response: tuple[int, ...]) -> tuple[Tensor, list[Top]]:
+        with self.lock:
+            rollout = Rollout(prompt, response, (), ())
+            rows, place = next_token_logprobs(self.policy, [rollout], self.recipe.temperature)
+        rows, decode = rows[place[0]], self.policy.chat.decode
+        best = rows.topk(TOP)
+        tops = [
+            tuple((decode([token]), chance) for token, chance in zip(*pair, strict=True))
+            for pair in zip(best.indices.tolist(), best.values.exp().tolist(), strict=True)
+        ]
+        return rows[range(len(response)), list(response)], tops

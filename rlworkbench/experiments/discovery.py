@@ -1,0 +1,137 @@
+"""Test time: how many attempts until one hard question is first solved."""
+
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pandas as pd
+from tqdm.auto import tqdm
+
+from rlworkbench.errors import UserError, unknown
+from rlworkbench.evaluation.accuracy import sample_groups
+from rlworkbench.methods.sdpo.context import Reprompter
+from rlworkbench.policy.hardware import threads_for
+from rlworkbench.records import Group, Problem, Rollout
+from rlworkbench.stats import Interval, share_interval
+from rlworkbench.store import derive_seed
+from rlworkbench.tasks.feedback import with_feedback
+from rlworkbench.training import assembly
+from rlworkbench.training.recipe import Recipe, RecipeLike, load_recipe
+
+METHODS = ("self-distillation", "best-of-k", "multi-turn")
+
+
+@dataclass(frozen=True, repr=False)
+class Discovery:
+    results: pd.DataFrame  # method, problem, prompt, and the first success: attempt and response
+    attempts: int
+
+    def __repr__(self) -> str:
+        return str(self.table().to_string(index=False))
+
+    @property
+    def methods(self) -> list[str]:
+        return list(self.results["method"].unique())
+
+    def at(self, method: str, k: int) -> Interval:
+        """discovery@k: the share of problems first solved within k attempts."""
+        if method not in self.methods:
+            raise unknown("method", method, self.methods)
+        if not 1 <= k <= self.attempts:
+            raise UserError(f"discovery@{k} needs k between 1 and the {self.attempts} attempts.")
+        first = self.results[self.results["method"] == method]["attempt"]
+        return share_interval(float((first <= k).mean()), len(first))
+
+    def table(self, *ks: int) -> pd.DataFrame:
+        return pd.DataFrame(
+            {"method": m} | {f"discovery@{k}": str(self.at(m, k)) for k in ks or [self.attempts]}
+            for m in self.methods
+        )
+
+
+def discover(
+    recipe: RecipeLike,
+    problems: int | Sequence[Problem] = 16,
+    attempts: int = 128,
+    *,
+    methods: Sequence[str] = METHODS,
+    progress: bool = True,
+    **overrides: Any,
+) -> Discovery:
+    """Attack each problem alone, from the initial weights. A number takes that many test problems.
+
+    Self-distillation updates after every `num_generations` attempts. Success is the verifier's.
+    """
+    for method in set(methods) - set(METHODS):
+        raise unknown("method", method, METHODS)
+    search = _Search(load_recipe(recipe, **{**overrides, "method": "sdpo"}), attempts)
+    chosen = search.task.test[: max(0, problems)] if isinstance(problems, int) else problems
+    if not chosen or attempts < 1 or not methods:
+        raise UserError("Discovery needs at least one problem, one attempt and one method.")
+    ways: dict[str, Callable[[Problem, int], list[Rollout]]] = dict(
+        zip(METHODS, (search.self_distil, search.best_of_k, search.multi_turn), strict=True)
+    )
+    rows = []
+    with threads_for(search.policy.model):
+        for number, problem in enumerate(tqdm(chosen, "problems", disable=not progress)):
+            seed = derive_seed(search.recipe.seed, "discovery", number)
+            for method in methods:
+                tried = enumerate(ways[method](problem, seed)[:attempts], 1)
+                first = next(((n, r.text) for n, r in tried if r.correct), (None, None))
+                rows.append((method, number, problem.prompt, *first))
+    columns = ["method", "problem", "prompt", "attempt", "response"]
+    return Discovery(pd.DataFrame(rows, columns=columns).astype({"attempt": float}), attempts)
+
+
+class _Search:
+    """Each way returns its attempts in order, and stops at a success or at the limit."""
+
+    def __init__(self, recipe: Recipe, attempts: int) -> None:
+        self.recipe, self.attempts = recipe, attempts
+        self.task, self.policy = assembly.task_of(recipe), assembly.policy_of(recipe)
+        self.grader = assembly.grader_of(recipe, self.task)
+        self.feedback = assembly.feedback_of(recipe, self.task)
+        self.sampler = assembly.sampler_of(recipe, self.policy)
+
+    def _going(self, tried: Sequence[Rollout]) -> bool:
+        return len(tried) < self.attempts and not any(rollout.correct for rollout in tried)
+
+    def self_distil(self, problem: Problem, seed: int) -> list[Rollout]:
+        """The one training loop, with this problem as its whole training set."""
+        recipe = self.recipe.model_copy(update={"seed": seed, "prompts_per_step": 1})
+        task = assembly.without_long_prompts(
+            replace(self.task, train=[problem]), self.policy, recipe
+        )
+        loop, tried = assembly.loop_of(recipe, task, self.policy, self.grader), list[Rollout]()
+        initial = deepcopy(loop.objective.state_dict())
+        while self._going(tried):
+            tried += [rollout for group in loop.step()[0] for rollout in group.rollouts]
+        loop.objective.load_state_dict(initial)
+        return tried
+
+    def best_of_k(self, problem: Problem, seed: int) -> list[Rollout]:
+        tried: list[Rollout] = []
+        while self._going(tried):
+            size, stream = min(64, self.attempts - len(tried)), derive_seed(seed, len(tried))
+            (group,) = sample_groups(self.sampler, [problem], size, self.recipe.sampling, stream)
+            if not group.rollouts:
+                break
+            tried += self.grader.grade(group).rollouts
+        return tried
+
+    def multi_turn(self, problem: Problem, seed: int) -> list[Rollout]:
+        """Every different piece of feedback so far is in the prompt. The oldest is cut first."""
+        reprompter = Reprompter(self.policy, self.recipe.max_completion_length)
+        template = replace(self.recipe.template, reprompt_truncation="left")
+        tried: list[Rollout] = []
+        while self._going(tried):
+            said = "\n".join(dict.fromkeys(r.feedback for r in tried if r.feedback))
+            so_far = Group(problem, (Rollout((), (), (), (), feedback=said),))
+            ids = reprompter.encode(problem, reprompter.reprompt(template, so_far, 0).text)
+            answers = self.sampler.sample(
+                [ids], self.recipe.sampling, derive_seed(seed, len(tried))
+            )
+            graded = self.grader.grade(Group(problem, tuple(answers)))
+            tried += with_feedback(graded, self.feedback).rollouts
+        return tried

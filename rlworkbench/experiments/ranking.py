@@ -1,0 +1,260 @@
+"""Rank reprompt templates by what their teachers do, beside controls that should do nothing."""
+
+import math
+import random
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate
+from os import PathLike
+from statistics import fmean
+from typing import Any
+
+import pandas as pd
+from tqdm.auto import tqdm
+
+from rlworkbench.errors import UserError, unknown
+from rlworkbench.experiments.bench import Bench, Problems, lab_recipe
+from rlworkbench.methods.sdpo.losses import credit
+from rlworkbench.policy.hardware import micro_batch_tokens, threads_for
+from rlworkbench.policy.scoring import scored
+from rlworkbench.records import Group, Rollout, Status
+from rlworkbench.reprompt import PRESETS, RepromptTemplate, find_template
+from rlworkbench.reprompt.presets import TemplateLike
+from rlworkbench.stats import Interval, mean_interval, share_interval
+from rlworkbench.store import derive_seed
+from rlworkbench.tasks.feedback import first_mistake, mislead
+from rlworkbench.training.recipe import RecipeLike
+
+STUDENT = "no reprompt"
+CONTROLS = ("control: empty", "control: shuffled", "control: wrong feedback")
+MEASURES = ("accuracy", "credit_wrong", "credit_right", "credit_gap", "added_tokens", "had_teacher")
+Ids = tuple[int, ...]
+Teaching = Callable[[int, int], Ids]  # (group, sample) → the teacher's prompt
+
+
+@dataclass(frozen=True, repr=False)
+class Ranking:
+    scores: pd.DataFrame  # one row for each template and problem
+    model: str
+    recorded: str = ""
+
+    def __repr__(self) -> str:
+        return "\n".join([self.table().to_string(index=False), self.note])
+
+    @property
+    def note(self) -> str:
+        problems = self.scores["problem"].nunique()
+        return f"{self.model}; 95% intervals over {problems} problems. {self.recorded}".strip()
+
+    @property
+    def names(self) -> list[str]:
+        """Best first: by the teacher's accuracy, and then by the gap in credit."""
+        means = self.scores.groupby("template", sort=False)[["accuracy", "credit_gap"]].mean()
+        return list(means.round(9).sort_values(list(means), ascending=False, kind="stable").index)
+
+    def values(self, name: str, measure: str = "accuracy") -> "pd.Series[float]":
+        if name not in set(self.scores["template"]):
+            raise unknown("template", name, self.names)
+        return self.scores[self.scores["template"] == name].set_index("problem")[measure].dropna()
+
+    def interval(self, name: str, measure: str = "accuracy") -> Interval:
+        """Over problems, since the samples of one problem are not independent."""
+        values = self.values(name, measure)
+        if measure == "accuracy":
+            return share_interval(float(values.mean()), len(values))
+        return _interval(values)
+
+    def difference(self, name: str, other: str, measure: str = "accuracy") -> Interval:
+        """Problem by problem, which tells two rows apart sooner than their own intervals do."""
+        return _interval((self.values(name, measure) - self.values(other, measure)).dropna())
+
+    def beats_controls(self, name: str) -> bool:
+        """Whether it clearly beats every control on accuracy, or every control on the gap."""
+        return any(
+            all(self.difference(name, control, measure).low > 0 for control in CONTROLS)
+            for measure in ("accuracy", "credit_gap")
+        )
+
+    def table(self) -> pd.DataFrame:
+        return pd.DataFrame(
+            {
+                "template": name,
+                "teacher's accuracy": str(self.interval(name)),
+                "credit, wrong tokens": str(self.interval(name, "credit_wrong")),
+                "credit, right tokens": str(self.interval(name, "credit_right")),
+                "gap: right − wrong": str(self.interval(name, "credit_gap")),
+                "added tokens": "{0.mean:.0f} [{0.low:.0f}, {0.high:.0f}]".format(
+                    self.interval(name, "added_tokens")
+                ),
+                "had a teacher": f"{self.values(name, 'had_teacher').mean():.0%}",
+            }
+            for name in self.names
+        )
+
+
+def _interval(values: "pd.Series[float]") -> Interval:
+    return mean_interval(values) if len(values) else Interval(math.nan, math.nan, math.nan)
+
+
+def rank_templates(
+    templates: Mapping[str, TemplateLike] | Iterable[str | PathLike[str]] | None = None,
+    *,
+    recipe: RecipeLike | None = None,
+    model: str | PathLike[str] | None = None,
+    problems: Problems | None = None,
+    count: int = 32,
+    samples: int = 4,
+    progress: bool = True,
+    **settings: Any,
+) -> Ranking:
+    """Rank templates, by default the presets, on the first `count` problems.
+
+    `samples` is how often each teacher answers each problem. `settings` are a recipe's.
+    """
+    listed = [templates] if isinstance(templates, str | PathLike) else templates or PRESETS
+    named = listed if isinstance(listed, Mapping) else {str(spec): spec for spec in listed}
+    found = {name: find_template(spec) for name, spec in named.items()}
+    bench = Bench(lab_recipe(recipe, model, problems, **settings))
+    return rank(bench, found, count, samples, progress)
+
+
+def rank(
+    bench: Bench,
+    templates: Mapping[str, RepromptTemplate],
+    count: int = 32,
+    samples: int = 4,
+    progress: bool = False,
+) -> Ranking:
+    """Every row is scored on the same attempts. The controls use the first template's wording."""
+    for name in templates.keys() & {STUDENT, *CONTROLS}:
+        raise UserError(f"{name!r} is the name of a control. Call that template something else.")
+    if min(count, samples) < 1:
+        raise UserError("A ranking needs at least one problem and one sample.")
+    with bench.lock, threads_for(bench.policy.model):
+        trial = _Trial(bench, bench.groups(range(min(count, len(bench.problems)))), samples)
+        first = next(iter(templates.values()))
+        controls = (trial.empty, trial.shuffled, trial.misled)
+        rows: dict[str, Teaching] = {
+            **{name: partial(trial.true, template) for name, template in templates.items()},
+            **{name: partial(make, first) for name, make in zip(CONTROLS, controls, strict=True)},
+            STUDENT: trial.unaided,
+        }
+        bar = tqdm(rows.items(), desc="templates", disable=not progress, leave=False)
+        scores = [{"template": name, **row} for name, teach in bar for row in trial.score(teach)]
+    return Ranking(pd.DataFrame(scores), bench.recipe.model)
+
+
+class _Trial:
+    """Of each problem, the first failed attempt, and the first correct one if there is one."""
+
+    def __init__(self, bench: Bench, groups: Sequence[Group], samples: int) -> None:
+        self.bench, self.samples, self.seed = bench, samples, bench.recipe.seed
+        self.groups = [group for group in groups if _first(group, correct=False) is not None]
+        if len(self.groups) < 2:
+            raise UserError(
+                f"The model failed only {len(self.groups)} of {len(groups)} problems, and a "
+                "ranking needs failures on at least 2. Use more problems, or harder ones."
+            )
+        order = random.Random(self.seed).sample(range(len(self.groups)), len(self.groups))
+        self.stranger = dict(zip(order, order[1:] + order[:1], strict=True))
+        self.failed = [_first(group, correct=False) or 0 for group in self.groups]
+        self._logprobs: dict[tuple[Ids, Ids], Any] = {}  # templates often agree on a prompt
+        self._accuracy: dict[tuple[int, Ids], float] = {}
+
+    def unaided(self, index: int, sample: int) -> Ids:
+        return self.groups[index].rollouts[sample].prompt_ids
+
+    def true(self, template: RepromptTemplate, index: int, sample: int) -> Ids:
+        return self._ids(template, self.groups[index], sample)
+
+    def empty(self, template: RepromptTemplate, index: int, sample: int) -> Ids:
+        """The wording, with nothing inserted in it."""
+        problem, reprompter = self.groups[index].problem, self.bench.reprompter
+        real = self.bench.reprompt(template, self.groups[index], sample)
+        wording = "".join(p.text for p in real.parts if p.kind not in ("solution", "feedback"))
+        return reprompter.encode(problem, wording)
+
+    def shuffled(self, template: RepromptTemplate, index: int, sample: int) -> Ids:
+        """The help that another problem's failure got."""
+        other = self.stranger[index]
+        borrowed = replace(self.groups[other], problem=self.groups[index].problem)
+        return self._ids(template, borrowed, self.failed[other])
+
+    def misled(self, template: RepromptTemplate, index: int, sample: int) -> Ids:
+        """This attempt's feedback made false, and no demonstration to correct it."""
+        group = self.groups[index]
+        said = group.rollouts[self.failed[index]].feedback or "?"
+        false = mislead(said, derive_seed(self.seed, "mislead", index))
+        alone = Group(group.problem, (replace(group.rollouts[sample], feedback=false),))
+        told = replace(
+            template, include_environment_feedback=True, dont_reprompt_on_self_success=True
+        )
+        return self._ids(told, alone, 0)
+
+    def _ids(self, template: RepromptTemplate, group: Group, sample: int) -> Ids:
+        return self.bench.teacher_ids(group, self.bench.reprompt(template, group, sample))
+
+    def score(self, teach: Teaching) -> list[dict[str, float]]:
+        prompts = [teach(index, sample) for index, sample in enumerate(self.failed)]
+        self._answer(prompts)
+        attempts = [
+            (index, group.rollouts[sample], teach(index, sample))
+            for index, group in enumerate(self.groups)
+            for sample in (self.failed[index], _first(group, correct=True))
+            if sample is not None
+        ]
+        self._read((ids, r.response_ids) for _, r, told in attempts for ids in (r.prompt_ids, told))
+        wrong, right = ([list[float]() for _ in self.groups] for _ in range(2))
+        for index, rollout, told in attempts:
+            p, q = (self._logprobs[ids, rollout.response_ids] for ids in (rollout.prompt_ids, told))
+            credits, mistake = credit(p, q).tolist(), self._mistake(index, rollout)
+            right[index] += credits[: mistake.start]
+            wrong[index] += credits[mistake]
+        rows = []
+        for index, ids in enumerate(prompts):
+            own = self.unaided(index, self.failed[index])
+            bad, good = (fmean(found[index] or [math.nan]) for found in (wrong, right))
+            values = self._accuracy[index, ids], bad, good, good - bad, len(ids) - len(own)
+            rows.append(
+                {"problem": index, **dict(zip(MEASURES, (*values, ids != own), strict=True))}
+            )
+        return rows
+
+    def _mistake(self, index: int, rollout: Rollout) -> slice:
+        """The tokens of the first mistake. Those before it are right; later ones are unknown."""
+        pieces = self.bench.pieces(rollout)
+        if rollout.correct:
+            return slice(len(pieces), len(pieces))
+        start, stop = first_mistake("".join(pieces), self.groups[index].problem, rollout.verdict)
+        ends = list(accumulate(map(len, pieces)))
+        first = min(sum(end <= start for end in ends), len(ends) - 1)
+        return slice(first, max(first, sum(end < stop for end in ends)) + 1)
+
+    def _answer(self, prompts: Sequence[Ids]) -> None:
+        """Sample each new prompt afresh, since the student's own attempts were picked to fail."""
+        new = [key for key in enumerate(prompts) if key not in self._accuracy]
+        repeated = [ids for _, ids in new for _ in range(self.samples)]
+        bench, seed = self.bench, derive_seed(self.seed, "teachers")
+        answers = iter(bench.sampler.sample(repeated, bench.recipe.sampling, seed))
+        for index, ids in new:
+            mine = tuple(next(answers) for _ in range(self.samples))
+            graded = bench.grader.grade(Group(self.groups[index].problem, mine))
+            self._accuracy[index, ids] = fmean(rollout.correct for rollout in graded.rollouts)
+
+    def _read(self, pairs: Iterable[tuple[Ids, Ids]]) -> None:
+        new = [pair for pair in dict.fromkeys(pairs) if pair not in self._logprobs]
+        policy, recipe = self.bench.policy, self.bench.recipe
+        tokens = recipe.micro_batch_tokens or micro_batch_tokens(policy.config, policy.device)
+        rollouts = [Rollout(*pair, (), ()) for pair in new]
+        found = scored(policy, rollouts, tokens, recipe.temperature)
+        self._logprobs.update(zip(new, found, strict=True))
+
+
+def _first(group: Group, correct: bool) -> int | None:
+    graded = (
+        (index, r)
+        for index, r in enumerate(group.rollouts)
+        if r.verdict.status != Status.infra_error
+    )
+    return next((index for index, rollout in graded if rollout.correct is correct), None)

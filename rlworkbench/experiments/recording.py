@@ -1,0 +1,135 @@
+"""Recorded studies: what one is, and its result file. `studies` lists those that ship."""
+
+import hashlib
+import io
+import json
+import platform
+import tempfile
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from datetime import date
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from joblib import cpu_count
+
+from rlworkbench import pocket, store
+from rlworkbench.experiments.comparison import Comparison
+from rlworkbench.experiments.ranking import Ranking, rank_templates
+from rlworkbench.experiments.seeds import compare
+from rlworkbench.reprompt import PRESETS
+from rlworkbench.training.recipe import load_recipe
+
+VERSION = 1
+FOLDER = Path(__file__).parent / "recorded"
+
+
+@dataclass(frozen=True)
+class Study:
+    """Training runs of the pocket model: every arm with every seed."""
+
+    name: str
+    recipe: str
+    arms: Mapping[str, Mapping[str, Any]]
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    seeds: tuple[int, ...] = (0, 1, 2, 3, 4)
+    metrics: tuple[str, ...] = ("accuracy", "flat_groups", "entropy", "clipped", "samples")
+
+    @property
+    def path(self) -> Path:
+        return FOLDER / f"{self.name}.json"
+
+    def run(self, **options: Any) -> Comparison:
+        return compare(self.recipe, self.arms, self.seeds, **{**self.settings, **options})
+
+    def definition(self) -> dict[str, Any]:
+        """All that the results depend on, besides the code."""
+        recipes = {
+            name: load_recipe(self.recipe, **{**self.settings, **arm})
+            for name, arm in self.arms.items()
+        }
+        weights = (pocket.FOLDER / "model.safetensors").read_bytes()
+        found = {
+            "seeds": self.seeds,
+            "pocket_sha256": hashlib.sha256(weights).hexdigest(),
+            "recipes": {name: r.to_dict() | asdict(r.settings) for name, r in recipes.items()},
+        }
+        return dict(json.loads(json.dumps(found)))
+
+    def measure(self) -> dict[str, Any]:
+        with tempfile.TemporaryDirectory() as folder:
+            found = self.run(out=folder)
+        curves = found.curves.reindex(columns=["arm", "seed", "step", *self.metrics])
+        return {"results": found.results.round(5).to_dict("records"), "curves": _as_csv(curves)}
+
+    def read(self, content: Mapping[str, Any], where: str) -> Comparison:
+        note = f"Recorded study '{self.name}': pocket model, {where}."
+        curves = pd.read_csv(io.StringIO(content["curves"]))
+        return Comparison(pd.DataFrame(content["results"]), curves, recorded=note)
+
+
+@dataclass(frozen=True)
+class RankingStudy:
+    """The preset templates, ranked on a recipe's model and problems."""
+
+    name: str
+    recipe: str
+    count: int
+    samples: int = 4
+
+    @property
+    def path(self) -> Path:
+        return FOLDER / f"{self.name}.json"
+
+    def run(self) -> Ranking:
+        return rank_templates(recipe=self.recipe, count=self.count, samples=self.samples)
+
+    def definition(self) -> dict[str, Any]:
+        recipes = {name: load_recipe(self.recipe, template=name).to_dict() for name in PRESETS}
+        return {"problems": self.count, "samples": self.samples, "recipes": recipes}
+
+    def measure(self) -> dict[str, Any]:
+        found = self.run()
+        return {"model": found.model, "scores": _as_csv(found.scores)}
+
+    def read(self, content: Mapping[str, Any], where: str) -> Ranking:
+        scores = pd.read_csv(io.StringIO(content["scores"]))
+        return Ranking(scores, content["model"], f"Recorded study '{self.name}': {where}.")
+
+
+def _as_csv(table: pd.DataFrame) -> str:
+    return str(table.round(3).to_csv(index=False, lineterminator="\n"))
+
+
+def record(study: Study | RankingStudy) -> Any:
+    """Run the study, and replace its result file."""
+    content = {
+        "date": date.today().isoformat(),
+        "hardware": f"{cpu_count()} {platform.machine()} cores",
+        "software": {name: version(name) for name in ("rlworkbench", "torch", "transformers")},
+        "definition": study.definition(),
+    }
+    store.write_json(study.path, VERSION, content | study.measure())
+    return load_study(study)
+
+
+def load_study(study: Study | RankingStudy) -> Any:
+    """A `Comparison`, or a `Ranking`."""
+    content = store.read_json(study.path, VERSION)
+    return study.read(content, f"{content['hardware']}, {content['date']}")
+
+
+def changes_since_recording(study: Study | RankingStudy) -> list[str]:
+    """What no longer matches the result file. A setting that was added later is no change."""
+    then, now = store.read_json(study.path, VERSION)["definition"], study.definition()
+    changed = [key for key in now if key != "recipes" and then[key] != now[key]]
+    if then["recipes"].keys() != now["recipes"].keys():
+        return [*changed, "arms"]
+    return changed + [
+        f"{arm}: {name}"
+        for arm, recipe in then["recipes"].items()
+        for name, value in recipe.items()
+        if now["recipes"][arm].get(name) != value
+    ]

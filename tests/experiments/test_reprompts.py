@@ -1,0 +1,89 @@
+import json
+
+import pytest
+
+import rlworkbench as rw
+from rlworkbench.experiments import studies
+from rlworkbench.experiments.bench import Bench, lab_recipe
+from rlworkbench.experiments.ranking import CONTROLS, STUDENT
+from rlworkbench.tasks import market
+
+DEAF = {"reprompt_template": "{prompt} Try again."}
+
+
+@pytest.fixture(scope="module")
+def ranking():
+    templates = {"default": "default", "deaf": DEAF, "twin": "default"}
+    return rw.rank_templates(templates, count=24, progress=False)
+
+
+def test_a_useful_template_beats_the_controls_and_one_that_shows_nothing_does_not(ranking):
+    assert {*CONTROLS, STUDENT} < set(ranking.table()["template"])
+    assert ranking.names[0] == "default"
+    assert ranking.beats_controls("default") and not ranking.beats_controls("deaf")
+    assert ranking.interval("default", "credit_wrong").high < -3
+    assert abs(ranking.interval("default", "credit_right").mean) < 0.1
+
+
+def test_every_row_is_scored_on_the_same_attempts(ranking):
+    assert ranking.values("twin").equals(ranking.values("default"))
+    assert not ranking.values(STUDENT, "credit_gap").any()
+    assert not ranking.values(STUDENT, "added_tokens").any()
+    assert all(ranking.values(control, "had_teacher").all() for control in CONTROLS)
+
+
+def test_wrong_feedback_finds_the_mistake_and_only_accuracy_exposes_it(ranking):
+    assert ranking.interval("control: wrong feedback", "credit_gap").low > 2
+    assert ranking.interval("control: wrong feedback").mean < 0.05
+
+
+def test_rlwb_templates_checks_for_ci(rlwb, tmp_path):
+    rw.RepromptTemplate(**DEAF).save(deaf := tmp_path / "deaf.yaml")
+    status, result, _ = rlwb("templates", deaf, "--problems", 4, "--check", "--json")
+    (mine,) = [row for row in result["templates"] if not row["control"]]
+    assert (status, mine["name"], mine["beats_controls"]) == (1, str(deaf), False)
+    assert len(result["templates"]) == 5 and result["model"] == "pocket"
+    json.dumps(result, allow_nan=False)
+    status, text, _ = rlwb("templates", deaf, "--export", "verl")
+    (tmp_path / "verl.yaml").write_text(text)
+    assert rw.RepromptTemplate.load(tmp_path / "verl.yaml") == rw.RepromptTemplate(**DEAF)
+    status, _, error = rlwb("templates", "defualt")
+    assert status == 2 and "Did you mean 'default'" in error
+
+
+def test_a_ranking_needs_failures():
+    with pytest.raises(rw.UserError, match="failed only 0 of 3"):
+        rw.rank_templates(count=3, progress=False, verifier=lambda response: True)
+
+
+def test_the_bench_keeps_the_test_split_out_and_splits_text_into_whole_characters():
+    bench = Bench(lab_recipe())
+    assert not set(bench.problems) & set(market.baskets()[2])
+    (rollout,) = bench.written(bench.problems[0], ["kite 你好 é🙂 $2"]).rollouts
+    assert "".join(bench.pieces(rollout)) == "kite 你好 é🙂 $2<|end|>"
+
+
+def test_discovery_starts_every_problem_and_method_from_the_initial_weights():
+    problems = [market.basket("kite", "fig"), market.basket("fig", "kite")]
+    settings = {"progress": False, "num_generations": 4, "learning_rate": 2e-3}
+    found = rw.discover("sdpo-hard", problems, 30, **settings)
+    for method in ("best-of-k", "multi-turn"):
+        alone = rw.discover("sdpo-hard", problems, 30, methods=[method], **settings).results
+        among = found.results.query("method == @method").reset_index(drop=True)
+        assert alone["attempt"].equals(among["attempt"])
+    assert found.at("multi-turn", 3).mean == 1  # two corrections, and then it is right
+    solved = found.results.dropna()
+    assert all(row.response == problems[row.problem].solution for row in solved.itertuples())
+    assert solved["attempt"].max() <= 30
+    with pytest.raises(rw.UserError, match="between 1 and"):
+        found.at("best-of-k", 31)
+
+
+def test_the_recorded_sdpo_runs_meet_the_headline():
+    study = studies.STUDIES["sdpo"]
+    found, grpo = studies.load_study(study), rw.load_recipe("sdpo-hard", **study.arms["GRPO"])
+    assert grpo == rw.load_recipe("grpo-hard", name="sdpo-hard")
+    sdpo = found.values("SDPO")
+    assert sdpo.median() >= 0.85 and sdpo.min() >= 0.6
+    assert found.values("GRPO").median() <= sdpo.median() - 0.5
+    assert found.values("SDPO, wrong feedback").max() < 0.1
