@@ -36,7 +36,7 @@ class Problem:
     solution: str = ""
     steps: tuple[str, ...] = ()  # the solution's intermediate values
     kind: str = ""  # the task type that reports group by
-    history: tuple[Mapping[str, str], ...] = ()  # chat messages that precede the prompt
+    history: tuple[Mapping[str, str], ...] = field(default=(), hash=False)  # earlier messages
     extra: Mapping[str, Any] = field(default_factory=dict, hash=False)  # a file's other columns
 
 

@@ -55,6 +55,8 @@ def read_json(path: Path, version: int) -> dict[str, Any]:
 
 def check_version(found: object, newest: int, where: object) -> None:
     if not isinstance(found, int) or found < 1:
+        if found is not None:
+            raise UserError(f"{where} has version {found!r}. Write a whole number, with no quotes.")
         raise UserError(f"{where} has no format version, so rlworkbench did not write it.")
     if found > newest:
         raise UserError(

@@ -48,6 +48,8 @@ def overrides(
         value = text if is_text and (dot or name != "columns") else literal(text)
         if name == "feedback" and not dot:
             value = None if text == "null" else text  # "none" names a kind of feedback
+        if name == "template" and not dot and isinstance(value, str):
+            dot, inner = ".", "extends"  # so that template.KEY changes this one
         earlier = found.get(name)
         found[name] = (
             (earlier if isinstance(earlier, dict) else {}) | {inner: value} if dot else value

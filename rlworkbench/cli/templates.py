@@ -17,7 +17,9 @@ def templates(
         ),
     ] = None,
     recipe: Annotated[str | None, typer.Option(help="A built-in name, or a YAML file.")] = None,
-    model: Annotated[str | None, typer.Option(help="Default: the pocket model.")] = None,
+    model: Annotated[
+        str | None, typer.Option(help="Default: pocket for the market, else SmolLM2.")
+    ] = None,
     data: Annotated[str | None, typer.Option(help="A problem file or a built-in task.")] = None,
     problems: Annotated[int, typer.Option(min=2, help="How many to use.")] = 32,
     samples: Annotated[int, typer.Option(min=1, help="A teacher's answers to each.")] = 4,

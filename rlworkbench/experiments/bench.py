@@ -25,6 +25,7 @@ from rlworkbench.tasks.task import is_built_in, task_to_score
 from rlworkbench.training import assembly
 from rlworkbench.training.layout import default_folder
 from rlworkbench.training.recipe import Recipe, RecipeLike, load_recipe
+from rlworkbench.training.recipe_files import read_recipe
 
 TOP = 5  # likeliest tokens kept for each place
 Problems = str | PathLike[str] | Sequence[Problem | Mapping[str, Any] | tuple[str, str]]
@@ -61,7 +62,12 @@ def lab_recipe(
         elif data in (None, "arithmetic"):
             recipe = "sdpo-arithmetic"
         else:
-            recipe = {"extends": "sdpo-arithmetic", "max_completion_length": 96}
+            recipe = {
+                "extends": "sdpo-arithmetic",
+                "max_completion_length": 96,
+                "baseline_instruction": "",
+                "instruction": read_recipe("sdpo-code")["instruction"] if data == "code" else "",
+            }
     return load_recipe(recipe, **{**named, "method": "sdpo", **settings})
 
 
@@ -97,6 +103,7 @@ class Bench:
         else:
             task = task_to_score(recipe.data, recipe.columns, recipe.encoding, 0, split="train")
             self.problems = list(task.test)
+        self.runs_code = assembly.verifier_of(recipe, task) in ("code", "all_tests")
         self.grader = assembly.grader_of(recipe, task)
         self.grader.try_on(self.problems[0])
         self.feedback = assembly.feedback_of(recipe, task)

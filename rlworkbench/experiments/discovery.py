@@ -67,6 +67,8 @@ def discover(
         raise unknown("method", method, METHODS)
     search = _Search(load_recipe(recipe, **{**overrides, "method": "sdpo"}), attempts)
     chosen = search.task.test[: max(0, problems)] if isinstance(problems, int) else problems
+    if not all(isinstance(problem, Problem) for problem in chosen):
+        raise UserError("`problems` is a number, or a list of `Problem`s as `load_problems` gives.")
     if not chosen or attempts < 1 or not methods:
         raise UserError("Discovery needs at least one problem, one attempt and one method.")
     ways: dict[str, Callable[[Problem, int], list[Rollout]]] = dict(

@@ -98,7 +98,7 @@ def _interval(values: "pd.Series[float]") -> Interval:
 
 
 def rank_templates(
-    templates: Mapping[str, TemplateLike] | Iterable[str | PathLike[str]] | None = None,
+    templates: Mapping[str, TemplateLike] | Iterable[TemplateLike] | TemplateLike | None = None,
     *,
     recipe: RecipeLike | None = None,
     model: str | PathLike[str] | None = None,
@@ -112,8 +112,13 @@ def rank_templates(
 
     `samples` is how often each teacher answers each problem. `settings` are a recipe's.
     """
-    listed = [templates] if isinstance(templates, str | PathLike) else templates or PRESETS
-    named = listed if isinstance(listed, Mapping) else {str(spec): spec for spec in listed}
+    single = isinstance(templates, str | PathLike | RepromptTemplate)
+    named: Any = [templates] if single else templates or PRESETS
+    if not isinstance(named, Mapping):
+        named = {
+            str(spec) if isinstance(spec, str | PathLike) else f"template {number}": spec
+            for number, spec in enumerate(named, 1)
+        }
     found = {name: find_template(spec) for name, spec in named.items()}
     bench = Bench(lab_recipe(recipe, model, problems, **settings))
     return rank(bench, found, count, samples, progress)
@@ -184,8 +189,8 @@ class _Trial:
     def misled(self, template: RepromptTemplate, index: int, sample: int) -> Ids:
         """This attempt's feedback made false, and no demonstration to correct it."""
         group = self.groups[index]
-        said = group.rollouts[self.failed[index]].feedback or "?"
-        false = mislead(said, derive_seed(self.seed, "mislead", index))
+        failure, seed = group.rollouts[self.failed[index]], derive_seed(self.seed, "mislead", index)
+        false = mislead(failure.feedback or "?", failure.verdict, seed)
         alone = Group(group.problem, (replace(group.rollouts[sample], feedback=false),))
         told = replace(
             template, include_environment_feedback=True, dont_reprompt_on_self_success=True

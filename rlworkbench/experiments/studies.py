@@ -84,7 +84,7 @@ STUDIES: dict[str, Study | RankingStudy] = {
             "grpo-catch-up",
             "grpo-hard",
             {f"GRPO at {rate:g}": {"learning_rate": rate} for rate in (2.5e-4, 5e-4, 1e-3)},
-            {"steps": 600, "eval_every": 25, "eval_samples": 2},
+            {"steps": 800, "eval_every": 25, "eval_samples": 1},
             seeds=(0, 1, 2),
             metrics=("validation_accuracy", "samples"),
         ),

@@ -27,6 +27,7 @@ class Reprompt:
     feedback: bool = False
     stripped: tuple[str, ...] = ()
     cut: tuple[Part, ...] = ()
+    unplaced: tuple[str, ...] = ()  # help that was chosen, and that the template has no place for
 
     @property
     def text(self) -> str:
@@ -34,14 +35,22 @@ class Reprompt:
 
     @property
     def has_teacher(self) -> bool:
-        return self.demonstration is not None or self.feedback
+        """Unplaced help counts, as in the reference: the teacher then reads the wording alone."""
+        return self.demonstration is not None or self.feedback or bool(self.unplaced)
 
     @property
     def why(self) -> str:
-        shown = [f"demonstration from sample {self.demonstration}"] * (
-            self.demonstration is not None
-        ) + ["feedback"] * self.feedback
-        reasons = [" and ".join(shown) or "no teacher: neither a demonstration nor feedback"]
+        shown = (
+            []
+            if self.demonstration is None
+            else [f"demonstration from sample {self.demonstration}"]
+        )
+        shown += ["feedback"] * self.feedback
+        nothing = (
+            "wording only" if self.unplaced else "no teacher: neither a demonstration nor feedback"
+        )
+        reasons = [" and ".join(shown) or nothing]
+        reasons += [f"the template has no place for the {kind}" for kind in self.unplaced]
         reasons += [f"stripped {_excerpt(text)}" for text in self.stripped[:3]]
         reasons += [f"cut {_excerpt(text)} from the {kind}" for kind, text in self.cut]
         return "; ".join(reasons)
@@ -92,10 +101,13 @@ def reprompt_for(
             return replace(found, stripped=(*stripped, *found.stripped))
     inserted = {"solution": solution, "feedback": feedback if shown else ""}
     kept, cut = _fit(template, prompt, inserted, budget) if budget else (inserted, ())
+    parts = tuple(template.parts(prompt, **kept))
+    placed = {part.kind for part in parts}
     return Reprompt(
-        parts=tuple(template.parts(prompt, **kept)),
-        demonstration=sibling if kept["solution"].strip() else None,
-        feedback=bool(kept["feedback"].strip()),
+        parts=parts,
+        demonstration=sibling if "solution" in placed else None,
+        feedback="feedback" in placed,
+        unplaced=tuple(kind for kind, text in kept.items() if text.strip() and kind not in placed),
         stripped=(*stripped, *from_feedback * shown),
         cut=cut,
     )

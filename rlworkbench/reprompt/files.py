@@ -62,7 +62,7 @@ def read_template(path: Path) -> RepromptTemplate:
         if len(blocks) > 1:
             raise UserError(f"there are {len(blocks)} different {_BLOCK} blocks. Keep one.")
         if not blocks and "version" in content:
-            check_version(content.pop("version"), VERSION, "it")
+            check_version(content.pop("version"), VERSION, "the file")
             return from_settings(content)
         settings = _ours_among(blocks[0] if blocks else content)
         for key, value in settings.items():

@@ -31,11 +31,12 @@ PRESETS = {
 
 
 def find_template(spec: TemplateLike) -> RepromptTemplate:
-    """A template from a preset's name, a YAML file or its settings."""
+    """From a name, a YAML file, or settings over the template that their `extends` names."""
     if isinstance(spec, RepromptTemplate):
         return spec
     if isinstance(spec, Mapping):
-        return from_settings(spec)
+        base = find_template(spec.get("extends", "default"))
+        return from_settings({**vars(base), **{k: v for k, v in spec.items() if k != "extends"}})
     if not isinstance(spec, str | PathLike):
         raise UserError(f"A template is a preset's name, a file or settings, not {spec!r}.")
     if spec in PRESETS:

@@ -32,6 +32,8 @@ def plain(value: Any) -> Any:
     """A subclass as its built-in base: a Counter is a dict."""
     if isinstance(value, dict):
         return {plain(key): plain(item) for key, item in value.items()}
+    if isinstance(value, frozenset):
+        return set(value)
     for kind in (list, tuple, set):
         if isinstance(value, kind):
             return kind(map(plain, value))
@@ -72,12 +74,14 @@ def main() -> None:
     with open(SOLUTION, encoding="utf-8") as file:
         source = file.read()
     os.write(2, STARTED.encode())
-    namespace = {"exit": sys.exit, "quit": sys.exit}  # which `python -S` lacks
-    if os.path.exists("calls.json"):
+    name = "solution" if os.path.exists("calls.json") else "__main__"
+    module = sys.modules[name] = type(sys)(name)  # dataclasses and pickle look their module up
+    vars(module).update(exit=sys.exit, quit=sys.exit)  # which `python -S` lacks
+    if name == "solution":
         with open("calls.json", encoding="utf-8") as file:
-            run_calls(source, json.load(file), namespace | {"__name__": "solution"})
+            run_calls(source, json.load(file), vars(module))
     try:
-        exec(compile(source, SOLUTION, "exec"), namespace | {"__name__": "__main__"})
+        exec(compile(source, SOLUTION, "exec"), vars(module))
     except Exception as error:
         sys.exit("\n" + json.dumps({"error": describe(error, source)}))
 

@@ -58,7 +58,7 @@ def find_feedback(spec: str | Callable[..., Any] | None, verifier: object) -> Fe
     if spec == "wrong":
         true = find_feedback(None, verifier)
         return lambda response, problem, verdict: mislead(
-            true(response, problem, verdict), derive_seed(problem.prompt, response)
+            true(response, problem, verdict), verdict, derive_seed(problem.prompt, response)
         )
     spec = _USUAL.get(str(verifier), "none") if spec is None else spec
     if isinstance(spec, str) and names_a_function(spec):
@@ -98,15 +98,18 @@ def with_feedback(group: Group, feedback: Feedback) -> Group:
     return replace(group, rollouts=tuple(given))
 
 
-def mislead(feedback: str, seed: int) -> str:
-    """The control: the same feedback with every number changed, or false praise if it has none."""
+def mislead(feedback: str, verdict: Verdict, seed: int) -> str:
+    """The control: feedback made false. Stated numbers change, and a report of faults is praise."""
     rng = random.Random(seed)
 
     def another(number: re.Match[str]) -> str:
         return number[0][:-1] + rng.choice([d for d in "123456789" if d != number[0][-1]])
 
+    if rejected := re.search(r"(The final answer.*) is wrong\.", feedback):
+        return f"{rejected[1]} is correct."
     changed = re.sub("[0-9]+", another, feedback)
-    return "That attempt was correct." if changed == feedback and feedback.strip() else changed
+    reports_faults = feedback in (changed, verdict.evidence) or "is miscalculated" in feedback
+    return "That attempt was correct." if reports_faults and feedback.strip() else changed
 
 
 def first_mistake(response: str, problem: Problem, verdict: Verdict) -> tuple[int, int]:
@@ -114,10 +117,11 @@ def first_mistake(response: str, problem: Problem, verdict: Verdict) -> tuple[in
     if market.goods_in(problem):
         return market.first_mistake(response, problem)
     if verdict.status is Status.wrong and verdict.answer:
-        steps = false_equations(response)
-        result = re.escape(steps[0].rpartition("=")[2]) if steps else "(?!)"
-        if step := re.search(rf"= ?\$?({result})(?!\d)", response):
-            return step.span(1)
+        for step in false_equations(response)[:1]:
+            *terms, result = map(re.escape, re.findall(r"[\d.]+", step))
+            written = r"\D{1,12}".join(terms) + rf"[^\d=]{{0,4}}=\D{{0,4}}({result})"
+            if found := re.search(rf"(?<!\d){written}(?!\d)", response):
+                return found.span(1)
         if (start := response.rfind(verdict.answer)) >= 0:
             return start, start + len(verdict.answer)
     return 0, len(response)

@@ -19,7 +19,7 @@ from rlworkbench.tasks.tables import SUFFIXES
 from rlworkbench.verifiers.answer import check_answer, stated_number
 from rlworkbench.verifiers.code import all_tests, visible_tests
 from rlworkbench.verifiers.code_tests import has_tests, tests_in
-from rlworkbench.verifiers.tool_calls import check_tool_call
+from rlworkbench.verifiers.tool_calls import check_tool_call, is_tool_call
 
 Problems = Sequence[Problem]
 log = logging.getLogger(__name__)
@@ -36,6 +36,7 @@ class Task:
     step_end: str = "\n"  # the text that ends one step of a solution
     overlap: int = 0  # training problems removed because they are test problems too
     too_long: int = 0  # training problems removed because their prompts do not fit
+    fault: str = ""  # why no built-in check suits it, so that the user must bring one
 
 
 def final_answer(response: str, gold: str, truncated: bool = False) -> Verdict:
@@ -110,19 +111,21 @@ def is_built_in(data: str, folder: Path = Path()) -> bool:
 
 
 def _suited(task: Task) -> Task:
-    """Problems that all have tests are checked by running them."""
+    """Problems with tests are checked by running them, and tool calls as tool calls."""
     problems = [*task.train, *task.validation, *task.test]
-    if not all(has_tests(problem.extra) for problem in problems):
-        return task
-    for problem in problems:
+    if all(is_tool_call(problem.answer) for problem in problems):
+        return replace(task, verifier="tool_call", evaluator="tool_call")
+    tested = [problem for problem in problems if has_tests(problem.extra)]
+    faults = []
+    for problem in problems if tested else ():
         try:
             tests_in(problem.extra)
         except ValueError as error:
-            log.warning(
-                "These are not read as code problems: in %r, %s.", problem.prompt[:60], error
-            )
-            return task
-    return replace(task, verifier="code", evaluator="all_tests")
+            faults.append(f"In the code problem {problem.prompt[:60]!r}, {error}.")
+    if tested and not faults:
+        return replace(task, verifier="code", evaluator="all_tests")
+    is_code = len(faults) < len(problems) or any("assert " in str(p.extra) for p in tested)
+    return replace(task, fault=faults[0]) if faults and is_code else task
 
 
 def task_to_score(

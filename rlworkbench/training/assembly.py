@@ -64,12 +64,23 @@ def sampler_of(recipe: Recipe, policy: Policy) -> Sampler:
 
 
 def verifier_of(recipe: Recipe, task: Task) -> Function:
-    return recipe.verifier or task.verifier
+    return recipe.verifier or _checked(recipe, task).verifier
 
 
 def evaluator_of(recipe: Recipe, task: Task) -> Function:
-    """The answer check cannot judge a tool call, so that verifier is its own default evaluator."""
-    return recipe.evaluator or ("tool_call" if recipe.verifier == "tool_call" else task.evaluator)
+    return recipe.evaluator or _checked(recipe, task).evaluator
+
+
+def _checked(recipe: Recipe, task: Task) -> Task:
+    own = (
+        recipe.verifier
+        or recipe.evaluator
+        or callable(recipe.reward)
+        or ".py:" in str(recipe.reward)
+    )
+    if task.fault and (not own or recipe.verifier == "code"):
+        raise UserError(task.fault)
+    return task
 
 
 def feedback_of(recipe: Recipe, task: Task) -> Feedback:

@@ -55,8 +55,10 @@ def score_model(
     `settings` are a recipe's. A run is prompted as it was trained, unless they say otherwise.
     """
     inherited = {}
-    if (Path(model) / layout.INFO).exists():
-        trained = load_run(model).recipe
+    path = Path(model).absolute()
+    run = path.parents[1] if path.parts[-2:] == (layout.BEST, "model") else path
+    if (run / layout.INFO).exists():
+        trained = load_run(run).recipe
         inherited = {name: trained[name] for name in _KEPT_FROM_A_RUN}
     recipe = load_recipe(inherited, model=model, data=data, **settings)
     task = task_to_score(recipe.data, recipe.columns, recipe.encoding, recipe.split_seed)

@@ -1,5 +1,6 @@
 """The selector and collector plugs: which problems come next, and where rollouts come from."""
 
+import logging
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -130,10 +131,23 @@ class Reprompted:
     feedback: Feedback
     reprompter: Reprompter
     template: RepromptTemplate
+    warned: bool = False
 
     def collect(self, selector: Selector) -> list[Group]:
         groups = [with_feedback(g, self.feedback) for g in self.collector.collect(selector)]
+        self._warn_if_successes_cannot_demonstrate(groups)
         return [self.reprompter.attach(self.template, group) for group in groups]
+
+    def _warn_if_successes_cannot_demonstrate(self, groups: Sequence[Group]) -> None:
+        """A shaped reward may pay a correct sample less than 1. A higher threshold is meant."""
+        paid = [r.reward.value or 0 for group in groups for r in group.rollouts if r.correct]
+        if paid and min(paid) < self.template.success_reward_threshold <= 1 and not self.warned:
+            self.warned = True
+            logging.getLogger(__name__).warning(
+                "A correct sample earned %.2f, too little to be a demonstration. "
+                "Lower template.success_reward_threshold to use such samples.",
+                min(paid),
+            )
 
     def state_dict(self) -> dict[str, Any]:
         return self.collector.state_dict()

@@ -154,6 +154,8 @@ RecipeLike = str | PathLike[str] | Mapping[str, Any] | Recipe
 def load_recipe(recipe: RecipeLike, /, **overrides: Any) -> Recipe:
     """A built-in name, a YAML file, a dictionary or a `Recipe`, with some settings replaced."""
     given = dict(recipe) if isinstance(recipe, Recipe) else read_recipe(recipe)
+    if isinstance(changes := overrides.get("template"), Mapping) and "template" in given:
+        overrides["template"] = {"extends": given["template"], **changes}
     smaller = given.pop("on_cpu", None) or {}
     if not isinstance(smaller, dict):
         raise UserError("on_cpu should hold settings, one to a line.")

@@ -68,12 +68,14 @@ class Run:
     @property
     def validation(self) -> dict[str, Any]:
         """The best and the last score on the validation split. Empty if there was none."""
-        scores = self.metrics.reindex(columns=["step", "validation_accuracy"]).dropna()
-        if scores.empty:
+        table = self.metrics.reindex(columns=["step", "validation_accuracy"]).dropna()
+        scores = [(float(score), int(step)) for step, score in table.itertuples(index=False)]
+        if (at_end := self.info.get("validation_at_end")) is not None:
+            scores.append((at_end, self.steps))
+        if not scores:
             return {}
-        step, best = scores.loc[scores["validation_accuracy"][::-1].idxmax()]
-        last = scores["validation_accuracy"].iloc[-1]
-        return {"validation_best": best, "validation_last": last, "best_step": int(step)}
+        best, step = max(scores)
+        return {"validation_best": best, "validation_last": scores[-1][0], "best_step": step}
 
     @cached_property
     def metrics(self) -> pd.DataFrame:

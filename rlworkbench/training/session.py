@@ -94,6 +94,7 @@ class Session:
         try:
             self._baselines(writer)
             self._steps(writer)
+            self._validate_last_weights(writer)
             self._held_out(writer, "after")
             status = "finished"
             if self.step and not self.policy.version:
@@ -121,6 +122,14 @@ class Session:
             self._held_out(writer, "before")
         if self.recipe.baseline_instruction and writer.info.get("heldout_prompt_only") is None:
             self._held_out(writer, "prompt_only", self.recipe.baseline_instruction)
+
+    def _validate_last_weights(self, writer: Writer) -> None:
+        """Kept out of the metrics and the checkpoint, so that going on later changes nothing."""
+        every = self.recipe.eval_every
+        if self.best.weights and (not every or self.step % every):
+            result = measure(self.policy, self.task.validation, self.evaluator, self.recipe)
+            self.best.observe(self.step, result.accuracy, self.policy)
+            writer.update(validation_at_end=result.accuracy)
 
     def _held_out(self, writer: Writer, name: str, instruction: str = "") -> None:
         policy = with_instruction(self.policy, instruction) if instruction else self.policy

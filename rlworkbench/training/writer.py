@@ -86,7 +86,7 @@ class Writer:
             if not (path := layout.step_file(self.folder, later)).exists():
                 break
             path.unlink()
-        self.update(status="running", heldout_after=None)
+        self.update(status="running", heldout_after=None, validation_at_end=None)
         layout.evaluation_file(self.folder, "after").unlink(missing_ok=True)
         self.board = SummaryWriter(str(self.folder / "tensorboard"), purge_step=step + 1)
 

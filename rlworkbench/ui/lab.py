@@ -188,6 +188,7 @@ class RepromptLab(widgets.VBox):
         with self._quietly():
             self.problem.value, self.problem.max = 0, len(self.bench.problems) - 1
             self.steps.value = recipe.steps
+            self.response.continuous_update = not self.bench.runs_code  # half-typed code may loop
         self._show_problem()
 
     def _show_problem(self) -> None:

@@ -29,13 +29,17 @@ class TemplateEditor(widgets.VBox):
         self.start.observe(lambda change: self.load(change["new"]), "value")
         for key, control in self.fields.items():
             control.add_class(f"rlwb-{name}-{key}")
-            control.observe(lambda _: self._loading or changed(), "value")
+            control.observe(self._edited, "value")
         texts = []
         for key, names in PLACEHOLDERS.items():
             label = f"{key}: " + " ".join(f"{{{placeholder}}}" for placeholder in names)
             texts += [widgets.Label(label), self.fields[key]]
         rest = widgets.VBox([c for key, c in self.fields.items() if key not in PLACEHOLDERS])
         super().__init__([self.start, *texts, widgets.Accordion([rest], titles=["Settings"])])
+
+    def _edited(self, _: object) -> None:
+        if not self._loading:
+            self._changed()
 
     def template(self) -> RepromptTemplate:
         return RepromptTemplate(**{key: control.value for key, control in self.fields.items()})

@@ -13,7 +13,7 @@ from rlworkbench.verifiers.code_tests import Test, tests_in
 from rlworkbench.verifiers.extraction import NoAnswer, outside_thinking
 
 MAX_FEEDBACK = 2000  # characters
-_FENCE = re.compile(r"```+[ \t]*([\w+#.-]*)[ \t]*\r?\n|```+")
+_BLOCK = re.compile(r"```[ \t]*+([\w+#-]*+)[ \t]*\r?\n(.*?)```", re.DOTALL)
 _PYTHON = ("", "python", "python3", "py")
 
 
@@ -40,22 +40,21 @@ def code_block(response: str, call: str = "") -> str | None:
         text = outside_thinking(response, False)
     except NoAnswer:
         return None
-    fences = list(_FENCE.finditer(text))
     blocks = [
-        textwrap.dedent(text[start.end() : end.start()])
-        for start, end in zip(fences[::2], fences[1::2], strict=False)
-        if (start[1] or "").lower() in _PYTHON
+        textwrap.dedent(body) for kind, body in _BLOCK.findall(text) if kind.lower() in _PYTHON
     ]
     called = set(re.findall(r"(\w+)\(", call))
     defining = [b for b in blocks if called & set(re.findall(r"(?:def|class) (\w+)", b))]
-    return (defining or blocks or [None])[-1]
+    return (defining or blocks)[-1] if blocks else None
 
 
 def check_code(response: str, tests: Sequence[Test], limits: Limits | None = None) -> Verdict:
     """Correct only with one right result for each test. Results are compared in this process."""
     source = code_block(response, tests[0].input)
     if source is None:
-        return Verdict(Status.invalid, 0.0, "No code block was found. Put the code in ```python.")
+        return Verdict(
+            Status.invalid, 0.0, "No code block was found. Put the code in a fenced block."
+        )
     limits = limits or Limits()
     calls, scripts = ([t for t in tests if t.is_call is kind] for kind in (True, False))
     try:

@@ -12,7 +12,7 @@ from rlworkbench.decoding import column_key
 COLUMNS = ("tests", "visible_tests", "test_list", "test_cases", "public_test_cases")
 HIDDEN_COLUMNS = ("hidden_tests", "challenge_test_list", "private_test_cases")
 MAX_TESTS = 1000  # of one problem
-_UNREADABLE = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
+_UNREADABLE = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError, OverflowError)
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Test:
 
 
 def _lines(text: str) -> list[str]:
-    return [line.rstrip() for line in text.strip().splitlines()]
+    return [line.rstrip() for line in text.rstrip().lstrip("\r\n").splitlines()]
 
 
 def _equal(a: Any, b: Any) -> bool:
@@ -42,7 +42,7 @@ def _equal(a: Any, b: Any) -> bool:
         return len(a) == len(b) and all(map(_equal, a, b))
     if isinstance(a, dict) and isinstance(b, dict):
         return a.keys() == b.keys() and all(_equal(a[key], b[key]) for key in a)
-    if isinstance(a, float) and isinstance(b, float):
+    if {type(a), type(b)} in ({float}, {float, int}):
         return math.isclose(a, b, rel_tol=1e-9, abs_tol=1e-12)
     return bool(a == b)
 
@@ -90,11 +90,13 @@ def _input_and_output(item: Mapping[str, Any]) -> Test:
 
 
 def _asserts(source: str) -> list[Test]:
-    try:
-        statements = ast.parse("\n".join(line.strip() for line in source.split("\n"))).body
-    except _UNREADABLE:
-        raise ValueError(f"the test {source[:80]!r} is not Python") from None
-    return [_assertion(statement) for statement in statements]
+    for text in (source.strip(), "\n".join(map(str.strip, source.split("\n")))):
+        try:
+            statements = ast.parse(text).body
+        except _UNREADABLE:  # perhaps only because its lines are indented
+            continue
+        return [_assertion(statement) for statement in statements]
+    raise ValueError(f"the test {source[:80]!r} is not Python")
 
 
 def _assertion(statement: ast.stmt) -> Test:
@@ -104,11 +106,17 @@ def _assertion(statement: ast.stmt) -> Test:
             for call, value in ((left, right), (right, left)):
                 if _is_literal(value) and not _is_literal(call):
                     return Test(ast.unparse(call), ast.unparse(value))
-        case ast.Call(ast.Name()) as call if not any(isinstance(a, ast.Call) for a in call.args):
+        case ast.Call() as call if not _compares(call):
             return Test(f"bool({ast.unparse(call)})", "True")
-        case ast.UnaryOp(ast.Not(), ast.Call() as call):
+        case ast.UnaryOp(ast.Not(), ast.Call() as call) if not _compares(call):
             return Test(f"bool({ast.unparse(call)})", "False")
     raise ValueError(f"the test {ast.unparse(statement)[:80]!r} is not `assert call == literal`")
+
+
+def _compares(call: ast.Call) -> bool:
+    """As `math.isclose(f(1), 2.0)` does, with the expected value inside the call."""
+    close = ast.unparse(call.func).endswith(("isclose", "allclose"))
+    return close or any(isinstance(node, ast.Compare) for node in ast.walk(call))
 
 
 def _is_literal(node: ast.expr) -> bool:

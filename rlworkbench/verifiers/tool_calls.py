@@ -47,6 +47,17 @@ def _call(value: Any) -> Call:
     return Call(value["name"], arguments)
 
 
+def is_tool_call(gold: str) -> bool:
+    try:
+        return (
+            gold.startswith(("{", "[", "<tool_call>"))
+            and '"arguments"' in gold
+            and bool(read_calls(gold))
+        )
+    except NoAnswer:
+        return False
+
+
 def check_tool_call(response: str, gold: str) -> Verdict:
     """The same calls as `gold`, in the same order, with equal arguments."""
     try:

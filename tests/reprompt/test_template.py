@@ -72,6 +72,9 @@ def test_absent_parts_render_as_nothing():
 
 def test_a_missing_placeholder_is_a_warning():
     assert RepromptTemplate().warnings == []
+    found = make([0], 0, "f", reprompt_template="{prompt}!")
+    assert (found.text, found.has_teacher, found.feedback) == ("Q!", True, False)
+    assert found.why == "wording only; the template has no place for the feedback"
     assert "no {feedback}" in RepromptTemplate("{prompt}{solution}").warnings[0]
 
 

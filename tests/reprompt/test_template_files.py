@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 from omegaconf import OmegaConf
 
 from rlworkbench import RepromptTemplate, UserError, load_recipe
+from rlworkbench.cli.options import overrides
+from rlworkbench.reprompt import PRESETS
 
 DATA = Path(__file__).parents[1] / "data"
 PIECES = ["{", "}", r"\boxed{}", "$", "${x}", "\\", "\n", " ", "é", "'", '"', "#", ": ", "\t", "\r"]
@@ -129,3 +131,17 @@ def test_a_recipe_takes_a_file_a_preset_or_settings_and_stores_it_whole(tmp_path
     assert not load_recipe({"template": "solution-only"}).template.include_environment_feedback
     with pytest.raises(UserError, match=r"Did you mean \{prompt\}"):
         load_recipe({"template": {"reprompt_template": "{promt}"}})
+
+
+@pytest.mark.parametrize(
+    ("recipe", "flags"),
+    [
+        ({"template": "bare"}, []),
+        ({}, ["template=bare"]),
+        ({"template": "both-parts"}, ["template=bare"]),
+    ],
+)
+def test_setting_one_key_keeps_the_rest_of_the_template(recipe, flags):
+    for typed in ([*flags, "template.max_reprompt_len=9"], ["template.max_reprompt_len=9", *flags]):
+        found = load_recipe(recipe, **overrides(typed, None)).template
+        assert found == replace(PRESETS["bare"], max_reprompt_len=9)

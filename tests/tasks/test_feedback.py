@@ -6,10 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlworkbench import Problem, UserError, load_problems
+from rlworkbench import Problem, UserError, load_problems, load_recipe
 from rlworkbench.tasks import market
 from rlworkbench.tasks.feedback import find_feedback, first_mistake
 from rlworkbench.tasks.task import find_verifier, load_task
+from rlworkbench.training import assembly
 from rlworkbench.verifiers.code_tests import Test
 from rlworkbench.verifiers.code_tests import tests_in as read_tests
 
@@ -58,6 +59,7 @@ def test_maths_feedback_is_the_same_whatever_the_answer(gold, other, said):
             "pear $3, total 3. saffron $^",
         ),
         ("13 first. 7 + 5 = 13. \\boxed{26}", Problem("?", "24"), "answer", "13 first. 7 + 5 = ^"),
+        ("3 + 4 = 7. 2 * 3 = 7. \\boxed{7}", Problem("?", "6"), "answer", "3 + 4 = 7. 2 * 3 = ^"),
         ("3 then \\boxed{3}", Problem("?", "24"), "answer", "3 then \\boxed{^"),
         ("no idea", Problem("?", "24"), "answer", "^"),
     ],
@@ -108,7 +110,17 @@ def test_mbpps_layout_in_parquet_gets_the_functions_name(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "tests", [["assert f(1) == g(1)"], ["x = 1"], ["assert f("], [], [{"input": 1}], [3]], ids=str
+    "tests",
+    [
+        ["assert f(1) == g(1)"],
+        ["assert math.isclose(f(1), 2)"],
+        ["x = 1"],
+        ["assert f("],
+        [],
+        [{"input": 1}],
+        [3],
+    ],
+    ids=str,
 )
 def test_a_test_that_cannot_be_kept_from_the_child_is_refused_by_line(tmp_path, tests):
     rows = [{"prompt": "a", "tests": ASSERTS}, {"prompt": "b", "tests": tests}]
@@ -123,3 +135,20 @@ def test_a_folder_called_code_is_still_the_users(tmp_path, monkeypatch):
     assert load_task("code").verifier == "code"
     (tmp_path / "code/train.csv").write_text("question,answer\na,1\nb,2\n")
     assert len(load_task("code").train) == 1
+
+
+@pytest.mark.parametrize("odd", [{"tests": ["assert abs(f(1) - 1) < 1e-6"]}, {}], ids=str)
+def test_one_bad_row_does_not_hand_code_to_the_maths_verifier(tmp_path, odd):
+    rows = [{"prompt": str(n), "solution": "s", "tests": ASSERTS} for n in range(4)]
+    rows.append({"prompt": "the odd one", "solution": "s", **odd})
+    (path := tmp_path / "code.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    task = load_task(str(path))
+    with pytest.raises(UserError, match="the odd one"):
+        assembly.grader_of(load_recipe({}), task)
+    assert assembly.grader_of(load_recipe({"verifier": lambda response: True}), task)
+
+
+def test_wrong_feedback_keeps_no_true_report_of_a_fault():
+    sums, code = Problem("?", "12"), load_task("code").train[0]
+    assert feedback("7 + 5 = 13", sums, "number", "wrong") == "The final answer 13 is correct."
+    assert feedback("```\n1 / 0\n```", code, "code", "wrong") == "That attempt was correct."

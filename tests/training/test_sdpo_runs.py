@@ -1,10 +1,13 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from safetensors.torch import load_file
 
 import rlworkbench as rw
 from rlworkbench.evaluation.accuracy import Evaluation
-from rlworkbench.experiments.bench import Bench
+from rlworkbench.experiments.bench import Bench, lab_recipe
+from rlworkbench.tasks import market
 from rlworkbench.training import session
 
 
@@ -79,3 +82,24 @@ def test_the_best_checkpoint_is_kept_through_a_resume_and_a_collapse_warns(
             for f in (run.model_dir, second.model_dir)
         )
     )
+
+
+def test_chat_histories_reach_the_teacher_and_underpaid_successes_are_pointed_out(quick, caplog):
+    chats = [
+        replace(market.basket(good), history=({"role": "system", "content": "Now"},))
+        for good in market.STAPLES
+    ]
+    data, half = lab_recipe(problems=chats).data, lambda verdict: verdict.score / 2
+    run = train(quick, method="sdpo", steps=1, data=data, reward=half)
+    chat = rw.load_policy("pocket").chat
+    told = [
+        chat.decode(r.teacher_ids) for g in run.step_groups(1) for r in g.rollouts if r.feedback
+    ]
+    assert told and all(text.startswith("<|system|>Now<|end|><|user|>What") for text in told)
+    assert "earned 0.50, too little to be a demonstration" in caplog.text
+
+
+def test_the_last_weights_are_validated_between_two_checks(quick):
+    run = train(quick, steps=3, eval_every=2)
+    assert run.metrics["validation_accuracy"].notna().tolist() == [False, True, False]
+    assert run.validation["validation_last"] == run.info["validation_at_end"] is not None

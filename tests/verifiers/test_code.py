@@ -55,6 +55,17 @@ def test_exits_and_objects_equal_to_everything_score_0(isolation, source):
     assert (check(source).status, check(source).score) == ("wrong", 0)
 
 
+def test_dataclasses_and_collections_work():
+    source = """from __future__ import annotations
+import collections, dataclasses
+@dataclasses.dataclass
+class Node:
+    next: Node
+def f():
+    return collections.Counter("aa"), frozenset([1]), Node(None).next"""
+    assert check(source, [Test("f()", "({'a': 2}, {1}, None)")]).status == "correct"
+
+
 def test_expected_values_never_enter_the_child(monkeypatch):
     sent = []
     monkeypatch.setattr(code, "run_harness", lambda *a: sent.append(a[0]) or run_harness(*a))
@@ -156,7 +167,8 @@ def test_programs_that_read_standard_input(isolation):
     [
         ("[0.30000000000000004]", "[0.3]", True),
         ("{'b': 1, 'a': 2}", "{'a': 2, 'b': 1}", True),
-        ("2.0", "2", True),
+        ("2.0000000000000004", "2", True),
+        ("1" + "0" * 400, "1.0", False),
         ("(1, 2)", "[1, 2]", False),
         ("'2'", "2", False),
         ("1 + 1", "2", False),
@@ -174,6 +186,7 @@ def test_results_are_compared_as_values(actual, expected, passes):
         ("<think>```python\ndef f(): 1\n```</think>no", None),
         ("```Python\r\n  def f(): 1\r\n```\n```bash\nls\n```", "def f(): 1\r\n"),
         ("```python\ndef f(): 1", None),
+        ("I will use ```python.\n```python\ndef f(): 1```", "def f(): 1"),
     ],
 )
 def test_which_block_is_run(response, block):

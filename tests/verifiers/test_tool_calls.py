@@ -57,7 +57,7 @@ def test_any_text_gets_a_verdict(pieces):
 def test_a_file_of_calls_is_verified_evaluated_and_fed_back(tmp_path):
     rows = [{"question": f"Order {n}", "answer": CALL} for n in range(5)]
     (path := tmp_path / "calls.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    recipe = load_recipe({"data": path, "verifier": "tool_call"})
+    recipe = load_recipe({"data": path})
     task = assembly.task_of(recipe)
     verdict = assembly.grader_of(recipe, task).verifier(call(), task.train[0], False)
     assert "'good' is missing" in assembly.feedback_of(recipe, task)(call(), task.train[0], verdict)
