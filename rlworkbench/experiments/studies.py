@@ -24,9 +24,9 @@ def _one_at_a_time(*changes: tuple[str, dict[str, Any]]) -> dict[str, dict[str, 
 
 
 _SHORT = {"learning_rate": 5e-4, "eval_every": 0, "eval_samples": 2}
-# SDPO needs no large groups, so most of lesson 06 runs on a fifth of sdpo-hard's samples.
+# SDPO needs no large groups, so most of lesson 06 runs on under a quarter of sdpo-hard's samples.
 SMALL_SDPO = {
-    "steps": 50,
+    "steps": 60,
     "prompts_per_step": 12,
     "num_generations": 4,
     "learning_rate": 1e-3,

@@ -52,9 +52,11 @@ def check_code(response: str, tests: Sequence[Test], limits: Limits | None = Non
     """Correct only with one right result for each test. Results are compared in this process."""
     source = code_block(response, tests[0].input)
     if source is None:
-        return Verdict(
-            Status.invalid, 0.0, "No code block was found. Put the code in a fenced block."
+        unclosed = response.count("```") % 2
+        advice = (
+            "One was opened, and never closed. Be briefer." if unclosed else "Put the code in one."
         )
+        return Verdict(Status.invalid, 0.0, f"No code block was found. {advice}")
     limits = limits or Limits()
     calls, scripts = ([t for t in tests if t.is_call is kind] for kind in (True, False))
     try:

@@ -8,6 +8,7 @@ from rlworkbench.experiments.bench import Bench, lab_recipe
 from rlworkbench.experiments.ranking import CONTROLS, STUDENT
 from rlworkbench.tasks import market
 
+pytestmark = pytest.mark.slow
 DEAF = {"reprompt_template": "{prompt} Try again."}
 
 

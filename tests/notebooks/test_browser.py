@@ -1,4 +1,4 @@
-"""`rlwb lab` in a real browser: every explorer draws, and a slider redraws it."""
+"""`rlwb lab` in a real browser: every widget draws, and its controls redraw it."""
 
 import os
 import shutil
@@ -12,7 +12,10 @@ import nbformat
 import psutil
 import pytest
 
-pytestmark = pytest.mark.slow
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH"),
+]
 CELLS = [
     "import rlworkbench as rw; from rlworkbench import course, ui; lesson = course.start_lesson()",
     "ui.mixed_groups_explorer()",
@@ -61,34 +64,77 @@ def lab(tmp_path):
             server.kill()
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
-def test_explorers_in_jupyterlab(lab, tmp_path):
+@pytest.fixture
+def page(lab):
     from playwright.sync_api import expect, sync_playwright
 
-    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
-    cells = list(map(nbformat.v4.new_code_cell, CELLS))
-    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), tmp_path / "try.ipynb")
     expect.set_options(timeout=120_000)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 1300, "height": 3600})
         page.goto(f"{lab}/?token=t")
-        expect(page.locator(".jp-Notebook h1").first).to_contain_text(
-            "Watch a language model learn"
-        )
+        title = page.locator(".jp-Notebook h1").first
+        expect(title).to_contain_text("Watch a language model learn")
+        yield page
 
-        page.goto(f"{lab}/lab/tree/try.ipynb?reset")
-        expect(page.locator(".jp-Notebook:visible .jp-CodeCell")).to_have_count(len(CELLS))
-        session = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session"
-        page.wait_for_function(f"{session}?.kernel?.status == 'idle'", timeout=120_000)
-        page.evaluate("void window.jupyterapp.commands.execute('notebook:run-all-cells')")
-        outputs = page.locator(".jp-Notebook:visible .jp-CodeCell .jp-Cell-outputArea")
-        expect(outputs.nth(7)).to_contain_text("<script>x</script> pear $3, total 3. kite $2")
-        for number in range(1, 6):
-            expect(outputs.nth(number).locator(".js-plotly-plot .trace").first).to_be_attached()
-        expect(outputs.nth(6).locator("tbody tr")).to_have_count(8)
-        assert outputs.locator("mjx-container").count() == 0
 
-        outputs.nth(1).locator(".noUi-handle").nth(1).press("ArrowRight")
-        expect(outputs.nth(1).locator(".gtitle")).to_contain_text("groups of 17")
-        page.screenshot(path=tmp_path / "explorers.png")
+def run_cells(page, lab, folder, sources):
+    """Run a new notebook, and return its cells' outputs."""
+    from playwright.sync_api import expect
+
+    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+    cells = list(map(nbformat.v4.new_code_cell, sources))
+    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), folder / "try.ipynb")
+    page.goto(f"{lab}/lab/tree/try.ipynb?reset")
+    expect(page.locator(".jp-Notebook:visible .jp-CodeCell")).to_have_count(len(cells))
+    session = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session"
+    page.wait_for_function(f"{session}?.kernel?.status == 'idle'", timeout=120_000)
+    page.evaluate("void window.jupyterapp.commands.execute('notebook:run-all-cells')")
+    return page.locator(".jp-Notebook:visible .jp-CodeCell .jp-Cell-outputArea")
+
+
+def test_explorers_in_jupyterlab(page, lab, tmp_path):
+    from playwright.sync_api import expect
+
+    outputs = run_cells(page, lab, tmp_path, CELLS)
+    expect(outputs.nth(7)).to_contain_text("<script>x</script> pear $3, total 3. kite $2")
+    for number in range(1, 6):
+        expect(outputs.nth(number).locator(".js-plotly-plot .trace").first).to_be_attached()
+    expect(outputs.nth(6).locator("tbody tr")).to_have_count(8)
+    assert outputs.locator("mjx-container").count() == 0
+
+    outputs.nth(1).locator(".noUi-handle").nth(1).press("ArrowRight")
+    expect(outputs.nth(1).locator(".gtitle")).to_contain_text("groups of 17")
+    page.screenshot(path=tmp_path / "explorers.png")
+
+
+def test_the_reprompt_lab_in_jupyterlab(page, lab, tmp_path):
+    from playwright.sync_api import expect
+
+    source = """import rlworkbench as rw
+lab = rw.reprompt_lab()
+groups = enumerate(lab.bench.groups(range(32)))  # open on one with a demonstration
+lab.problem.value = next(n for n, group in groups if group.mixed)
+lab"""
+    output = run_cells(page, lab, tmp_path, [source])
+    preview, heat_map = (page.locator(f".rlwb-A-{part}") for part in ("preview", "heat-map"))
+    expect(output).to_contain_text("In use: pocket")
+    expect(page.locator(".rlwb-B-heat-map")).to_contain_text("Lowest")
+    blamed = heat_map.locator('span[title^="credit -"][style*="0.85"]')
+    assert "teacher's top" in blamed.first.get_attribute("title")
+    output.get_by_role("button", name="Rank A and B").click()
+    expect(page.locator(".rlwb-result")).to_contain_text("control: wrong feedback")
+    output.screenshot(path=tmp_path / "reprompt-lab.png")
+
+    editor = page.locator(".rlwb-A-reprompt_template textarea")
+    editor.fill("")
+    editor.press_sequentially("{prompt} Think again.")
+    expect(preview).to_contain_text("together? Think again.")
+    expect(blamed).to_have_count(0)  # the teacher no longer sees any help
+    expect(heat_map).to_contain_text("total")
+
+    attack = "<script>window.ran = 1</script><img src=x onerror='window.ran = 1'> $3 and $8"
+    page.locator(".rlwb-response textarea").fill(attack)
+    expect(heat_map).to_contain_text(attack)
+    assert output.locator("script, img, mjx-container").count() == 0
+    assert page.evaluate("window.ran") is None

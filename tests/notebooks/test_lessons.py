@@ -1,10 +1,13 @@
 """The regression tests: every lesson and solution, offline, with every claim holding."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import nbformat
 import pytest
+from safetensors.torch import load_file
 
+from rlworkbench import RepromptTemplate, train
 from rlworkbench.course.launch import MATERIAL, lessons
 from rlworkbench.course.lesson import start_lesson
 
@@ -27,6 +30,25 @@ def test_lesson_and_solutions(rlwb, tmp_path, lesson):
         assert len(notebook["claims"]) >= 3
         assert Path(notebook["executed"]).stat().st_size < 1_000_000
     assert (status, len(result["notebooks"])) == (0, 2)
+
+
+@pytest.mark.slow
+def test_lesson_05_at_the_laptop_tier(smollm, rlwb, tmp_path):
+    status, result, _ = rlwb("run", "05", "--tier", "laptop", "--out", tmp_path, "--json")
+    notebook = result["notebooks"][0]
+    assert (status, notebook["errors"]) == (0, [])
+    assert any("In the lab, on HuggingFaceTB/SmolLM2" in c["text"] for c in notebook["claims"])
+
+
+@pytest.mark.slow
+def test_sdpo_code_trains_smollm2_on_test_feedback(smollm):
+    small = {"steps": 1, "prompts_per_step": 1, "num_generations": 2, "eval_problems": 1}
+    small |= {"eval_samples": 1, "max_completion_length": 40, "teacher_eval_every": 0}
+    run = train("sdpo-code", model=smollm, device="cpu", progress=False, **small)
+    assert run.metrics["with_teacher"][0] > 0 and run.metrics["policy_version"][0] == 1
+    adapter = load_file(run.folder / "adapter/adapter_model.safetensors")
+    assert all(weight.any() for name, weight in adapter.items() if "lora_B" in name)
+    assert (run.status, run.info["evaluator"]) == ("finished", "all_tests")
 
 
 @pytest.mark.slow
@@ -53,6 +75,7 @@ def test_the_full_size_cell_trains_a_small_model(lesson):
     ]
     small = {"model": "pocket", "data": DATA / "problems.csv", "steps": 2, "instruction": ""}
     namespace = {"lesson": start_lesson("gpu", max_completion_length=16, **small)}
+    namespace["lab"] = SimpleNamespace(template=RepromptTemplate)  # lesson 05 trains the lab's
     exec(cell.source, namespace)
     assert namespace["full_run"].metrics["tokens_trained"].sum() > 0
 

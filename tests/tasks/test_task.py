@@ -13,7 +13,9 @@ def write(path, prompts):
     return str(path)
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n == "code")) for n in BUILT_IN]
+)
 def test_built_in_splits_share_nothing_and_their_solutions_pass(name):
     task = load_task(name)
     train, validation, test = (

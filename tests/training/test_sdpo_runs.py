@@ -10,6 +10,8 @@ from rlworkbench.experiments.bench import Bench, lab_recipe
 from rlworkbench.tasks import market
 from rlworkbench.training import session
 
+pytestmark = pytest.mark.slow
+
 
 def train(recipe, **options):
     return rw.train(recipe, progress=False, **options)

@@ -7,6 +7,8 @@ import rlworkbench as rw
 from rlworkbench.tasks import market
 from rlworkbench.ui.background import Latest
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def lab():

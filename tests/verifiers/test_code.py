@@ -16,6 +16,7 @@ from rlworkbench.verifiers import code
 from rlworkbench.verifiers.code import all_tests, check_code, code_block, visible_tests
 from rlworkbench.verifiers.code_tests import Test
 
+pytestmark = pytest.mark.slow  # each check starts a process
 DOUBLE = [Test("f(100)", "200"), Test("f(0)", "0"), Test("f(3)", "6"), Test("f(12)", "24")]
 QUICK = Limits(seconds=1)
 posix = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such limits")
@@ -142,6 +143,7 @@ def test_feedback_is_the_first_that_applies():
     assert check("def f(:").evidence.startswith("SyntaxError: invalid syntax\nline 1: def f(:")
     missing = check_code("def f(n): return 2 * n", DOUBLE)
     assert missing.status == "invalid" and "No code block" in missing.evidence
+    assert "never closed" in check_code("```python\ndef f(n): return 2 * n", DOUBLE).evidence
     assert check("def f(n): return n").evidence == (
         "Wrong result in 3 of 4 tests.\n\nInput: f(3)\nActual: 3\nExpected: 6"
         "\n\nInput: f(12)\nActual: 12\nExpected: 24"
@@ -203,7 +205,6 @@ def test_hidden_tests_catch_memorised_ones():
     assert all_tests(cheat, problem).status == "wrong"
 
 
-@pytest.mark.slow
 def test_every_built_in_problem_is_solvable_and_no_constant_passes():
     task = load_task("code")
     problems = [*task.train, *task.validation, *task.test]

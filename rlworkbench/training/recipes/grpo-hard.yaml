@@ -4,4 +4,4 @@ extends: grpo-market
 data: market-hard
 steps: 100
 prompts_per_step: 16
-learning_rate: 1.0e-3 # the best of five rates in the recorded study `grpo-rates`
+learning_rate: 1.0e-3 # the best for 100 steps; slower rates end higher in a longer run

@@ -20,5 +20,5 @@ on_cpu:
   steps: 8
   prompts_per_step: 3
   num_generations: 4
-  max_completion_length: 64
+  max_completion_length: 96
   learning_rate: 3.0e-4
