@@ -119,7 +119,8 @@ def _require_same(old: dict[str, Any], new: dict[str, Any], folder: Path) -> Non
     for name, value in old["recipe"].items():
         if name not in _MAY_CHANGE | _FINGERPRINTED and value != new["recipe"][name]:
             raise UserError(
-                f"Cannot resume {folder}: it has {name}={value!r}, not {new['recipe'][name]!r}."
+                f"Cannot resume {folder}: it has {name}={value!r}, not {new['recipe'][name]!r}. "
+                f"Its own settings are in {folder / 'recipe.yaml'}, which you can train instead."
             )
     compared = {"initial_weights": "model", "splits": "data", "reward": "reward function"}
     for key, what in compared.items():
