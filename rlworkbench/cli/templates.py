@@ -50,16 +50,16 @@ def templates(
 
     chosen = overrides(settings, column, seed=seed, encoding=encoding, model=model, data=data)
     ranking = rank_templates(found, recipe=recipe, count=problems, samples=samples, **chosen)
+    weak = [name for name in found if not ranking.beats_controls(name)]
     rows = [
         {
             "name": name,
             "control": name not in found,
-            "beats_controls": name in found and ranking.beats_controls(name),
+            "beats_controls": name in found and name not in weak,
             **{measure: _plain(vars(ranking.interval(name, measure))) for measure in MEASURES},
         }
         for name in ranking.names
     ]
-    weak = [name for name in found if not ranking.beats_controls(name)]
     lines = repr(ranking).splitlines()
     lines += [f"Not clearly better than the controls: {', '.join(weak)}."] * bool(weak)
     lines += [f"{name}: {warning}" for name in found for warning in found[name].warnings]

@@ -16,7 +16,7 @@ from tqdm.auto import tqdm
 from rlworkbench.errors import UserError, unknown
 from rlworkbench.experiments.bench import Bench, Problems, lab_recipe
 from rlworkbench.methods.sdpo.losses import credit
-from rlworkbench.policy.hardware import micro_batch_tokens, threads_for
+from rlworkbench.policy.hardware import threads_for
 from rlworkbench.policy.scoring import scored
 from rlworkbench.records import Group, Rollout, Status
 from rlworkbench.reprompt import PRESETS, RepromptTemplate, find_template
@@ -24,6 +24,7 @@ from rlworkbench.reprompt.presets import TemplateLike
 from rlworkbench.stats import Interval, mean_interval, share_interval
 from rlworkbench.store import derive_seed
 from rlworkbench.tasks.feedback import first_mistake, mislead
+from rlworkbench.training.assembly import micro_batch_of
 from rlworkbench.training.recipe import RecipeLike
 
 STUDENT = "no reprompt"
@@ -164,6 +165,12 @@ class _Trial:
         order = random.Random(self.seed).sample(range(len(self.groups)), len(self.groups))
         self.stranger = dict(zip(order, order[1:] + order[:1], strict=True))
         self.failed = [_first(group, correct=False) or 0 for group in self.groups]
+        self.mistakes = {
+            (index, sample): self._mistake(index, group.rollouts[sample])
+            for index, group in enumerate(self.groups)
+            for sample in (self.failed[index], _first(group, correct=True))
+            if sample is not None
+        }
         self._logprobs: dict[tuple[Ids, Ids], Any] = {}  # templates often agree on a prompt
         self._accuracy: dict[tuple[int, Ids], float] = {}
 
@@ -201,19 +208,18 @@ class _Trial:
         return self.bench.teacher_ids(group, self.bench.reprompt(template, group, sample))
 
     def score(self, teach: Teaching) -> list[dict[str, float]]:
-        prompts = [teach(index, sample) for index, sample in enumerate(self.failed)]
+        told = {attempt: teach(*attempt) for attempt in self.mistakes}
+        prompts = [told[attempt] for attempt in enumerate(self.failed)]
         self._answer(prompts)
-        attempts = [
-            (index, group.rollouts[sample], teach(index, sample))
-            for index, group in enumerate(self.groups)
-            for sample in (self.failed[index], _first(group, correct=True))
-            if sample is not None
-        ]
-        self._read((ids, r.response_ids) for _, r, told in attempts for ids in (r.prompt_ids, told))
+        pairs = {}  # what the student and the teacher each read
+        for (index, sample), ids in told.items():
+            r = self.groups[index].rollouts[sample]
+            pairs[index, sample] = (r.prompt_ids, r.response_ids), (ids, r.response_ids)
+        self._read(pair for both in pairs.values() for pair in both)
         wrong, right = ([list[float]() for _ in self.groups] for _ in range(2))
-        for index, rollout, told in attempts:
-            p, q = (self._logprobs[ids, rollout.response_ids] for ids in (rollout.prompt_ids, told))
-            credits, mistake = credit(p, q).tolist(), self._mistake(index, rollout)
+        for (index, sample), mistake in self.mistakes.items():
+            p, q = (self._logprobs[pair] for pair in pairs[index, sample])
+            credits = credit(p, q).tolist()
             right[index] += credits[: mistake.start]
             wrong[index] += credits[mistake]
         rows = []
@@ -250,9 +256,8 @@ class _Trial:
     def _read(self, pairs: Iterable[tuple[Ids, Ids]]) -> None:
         new = [pair for pair in dict.fromkeys(pairs) if pair not in self._logprobs]
         policy, recipe = self.bench.policy, self.bench.recipe
-        tokens = recipe.micro_batch_tokens or micro_batch_tokens(policy.config, policy.device)
         rollouts = [Rollout(*pair, (), ()) for pair in new]
-        found = scored(policy, rollouts, tokens, recipe.temperature)
+        found = scored(policy, rollouts, micro_batch_of(recipe, policy), recipe.temperature)
         self._logprobs.update(zip(new, found, strict=True))
 
 

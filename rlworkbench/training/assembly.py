@@ -63,6 +63,10 @@ def sampler_of(recipe: Recipe, policy: Policy) -> Sampler:
     return TransformersSampler(policy, recipe.generation_batch_size)
 
 
+def micro_batch_of(recipe: Recipe, policy: Policy) -> int:
+    return recipe.micro_batch_tokens or micro_batch_tokens(policy.config, policy.device)
+
+
 def verifier_of(recipe: Recipe, task: Task) -> Function:
     return recipe.verifier or _checked(recipe, task).verifier
 
@@ -118,9 +122,8 @@ def loop_of(recipe: Recipe, task: Task, policy: Policy, grader: Grader) -> Loop:
         "rejection": RejectionSampling,
         "sdpo": partial(SelfDistillation, how=recipe.distillation),
     }
-    tokens = recipe.micro_batch_tokens or micro_batch_tokens(policy.config, policy.device)
     kind = kinds.get(recipe.method, PolicyGradient)
-    objective = kind(policy, recipe.settings, recipe.sampling, tokens)
+    objective = kind(policy, recipe.settings, recipe.sampling, micro_batch_of(recipe, policy))
     rates = {"policy": recipe.learning_rate, "critic": recipe.critic_learning_rate}
     groups: list[dict[str, Any]] = [
         {

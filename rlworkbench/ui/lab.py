@@ -223,8 +223,10 @@ class RepromptLab(widgets.VBox):
         for side in _SIDES:
             try:
                 template = self.template(side)
-                self.previews[side].value = preview_html(bench, template, group, sample)
-                prompts[side] = bench.teacher_ids(group, bench.reprompt(template, group, sample))
+                found = bench.reprompt(template, group, sample)
+                prompts[side] = bench.teacher_ids(group, found)
+                counts = len(prompts[side]), len(group.rollouts[sample].prompt_ids)
+                self.previews[side].value = preview_html(template, found, *counts)
             except UserError as error:
                 self.previews[side].value = notice(str(error), bad=True)
             self.heat_maps[side].layout.opacity = "0.5"  # until it is redrawn

@@ -10,7 +10,7 @@ from plotly.colors import hex_to_rgb
 from rlworkbench.experiments.bench import Bench, TokenCredit, Top
 from rlworkbench.experiments.ranking import CONTROLS, STUDENT, Ranking
 from rlworkbench.records import Group
-from rlworkbench.reprompt import RepromptTemplate
+from rlworkbench.reprompt import Reprompt, RepromptTemplate
 from rlworkbench.ui.figures import COLOURS, estimates
 
 FULL_COLOUR = 4.0  # nats of credit
@@ -47,10 +47,8 @@ def notice(text: str, bad: bool = False) -> str:
     return f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{escape(text)}</div>'
 
 
-def preview_html(bench: Bench, template: RepromptTemplate, group: Group, sample: int) -> str:
-    """The teacher's prompt, coloured by part, with its token count and the reasons for it."""
-    found = bench.reprompt(template, group, sample)
-    tokens, own = len(bench.teacher_ids(group, found)), len(group.rollouts[sample].prompt_ids)
+def preview_html(template: RepromptTemplate, found: Reprompt, tokens: int, own: int) -> str:
+    """The teacher's prompt, coloured by part, and why. `own` is the student's token count."""
     body = "".join(
         _tinted(text, _PARTS.get(kind, _WORDING), hover=kind) for kind, text in found.parts
     )
@@ -86,12 +84,15 @@ def _listed(top: Top) -> str:
 
 def reprompt_view(bench: Bench, group: Group, sample: int, **templates: RepromptTemplate) -> HTML:
     """One sample under each named template, side by side. It needs no kernel to be read."""
-    columns = (
-        f'<div style="flex:1 1 300px;min-width:0"><b>{escape(name)}</b>'
-        f"{preview_html(bench, template, group, sample)}<br>"
-        f"{heat_map_html(bench.credit(template, group, sample))}</div>"
-        for name, template in templates.items()
-    )
+    rollout, columns = group.rollouts[sample], []
+    for name, template in templates.items():
+        found = bench.reprompt(template, group, sample)
+        ids = bench.teacher_ids(group, found)
+        columns.append(
+            f'<div style="flex:1 1 300px;min-width:0"><b>{escape(name)}</b>'
+            f"{preview_html(template, found, len(ids), len(rollout.prompt_ids))}<br>"
+            f"{heat_map_html(bench.credit_under(ids, rollout))}</div>"
+        )
     return HTML(f'<div style="display:flex;flex-wrap:wrap;gap:16px">{"".join(columns)}</div>')
 
 
