@@ -23,6 +23,7 @@ _HOMES = {
     "load_run": "training.run",
     "train": "training.session",
     "score_model": "training.heldout",
+    "gate": "training.hinting",
     "compare": "experiments.seeds",
     "rank_templates": "experiments.ranking",
     "discover": "experiments.discovery",

@@ -38,6 +38,7 @@ class Problem:
     kind: str = ""  # the task type that reports group by
     history: tuple[Mapping[str, str], ...] = field(default=(), hash=False)  # earlier messages
     extra: Mapping[str, Any] = field(default_factory=dict, hash=False)  # a file's other columns
+    hints: tuple[str, ...] = ()  # those that the prompt shows; only a training selector sets them
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,13 @@ import typer
 
 from rlworkbench.cli.options import Columns, Encoding, Json, Settings, emit, overrides
 
+_MODEL = typer.Option(help="A hub id, a folder, a run or 'pocket'.")
 _DATA = typer.Option(help="A problem file, a folder, a hub id or a built-in task.")
 
 
 def train(
     recipe: Annotated[str, typer.Argument(help="A built-in name, or a YAML file.")],
-    model: Annotated[
-        str | None, typer.Option(help="A hub id, a folder, a run or 'pocket'.")
-    ] = None,
+    model: Annotated[str | None, _MODEL] = None,
     data: Annotated[str | None, _DATA] = None,
     eval_data: Annotated[str | None, typer.Option(help="Test problems.")] = None,
     seed: int | None = None,
@@ -91,6 +90,40 @@ def evaluate(
         ", ".join(f"{count} {status}" for status, count in score.statuses.items())
         + f"; {score.too_long} prompts too long",
     )
+
+
+def gate(
+    recipe: Annotated[str, typer.Argument(help="A built-in name, or a YAML file.")],
+    model: Annotated[str | None, _MODEL] = None,
+    data: Annotated[str | None, _DATA] = None,
+    seed: int | None = None,
+    settings: Settings = None,
+    column: Columns = None,
+    encoding: Encoding = None,
+    shuffle: Annotated[
+        bool, typer.Option("--shuffle", help="Shuffle the scores: a control that should fail.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Check AdaKP's entropy proxy against leave-one-out accuracy. Exit 1 unless it passes."""
+    from rlworkbench.training.recipe import load_recipe
+
+    flags = {"model": model, "data": data, "seed": seed, "encoding": encoding}
+    chosen = load_recipe(recipe, **overrides(settings, column, **flags))
+    from rlworkbench.training.hinting import gate
+
+    found = gate(chosen, progress=True)
+    found = found.shuffled(chosen.seed) if shuffle else found
+    result = found.summary()
+    emit(
+        as_json,
+        result,
+        repr(found),
+        "{hints} hints of {problems} problems; generated {proxy_tokens:,} tokens for the proxy and "
+        "{leave_one_out_tokens:,} for leave-one-out".format(**result),
+    )
+    if not found.passed:
+        raise typer.Exit(1)
 
 
 def studies(

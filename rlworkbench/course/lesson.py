@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 TIERS = {"pocket": "grpo-market", "laptop": "grpo-arithmetic", "gpu": "grpo-gsm8k"}
 SDPO_TIERS = {"pocket": "sdpo-hard", "laptop": "sdpo-arithmetic", "gpu": "sdpo-code"}
+ADAKP_TIERS = {"pocket": "adakp-hard", "laptop": "adakp-words", "gpu": "adakp-gsm8k"}
 # Enough to tell arms apart at the pocket tier, in a fifth of a whole run.
 _SHORT = {"steps": 36, "learning_rate": 8e-4, "eval_every": 0, "eval_samples": 2}
 
@@ -47,10 +48,20 @@ class Lesson:
         smaller = SMALL_SDPO if self.tier == "pocket" else {}
         return load_recipe(SDPO_TIERS[self.tier], **smaller | self.overrides, seed=self.seed)
 
+    def adakp(self) -> Recipe:
+        """The tier's AdaKP recipe."""
+        from rlworkbench.training.recipe import load_recipe
+
+        return load_recipe(ADAKP_TIERS[self.tier], **self.overrides, seed=self.seed)
+
+    def at_pocket_tier(self) -> Lesson:
+        """For experiments that only the market makes checkable."""
+        kept = {key: value for key, value in self.overrides.items() if key not in ("model", "data")}
+        return replace(self, tier="pocket", overrides=kept)
+
     def market(self) -> Recipe:
         """The short pocket recipe at any tier, for experiments that need every step checkable."""
-        kept = {key: value for key, value in self.overrides.items() if key not in ("model", "data")}
-        return replace(self, tier="pocket", overrides=kept).recipe(short=True)
+        return self.at_pocket_tier().recipe(short=True)
 
     def study(self, name: str) -> Any:
         """A recorded study's results, or the same study run now if `live_studies` is set."""
@@ -92,11 +103,12 @@ def start_lesson(
     live_studies: bool = False,
     *,
     sdpo: bool = False,
+    adakp: bool = False,
     **overrides: Any,
 ) -> Lesson:
     """`overrides` are recipe settings, such as `model` and `data`. None leaves one alone.
 
-    With `sdpo`, the note on the set-up describes the tier's SDPO recipe.
+    With `sdpo` or `adakp`, the note on the set-up describes the tier's recipe for that method.
     """
     import plotly.io
 
@@ -113,6 +125,6 @@ def start_lesson(
     if "COLAB_RELEASE_TAG" not in os.environ:
         plotly.io.renderers.default = "plotly_mimetype"  # others store the library in the notebook
     lesson = Lesson(tier, seed, live_studies, given)
-    recipe = lesson.sdpo() if sdpo else lesson.recipe()
+    recipe = lesson.sdpo() if sdpo else lesson.adakp() if adakp else lesson.recipe()
     note("Set-up:", f"model {recipe.model}, task {recipe.data}, seed {seed}.", None, kind="lesson")
     return lesson

@@ -50,6 +50,24 @@ class Comparison:
         """`arm` minus `other`, seed by seed."""
         return mean_interval(self.values(arm, column) - self.values(other, column))
 
+    def samples_to_reach(self, arm: str, level: float) -> "pd.Series[float]":
+        """For each seed, samples used until validation accuracy reached `level`, or infinity."""
+        rows = self.only(arm).curves
+        so_far = rows.groupby("seed")["samples"].cumsum()
+        reached = so_far.where(rows["validation_accuracy"] >= level, float("inf"))
+        return reached.groupby(rows["seed"]).min()
+
+    def only(self, *arms: str) -> "Comparison":
+        """Some of the arms, in this order."""
+        for arm in set(arms) - set(self.arms):
+            raise unknown("arm", arm, self.arms)
+        results, curves = (
+            pd.concat([table[table["arm"] == arm] for arm in arms])
+            for table in (self.results, self.curves)
+        )
+        runs = {arm: self.runs[arm] for arm in arms if arm in self.runs}
+        return Comparison(results, curves, runs, self.recorded)
+
     def table(self, *columns: str) -> pd.DataFrame:
         """Held-out accuracy with its 95% interval over seeds, and the means of any more columns."""
         return pd.DataFrame(
@@ -64,4 +82,4 @@ class Comparison:
         )
 
 
-_TOTALS = ["samples", "tokens_sampled", "tokens_trained", "seconds"]
+_TOTALS = ["samples", "tokens_sampled", "tokens_trained", "hint_tokens", "seconds"]

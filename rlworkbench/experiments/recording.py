@@ -6,7 +6,7 @@ import json
 import platform
 import tempfile
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import date
 from importlib.metadata import version
 from pathlib import Path
@@ -16,10 +16,12 @@ import pandas as pd
 from joblib import cpu_count
 
 from rlworkbench import pocket, store
+from rlworkbench.adakp.gate import Gate, decide
 from rlworkbench.experiments.comparison import Comparison
 from rlworkbench.experiments.ranking import Ranking, rank_templates
 from rlworkbench.experiments.seeds import compare
 from rlworkbench.reprompt import PRESETS
+from rlworkbench.training.hinting import gate
 from rlworkbench.training.recipe import load_recipe
 
 VERSION = 1
@@ -99,11 +101,46 @@ class RankingStudy:
         return Ranking(scores, content["model"], f"Recorded study '{self.name}': {where}.")
 
 
+@dataclass(frozen=True)
+class GateStudy:
+    """AdaKP's gate, on a recipe's model and problems."""
+
+    name: str
+    recipe: str
+
+    @property
+    def path(self) -> Path:
+        return FOLDER / f"{self.name}.json"
+
+    def run(self) -> Gate:
+        return gate(self.recipe, progress=True)
+
+    def definition(self) -> dict[str, Any]:
+        return {"recipes": {"gate": load_recipe(self.recipe).to_dict()}}
+
+    def measure(self) -> dict[str, Any]:
+        found = self.run()
+        return {
+            "costs": found.costs,
+            "points": found.points.to_csv(index=False, lineterminator="\n"),
+        }
+
+    def read(self, content: Mapping[str, Any], where: str) -> Gate:
+        threshold = content["definition"]["recipes"]["gate"]["gate_threshold"]
+        found = decide(pd.read_csv(io.StringIO(content["points"])), threshold)
+        return replace(
+            found, **content["costs"], recorded=f"Recorded study '{self.name}': {where}."
+        )
+
+
+AnyStudy = Study | RankingStudy | GateStudy
+
+
 def _as_csv(table: pd.DataFrame) -> str:
     return str(table.round(3).to_csv(index=False, lineterminator="\n"))
 
 
-def record(study: Study | RankingStudy) -> Any:
+def record(study: AnyStudy) -> Any:
     """Run the study, and replace its result file."""
     content = {
         "date": date.today().isoformat(),
@@ -115,13 +152,13 @@ def record(study: Study | RankingStudy) -> Any:
     return load_study(study)
 
 
-def load_study(study: Study | RankingStudy) -> Any:
-    """A `Comparison`, or a `Ranking`."""
+def load_study(study: AnyStudy) -> Any:
+    """A `Comparison`, a `Ranking` or a `Gate`."""
     content = store.read_json(study.path, VERSION)
     return study.read(content, f"{content['hardware']}, {content['date']}")
 
 
-def changes_since_recording(study: Study | RankingStudy) -> list[str]:
+def changes_since_recording(study: AnyStudy) -> list[str]:
     """What no longer matches the result file. A setting that was added later is no change."""
     then, now = store.read_json(study.path, VERSION)["definition"], study.definition()
     changed = [key for key in now if key != "recipes" and then[key] != now[key]]

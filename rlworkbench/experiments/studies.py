@@ -5,6 +5,8 @@ from typing import Any
 from rlworkbench.errors import unknown
 from rlworkbench.experiments.controls import coin_flip
 from rlworkbench.experiments.recording import (
+    AnyStudy,
+    GateStudy,
     RankingStudy,
     Study,
     changes_since_recording,
@@ -34,7 +36,10 @@ SMALL_SDPO = {
     "eval_samples": 1,
 }
 _SDPO_METRICS = ("accuracy", "with_teacher", "teacher_accuracy", "validation_accuracy", "samples")
-STUDIES: dict[str, Study | RankingStudy] = {
+# The gate changes nothing in a run, so these skip it.
+_HINTED = {"gate": "skip", "eval_every": 0, "eval_samples": 2}
+_PAPER = {"withdraw_at": None}
+STUDIES: dict[str, AnyStudy] = {
     study.name: study
     for study in (
         Study(
@@ -113,11 +118,68 @@ STUDIES: dict[str, Study | RankingStudy] = {
             seeds=(0, 1, 2),
             metrics=("entropy", "teacher_accuracy", "validation_accuracy"),
         ),
+        Study(
+            "selectors",
+            "adakp-hard",
+            {
+                "no hints": _PAPER | {"hints": "none"},
+                "all hints": _PAPER | {"hints": "all"},
+                "random": _PAPER | {"hints": "random"},
+                "leave-one-out": _PAPER | {"hints": "leave_one_out"},
+                "CSS": _PAPER | {"hints": "css"},
+                "AdaKP": _PAPER,
+                "AdaKP, live": _PAPER | {"proxy_model": "live"},
+                "AdaKP + withdrawal": {},
+                "AdaKP, live + withdrawal": {"proxy_model": "live"},
+                "random + withdrawal": {"hints": "random"},
+            },
+            _HINTED,
+            metrics=("accuracy", "flat_groups", "hints_shown"),
+        ),
+        Study(
+            "hint-speed",
+            "adakp-hard",
+            {
+                "adakp-hard": {"steps": 70},
+                "grpo-hard": {"steps": 150, "hints": "none", "train_problems": None},
+            },
+            _HINTED | {"eval_every": 5},
+            metrics=("validation_accuracy", "samples"),
+        ),
+        Study(
+            "mechanisms",
+            "adakp-hard",
+            {
+                "AdaKP": {},
+                "no smoothing": {"score_smoothing": 0.0},
+                "no retirement": {"retire_after": 0},
+                "no revival": {"revive_every": 0},
+                "even schedule": {"rescore_power": 1.0},
+                "one scoring pass": {"rescorings": 1},
+                "no top-ρ selection": {"hint_share": 1.0},
+            },
+            _HINTED | _PAPER,
+            metrics=("hints_shown",),
+        ),
+        Study(
+            "hint-sweep",
+            "adakp-hard",
+            {
+                "adakp-hard": {},
+                **{f"{count} problems": {"train_problems": count} for count in (64, 256)},
+                **{f"ρ = {share}": {"hint_share": share} for share in (0.2, 0.6)},
+                **{f"withdraw at {rate}": {"withdraw_at": rate} for rate in (0.5, 1.0)},
+            },
+            _HINTED,
+            seeds=(0, 1, 2),
+            metrics=("hints_shown",),
+        ),
+        GateStudy("gate-words", "adakp-words"),
     )
 }
 
 
-def find_study(name: str) -> Study | RankingStudy:
+def find_study(name: str) -> AnyStudy:
     if name not in STUDIES:
         raise unknown("study", name, STUDIES)
     return STUDIES[name]

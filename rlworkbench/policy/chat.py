@@ -18,7 +18,7 @@ class Chat:
     template_options: Mapping[str, Any] = field(default_factory=dict)
 
     def render(self, problem: Problem) -> str:
-        content = compose_prompt(problem.prompt, instruction=self.instruction)
+        content = compose_prompt(problem.prompt, problem.hints, self.instruction)
         messages = [*problem.history, {"role": "user", "content": content}]
         if self.system_prompt and messages[0]["role"] != "system":
             messages.insert(0, {"role": "system", "content": self.system_prompt})

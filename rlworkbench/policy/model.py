@@ -94,6 +94,18 @@ class Policy:
         weights = (p for name, p in self.model.named_parameters() if "lora_" not in name)
         return fingerprint([p.detach().flatten()[:8].tolist() for p in weights])
 
+    @torch.no_grad()
+    def checksum(self) -> str:
+        """Reads every weight that is in use, so an adapter counts only while it is on."""
+        off = any(
+            getattr(module, "disable_adapters", False) is True for module in self.model.modules()
+        )
+        weights = (p for name, p in self.model.named_parameters() if not (off and "lora_" in name))
+        sums = [torch.stack([p.float().sum(), p.float().norm()]).tolist() for p in weights]
+        return fingerprint(
+            [sums, self.config.to_diff_dict(), self.compute_dtype, sorted(self.stop_ids)]
+        )
+
     def export(self, folder: Path) -> None:
         """Write `model/`, and `adapter/` under LoRA. Merging uses the policy up."""
         model = self.model

@@ -1,19 +1,31 @@
 """The sampler protocol, and the built-in sampler over a transformers model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import groupby, islice
 from typing import Protocol
 
 import torch
+from jaxtyping import Float
 from torch import Tensor
 
 from rlworkbench.errors import UserError
 from rlworkbench.policy.hardware import sampling_rows
 from rlworkbench.policy.model import Policy
-from rlworkbench.policy.scoring import plain_logits
+from rlworkbench.policy.scoring import entropy, plain_logits
 from rlworkbench.records import Rollout, Sampling
 
 Ids = tuple[int, ...]
+Watcher = Callable[[int, Tensor, Tensor, Tensor], None]  # step, samples, their rows, log-probs
+
+
+@dataclass(frozen=True)
+class Glimpse:
+    """The start of a sampled response, and the distribution that each token was drawn from."""
+
+    ids: Ids
+    top: Float[Tensor, "token top"]  # the largest log-probabilities, largest first
+    entropy: Float[Tensor, " token"]  # over the whole vocabulary
 
 
 class Sampler(Protocol):
@@ -21,6 +33,11 @@ class Sampler(Protocol):
 
     def sample(self, prompts: Sequence[Ids], sampling: Sampling, seed: int) -> list[Rollout]:
         """One ungraded rollout for each prompt. Repeat a prompt to sample a group."""
+
+    def glimpse(
+        self, prompts: Sequence[Ids], sampling: Sampling, seed: int, top: int
+    ) -> list[Glimpse]:
+        """One for each prompt, with `top` log-probabilities at every position."""
 
 
 class TransformersSampler:
@@ -35,18 +52,49 @@ class TransformersSampler:
         self.batch_size = batch_size
 
     def sample(self, prompts: Sequence[Ids], sampling: Sampling, seed: int) -> list[Rollout]:
+        batches = self._batches(prompts, sampling, seed)
+        return [r for chunk, u, cached in batches for r in self._batch(chunk, u, sampling, cached)]
+
+    def glimpse(
+        self, prompts: Sequence[Ids], sampling: Sampling, seed: int, top: int
+    ) -> list[Glimpse]:
+        top, batches = (
+            min(top, self.policy.config.vocab_size),
+            self._batches(prompts, sampling, seed),
+        )
+        return [
+            g for chunk, u, cached in batches for g in self._watch(chunk, u, sampling, cached, top)
+        ]
+
+    def _batches(
+        self, prompts: Sequence[Ids], sampling: Sampling, seed: int
+    ) -> Iterator[tuple[list[Ids], Tensor, bool]]:
+        """Prompts that fit in memory together, their random numbers, and whether to cache."""
         policy = self.policy
         if policy.caches is None:
             policy.caches = self._cache_agrees()
         length = max(map(len, prompts), default=0) + sampling.max_new_tokens
         size = self.batch_size or sampling_rows(policy.config, policy.device, length)
         generator = torch.Generator().manual_seed(seed)
-        rollouts: list[Rollout] = []
         for _, alike in groupby(prompts, lambda prompt: policy.caches or len(prompt)):
             while chunk := list(islice(alike, size)):
                 uniforms = torch.rand(len(chunk), sampling.max_new_tokens, generator=generator)
-                rollouts += self._batch(chunk, uniforms, sampling, policy.caches)
-        return rollouts
+                yield chunk, uniforms, policy.caches
+
+    def _watch(
+        self, prompts: Sequence[Ids], uniforms: Tensor, sampling: Sampling, cached: bool, top: int
+    ) -> list[Glimpse]:
+        largest, entropies = torch.zeros(*uniforms.shape, top), torch.zeros(uniforms.shape)
+
+        def note(step: int, live: Tensor, row: Tensor, logprobs: Tensor) -> None:
+            largest[live.cpu(), step] = logprobs.topk(top).values[row].cpu()
+            entropies[live.cpu(), step] = entropy(logprobs)[row].cpu()
+
+        ids, _, lengths = self._decode(prompts, uniforms, sampling, cached, note)
+        return [
+            Glimpse(tuple(ids[index][:length]), largest[index, :length], entropies[index, :length])
+            for index, length in enumerate(lengths)
+        ]
 
     @torch.no_grad()
     def _cache_agrees(self) -> bool:
@@ -67,7 +115,7 @@ class TransformersSampler:
     def _batch(
         self, prompts: Sequence[Ids], uniforms: Tensor, sampling: Sampling, cached: bool
     ) -> list[Rollout]:
-        decoded = self._decode(prompts, uniforms.to(self.policy.device), sampling, cached)
+        decoded = self._decode(prompts, uniforms, sampling, cached)
         rollouts, made = [], dict[tuple[Ids, Ids], Rollout]()
         for prompt, ids, logprobs, length in zip(prompts, *decoded, strict=True):
             if (key := (prompt, tuple(ids[:length]))) not in made:
@@ -89,9 +137,15 @@ class TransformersSampler:
 
     @torch.inference_mode()
     def _decode(
-        self, prompts: Sequence[Ids], uniforms: Tensor, sampling: Sampling, cached: bool
+        self,
+        prompts: Sequence[Ids],
+        uniforms: Tensor,
+        sampling: Sampling,
+        cached: bool,
+        watch: Watcher | None = None,
     ) -> tuple[list[list[int]], list[list[float]], list[int]]:
         policy, device = self.policy, self.policy.device
+        uniforms = uniforms.to(device)
         distinct = {prompt: row for row, prompt in enumerate(dict.fromkeys(prompts))}
         width = max(map(len, distinct))
         ids = torch.tensor([(0,) * (width - len(p)) + p for p in distinct], device=device)
@@ -120,6 +174,8 @@ class TransformersSampler:
             token = _draw(scores, row, uniforms[live, step])
             tokens[live, step], logprobs[live, step] = token, scores[row, token]
             lengths[live] += 1
+            if watch:
+                watch(step, live, row, scores)
 
             going = ~torch.isin(token, stops)
             live = live[going]

@@ -19,6 +19,11 @@ def padded(rows: Sequence[Sequence[float]], dtype: torch.dtype, device: torch.de
     return torch.tensor(filled, dtype=dtype, device=device).reshape(len(rows), width)
 
 
+def entropy(logprobs: Float[Tensor, "*token vocabulary"]) -> Float[Tensor, "*token"]:
+    """H = −Σ p·ln p, in nats."""
+    return -(logprobs.exp() * logprobs.clamp(min=-1e4)).sum(-1)  # so that 0 · ln 0 is 0
+
+
 def token_logprobs(
     policy: Policy, rollouts: Sequence[Rollout], temperature: float = 1.0
 ) -> Float[Tensor, "sample token"]:

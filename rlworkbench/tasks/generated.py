@@ -4,6 +4,7 @@ import operator
 import random
 
 from rlworkbench.records import Problem
+from rlworkbench.tasks.hints import without_answer
 
 _ITEMS = ["apples", "stamps", "pencils", "shells", "tickets", "beads", "cards", "buttons"]
 _PLACES = ["A shop", "A school", "A club", "A stall", "A museum", "A library"]
@@ -13,6 +14,12 @@ _SENTENCES = {
     "-": ["It gives away {n}.", "Then {n} of the {item} are sold."],
     "*": ["Later it has {n} times as many.", "Its stock then grows to {n} times the size."],
     "/": ["It splits them into {n} equal piles and keeps one pile."],
+}
+_RULES = {
+    "+": "Getting more of something means adding.",
+    "-": "Giving away or selling means subtracting.",
+    "*": "Some times as many means multiplying.",
+    "/": "One of several equal piles means dividing.",
 }
 
 
@@ -60,10 +67,13 @@ def _story(rng: random.Random) -> Problem:
         story.append(rng.choice(_SENTENCES[sign]).format(n=number, item=item))
         lines.append(line)
         steps.append(str(value))
+    solution = "\n".join([*lines, f"#### {value}"])
+    worked = [*lines[:-1], f"The last step is {lines[-1].partition(' =')[0]}."]
     return Problem(
         prompt=" ".join([*story, f"How many {item} does it have now?"]),
         answer=str(value),
-        solution="\n".join([*lines, f"#### {value}"]),
+        knowledge_points=(*_RULES.values(), *without_answer(worked, str(value))),
+        solution=solution,
         steps=tuple(steps),
         kind=f"{len(steps)}-step",
     )

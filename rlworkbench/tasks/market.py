@@ -3,6 +3,7 @@
 import random
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from itertools import accumulate, combinations, zip_longest
 
@@ -66,6 +67,25 @@ def basket(*goods: str) -> Problem:
         steps=tuple(str(total) for total in accumulate(prices)),
         kind=f"{sum(good in RARE for good in goods)} rare of {len(goods)}",
     )
+
+
+def with_a_wrong_hint(problem: Problem) -> Problem:
+    """The problem with one more hint: a false price for one of its goods."""
+    rng, hints = random.Random(problem.prompt), list(problem.knowledge_points)
+    good = rng.choice(goods_in(problem))
+    price = rng.choice([price for price in range(1, 10) if price != PRICES[good]])
+    hints.insert(rng.randint(0, len(hints)), price_tag(good, price))
+    return replace(problem, knowledge_points=tuple(hints))
+
+
+def hint_role(hint: str, prompt: str) -> str:
+    """ "needed", "already known" (a staple), "irrelevant" (not in the basket) or "wrong"."""
+    good = hint.partition(" ")[0]
+    if good not in goods_in(Problem(prompt, "")):
+        return "irrelevant"
+    if hint != price_tag(good, PRICES[good]):
+        return "wrong"
+    return "needed" if good in RARE else "already known"
 
 
 @cache

@@ -1,8 +1,11 @@
 """Users' rows as `Problem`s: which column is which, with answers kept as text."""
 
+import ast
+import contextlib
 import json
 import math
 import re
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from os import PathLike
@@ -12,7 +15,7 @@ from typing import Any
 from rlworkbench.decoding import column_key
 from rlworkbench.errors import UserError, unknown
 from rlworkbench.records import Problem
-from rlworkbench.tasks import gsm8k
+from rlworkbench.tasks import gsm8k, hints
 from rlworkbench.tasks.tables import SUFFIXES, Row, WrittenFloat, read_hub, read_table
 from rlworkbench.verifiers import code_tests
 from rlworkbench.verifiers.answer import gold_answer, marked_answer
@@ -43,6 +46,8 @@ COLUMNS: dict[str, list[list[str]]] = {
 }
 _RESPONSE = [["response", "completion"], ["output", "prediction"]]
 _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|NAME\?|(?:DIV/0|REF|VALUE|NUM|NULL)!)")
+_QUOTED = r"'(?:[^'\\\n]|\\.)*+'" + r'|"(?:[^"\\\n]|\\.)*+"'
+_PRINTED_LIST = re.compile(rf"\[(?:[\s,]|{_QUOTED})*+\]")
 PASSES = "code that passes the tests"  # the answer of a code problem that gives none
 _ROLES = {"human": "user", "gpt": "assistant"}
 _key = lru_cache(maxsize=1024)(column_key)
@@ -245,6 +250,16 @@ def _with_an_example(row: Row, prompt: str) -> str:
     return f"{prompt}\nFor example, `{first.input}` should give `{first.expected}`."
 
 
+def _points(row: Row, value: Any) -> tuple[str, ...]:
+    """A list, or text: one hint to a line, or a list as JSON, Python or NumPy prints it."""
+    points = _listed(value) or []
+    if isinstance(points, str) and _PRINTED_LIST.fullmatch(points.strip()):
+        with warnings.catch_warnings(action="ignore"), contextlib.suppress(SyntaxError, ValueError):
+            points = [ast.literal_eval(text) for text in re.findall(_QUOTED, points)]
+    points = points if isinstance(points, list) else str(points).splitlines()
+    return tuple(_text(row, "hint", point) for point in points if _filled(point))
+
+
 def _problem(row: Row, names: Names) -> Problem:
     cells = _flat(row.cells)
     picked = {field: _pick(row, cells, field, names) for field in names}
@@ -265,13 +280,18 @@ def _problem(row: Row, names: Names) -> Problem:
     if final := marked_answer(answer):
         written = answer.rpartition("####")[2].strip() if "####" in answer else final
         answer, solution = written if gold_answer(written) == final else final, solution or answer
-    points = _listed(values["knowledge_points"]) or []
-    points = points if isinstance(points, list) else str(points).splitlines()
+    points = _points(row, values["knowledge_points"])
+    try:
+        prompt = hints.without_hint_block(prompt, points)
+    except ValueError as error:
+        raise row.error(f"{error}. Remove the block: it would be shown in evaluation.") from None
+    if not _all(names["knowledge_points"]) & cells.keys():
+        points = hints.from_steps(solution, answer)
     used = {picked["prompt"][0], picked["answer"][0]}
     return Problem(
         prompt=prompt,
         answer=answer,
-        knowledge_points=tuple(_text(row, "hint", point) for point in points if _filled(point)),
+        knowledge_points=points,
         solution=solution.strip(),
         steps=gsm8k.intermediate_values(solution),
         kind=str(values["kind"] or "").strip(),

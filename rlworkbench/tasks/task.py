@@ -70,7 +70,7 @@ VERIFIERS: dict[str, Callable[..., Verdict]] = {
     "tool_call": check_tool_call,
 }
 CODE_PROBLEMS = Path(__file__).with_name("code_problems.jsonl")
-BUILT_IN = ("market", "market-hard", "arithmetic", "word-problems", "code")
+BUILT_IN = ("market", "market-hard", "market-wrong-hints", "arithmetic", "word-problems", "code")
 
 
 def find_verifier(spec: str | Callable[..., Any]) -> Verifier:
@@ -191,7 +191,9 @@ def _with_test(task: Task, test: Problems) -> Task:
 
 def _built_in(name: str, seed: int) -> Task:
     if name.startswith("market"):
-        train, validation, test = market.baskets(hard=name == "market-hard")
+        train, validation, test = splits = market.baskets(hard=name != "market")
+        if name == "market-wrong-hints":
+            train, validation, test = ([*map(market.with_a_wrong_hint, some)] for some in splits)
         return Task(train, validation, test, "receipt", "solution", market.process, ".")
     if name == "code":
         return _suited(Task(*split([(_key(p), p) for p in load_problems(CODE_PROBLEMS)], seed)))

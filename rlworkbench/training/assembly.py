@@ -25,7 +25,7 @@ from rlworkbench.store import fingerprint
 from rlworkbench.tasks.feedback import Feedback, find_feedback
 from rlworkbench.tasks.task import Task, find_verifier, load_task
 from rlworkbench.training.loop import Loop
-from rlworkbench.training.plugs import Collector, Reprompted, Shuffled, SingleTurn, Stored
+from rlworkbench.training.plugs import Collector, Reprompted, Selector, Shuffled, SingleTurn, Stored
 from rlworkbench.training.recipe import Function, Recipe
 from rlworkbench.training.run import load_run
 
@@ -35,15 +35,22 @@ def task_of(recipe: Recipe) -> Task:
         recipe.data, recipe.eval_data, recipe.columns, recipe.encoding, recipe.split_seed
     )
     return replace(
-        task, test=at_most(task.test, recipe), validation=at_most(task.validation, recipe)
+        task,
+        train=_some(task.train, recipe.train_problems, recipe.split_seed),
+        validation=at_most(task.validation, recipe),
+        test=at_most(task.test, recipe),
     )
 
 
 def at_most(problems: Sequence[Problem], recipe: Recipe) -> Sequence[Problem]:
-    """A seeded choice of `eval_problems`, since the top of a file is often its easy end."""
-    if recipe.eval_problems is None or len(problems) <= recipe.eval_problems:
+    return _some(problems, recipe.eval_problems, recipe.split_seed)
+
+
+def _some(problems: Sequence[Problem], count: int | None, seed: int) -> Sequence[Problem]:
+    """A seeded choice, since the top of a file is often its easy end."""
+    if count is None or len(problems) <= count:
         return problems
-    return random.Random(recipe.split_seed).sample(problems, recipe.eval_problems)
+    return random.Random(seed).sample(problems, count)
 
 
 def policy_of(recipe: Recipe) -> Policy:
@@ -116,7 +123,9 @@ def vocabulary_of(policy: Policy) -> str:
     return fingerprint(policy.chat.tokenizer.get_vocab())
 
 
-def loop_of(recipe: Recipe, task: Task, policy: Policy, grader: Grader) -> Loop:
+def loop_of(
+    recipe: Recipe, task: Task, policy: Policy, grader: Grader, selector: Selector | None = None
+) -> Loop:
     kinds: dict[str, Callable[..., PolicyGradient]] = {
         "ppo": PPO,
         "rejection": RejectionSampling,
@@ -133,10 +142,8 @@ def loop_of(recipe: Recipe, task: Task, policy: Policy, grader: Grader) -> Loop:
         for name, network in objective.networks().items()
     ]
     optimizer = torch.optim.AdamW(groups, weight_decay=0.0, fused=policy.device.type != "mps")
-    selector, collector = (
-        Shuffled(task.train, recipe.seed),
-        _collector(recipe, task, policy, grader),
-    )
+    selector = selector or Shuffled(task.train, recipe.seed)
+    collector = _collector(recipe, task, policy, grader)
     if recipe.method == "sdpo":
         reprompter = Reprompter(policy, recipe.max_completion_length)
         collector = Reprompted(collector, feedback_of(recipe, task), reprompter, recipe.template)

@@ -25,9 +25,13 @@ CHECKPOINT = "checkpoint.safetensors"
 BEST = "best"
 
 
+def runs_folder() -> Path:
+    return Path(os.environ.get("RLWB_RUNS_DIR", "runs"))
+
+
 def default_folder(name: str, latest: bool = False) -> Path:
     """Create the first of runs/name, runs/name-2, ... that is free, or find the `latest` one."""
-    root = Path(os.environ.get("RLWB_RUNS_DIR", "runs"))
+    root = runs_folder()
     stem = re.sub(r"[^\w-]+", "-", name).strip("-")
     previous, folder, number = None, root / stem, 1
     root.mkdir(parents=True, exist_ok=True)
@@ -47,6 +51,10 @@ def split_file(folder: Path, name: str) -> Path:
 
 def step_file(folder: Path, step: int) -> Path:
     return folder / "rollouts" / f"{step:06d}.jsonl.gz"
+
+
+def scores_file(folder: Path, step: int) -> Path:
+    return folder / "hints" / f"{step:06d}.jsonl.gz"
 
 
 def evaluation_file(folder: Path, name: str) -> Path:

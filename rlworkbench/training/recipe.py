@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
+from rlworkbench.adakp.settings import Hinting
 from rlworkbench.errors import UserError, unknown
 from rlworkbench.methods.settings import METHODS, Distillation, Method
 from rlworkbench.plugins import function_name
@@ -45,6 +46,7 @@ class Recipe(BaseModel):
     columns: dict[str, str] = {}
     encoding: str | None = None
     split_seed: Whole = 0
+    train_problems: Count | None = None
 
     verifier: Function | None = None
     evaluator: Function | None = None
@@ -87,6 +89,26 @@ class Recipe(BaseModel):
     teacher_update_rate: Share = Distillation.teacher_update_rate
     teacher_eval_every: Whole = 10
 
+    hints: Literal["none", "adakp", "all", "random", "leave_one_out", "css", "file"] = "none"
+    hint_share: Annotated[float, Field(gt=0, le=1)] = Hinting.hint_share
+    hint_samples: Annotated[int, Field(ge=1, le=10**5)] = Hinting.hint_samples
+    proxy_model: Literal["frozen", "live"] = "frozen"
+    proxy_tokens: Annotated[int, Field(ge=1, le=4096)] = Hinting.proxy_tokens
+    proxy_top: Annotated[int, Field(ge=1, le=1000)] | None = Hinting.proxy_top
+    score_cache: bool = True
+    score_smoothing: Annotated[float, Field(ge=0, lt=1)] = Hinting.score_smoothing
+    retire_after: Whole = Hinting.retire_after
+    retire_below: float = Hinting.retire_below
+    min_pool: Count = Hinting.min_pool
+    revive_every: Whole = Hinting.revive_every
+    rescorings: Annotated[int, Field(ge=1, le=10**4)] = Hinting.rescorings
+    rescore_power: Annotated[float, Field(gt=0)] = Hinting.rescore_power
+    rescore_horizon: Count | None = None
+    withdraw_at: Annotated[float, Field(gt=0, le=1)] | None = None
+    gate: Literal["stop", "warn", "skip"] = "stop"
+    gate_problems: Count = Hinting.gate_problems
+    gate_threshold: Annotated[float, Field(ge=0, lt=1)] = Hinting.gate_threshold
+
     learning_rate: NonNegative = 1e-5
     critic_learning_rate: NonNegative | None = None
     max_grad_norm: Annotated[float, Field(gt=0)] = 1.0
@@ -112,11 +134,16 @@ class Recipe(BaseModel):
 
     @field_validator(
         "method", "advantage", "loss_type", "dtype", "device", "distillation_mode",
-        "teacher_model_kind", mode="before",
+        "teacher_model_kind", "hints", "proxy_model", "gate", mode="before",
     )  # fmt: skip
     @classmethod
     def _any_case(cls, value: Any) -> Any:
         return value.strip().lower().replace("-", "_") if isinstance(value, str) else value
+
+    @field_validator("hints", mode="before")
+    @classmethod
+    def _no_hints(cls, value: Any) -> Any:
+        return "none" if value is None else value
 
     @property
     def settings(self) -> Method:
@@ -127,6 +154,10 @@ class Recipe(BaseModel):
     @property
     def distillation(self) -> Distillation:
         return Distillation(**{f.name: getattr(self, f.name) for f in fields(Distillation)})
+
+    @property
+    def hinting(self) -> Hinting:
+        return Hinting(**{f.name: getattr(self, f.name) for f in fields(Hinting)})
 
     @property
     def sampling(self) -> Sampling:
@@ -194,4 +225,6 @@ def _validate(settings: dict[str, Any], source: object) -> Recipe:
         raise UserError(f"{recipe.method} compares samples, so num_generations must be 2 or more.")
     if recipe.advantage and not compares_samples:
         raise UserError(f"{recipe.method} has its own advantage; leave that setting out.")
+    if recipe.hints != "none" and recipe.rollouts_from:
+        raise UserError("rollouts_from replays another run's prompts, so it needs hints=none.")
     return recipe

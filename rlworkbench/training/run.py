@@ -107,6 +107,17 @@ class Run:
         )
         return table.assign(mixed=table["mixed"] > 1)
 
+    @cached_property
+    def hint_scores(self) -> pd.DataFrame:
+        """One row for each hint in each of AdaKP's scoring passes, by the step that came next."""
+        paths = {step: layout.scores_file(self.folder, step) for step in range(1, self.steps + 1)}
+        return pd.DataFrame(
+            {"step": step, **row}
+            for step, path in paths.items()
+            if path.exists()
+            for row in store.read_rows(path)
+        )
+
     def problems(self, split: str) -> list[Problem]:
         """The "train", "validation" or "test" split."""
         rows = store.read_rows(layout.split_file(self.folder, split))

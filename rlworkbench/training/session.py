@@ -22,10 +22,11 @@ from rlworkbench.records import Status
 from rlworkbench.rewards.mapping import RewardMapping
 from rlworkbench.store import fingerprint
 from rlworkbench.tasks.task import find_verifier
-from rlworkbench.training import assembly, layout
+from rlworkbench.training import assembly, hinting, layout
 from rlworkbench.training.best import Best
 from rlworkbench.training.checkpoint import load_checkpoint, save_checkpoint
 from rlworkbench.training.heldout import measure, with_instruction
+from rlworkbench.training.hinted import Hinted
 from rlworkbench.training.metrics import step_metrics, teacher_metrics
 from rlworkbench.training.recipe import Recipe, RecipeLike, load_recipe
 from rlworkbench.training.run import Run, load_run
@@ -54,9 +55,12 @@ def train(
     if folder:
         require_free(folder, resume)  # before the wait for a model
     session = Session(settings, callbacks, progress)
+    if not resume:
+        session.preflight()
     folder = folder or layout.default_folder(f"{settings.name}-seed{settings.seed}", resume)
     if resume and not (folder / layout.INFO).exists():
         log.warning("There is nothing to resume in %s, so the run starts from step 0.", folder)
+        session.preflight()
     with open_writer(folder, resume) as writer, threads_for(session.policy.model):
         session.run(writer)
     return load_run(folder)
@@ -74,14 +78,21 @@ class Session:
         self.grader.try_on(task.train[0])
         self.policy = assembly.policy_of(recipe)
         self.task = assembly.without_long_prompts(task, self.policy, recipe)
-        self.loop = assembly.loop_of(recipe, self.task, self.policy, self.grader)
+        parts = recipe, self.task, self.policy
+        selector = hinting.selector_of(*parts, self.grader.verifier, progress)
+        self.loop = assembly.loop_of(*parts, self.grader, selector)
+        self.gate: dict[str, Any] = {}
         self.step = self.samples = 0
         self.best = Best()
         for warning in recipe.template.warnings if recipe.method == "sdpo" else ():
             log.warning("%s", warning)
 
+    def preflight(self) -> None:
+        parts = self.recipe, self.task, self.policy, self.grader.verifier
+        self.gate = hinting.preflight(*parts, self.progress)
+
     def run(self, writer: Writer) -> None:
-        writer.begin(self.recipe, self.task, self._description())
+        writer.begin(self.recipe, self.task, self._description() | self.gate)
         if (path := writer.folder / layout.CHECKPOINT).exists():
             state = load_checkpoint(path)
             self.loop.load_state_dict(state["loop"])
@@ -170,6 +181,9 @@ class Session:
         metrics: dict[str, Any] = {"step": step, **step_metrics(groups), **figures}
         metrics |= {"policy_version": self.policy.version, "seconds": time.monotonic() - start}
         metrics |= teacher_metrics(groups, self.loop.objective, self.grader.verifier, recipe, step)
+        if isinstance(selector := self.loop.selector, Hinted):
+            metrics |= selector.figures
+            writer.hint_scores(step, selector.scores)
         if recipe.eval_every and step % recipe.eval_every == 0 and self.task.validation:
             result = measure(self.policy, self.task.validation, self.evaluator, recipe)
             metrics["validation_accuracy"] = result.accuracy

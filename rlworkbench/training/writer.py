@@ -24,7 +24,7 @@ from rlworkbench.training.run import load_run, read_metrics
 
 # These may change on resuming, because they do not change what the steps so far did.
 _MAY_CHANGE = {"name", "steps", "max_samples", "checkpoint_every", "eval_every", "device"}
-_MAY_CHANGE |= {"teacher_eval_every"}
+_MAY_CHANGE |= {"teacher_eval_every", "score_cache", "gate"}
 _FINGERPRINTED = {"model", "data", "eval_data"}  # compared by content, so they may move
 
 
@@ -107,6 +107,13 @@ class Writer:
         for name, value in metrics.items():
             if name != "step" and value is not None:
                 self.board.add_scalar(name, value, metrics["step"])
+
+    def hint_scores(self, step: int, rows: Sequence[dict[str, Any]]) -> None:
+        """The scoring pass that came before this step, if one did."""
+        if rows:
+            store.write_rows(layout.scores_file(self.folder, step), rows)
+        else:
+            layout.scores_file(self.folder, step).unlink(missing_ok=True)
 
     def evaluation(self, name: str, result: Evaluation) -> None:
         rows = (layout.group_to_json(group, {}) for group in result.groups)

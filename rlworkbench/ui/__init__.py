@@ -11,7 +11,14 @@ from rlworkbench.ui.explorers import (
     preferences,
     training_explorer,
 )
-from rlworkbench.ui.figures import bars, curves, estimates, lines, outcomes
+from rlworkbench.ui.figures import bars, curves, estimates, lines, outcomes, scatter
+from rlworkbench.ui.hint_views import (
+    entropy_by_token,
+    entropy_explorer,
+    gate_figure,
+    hint_timeline,
+    timeline_explorer,
+)
 from rlworkbench.ui.lab import reprompt_lab
 from rlworkbench.ui.live import LivePlot
 from rlworkbench.ui.reprompt_views import ranking_figure, reprompt_view
@@ -24,8 +31,12 @@ __all__ = [
     "clipping_explorer",
     "curve_explorer",
     "curves",
+    "entropy_by_token",
+    "entropy_explorer",
     "estimates",
+    "gate_figure",
     "group_at",
+    "hint_timeline",
     "lines",
     "mapping_explorer",
     "mixed_groups",
@@ -36,7 +47,9 @@ __all__ = [
     "reprompt_lab",
     "reprompt_view",
     "samples",
+    "scatter",
     "source",
     "table",
+    "timeline_explorer",
     "training_explorer",
 ]

@@ -29,7 +29,7 @@ def explorer(view: Callable[..., go.Figure | Table], **controls: widgets.Widget)
 
     for control in controls.values():
         control.style.description_width = "150px"
-        control.layout.width = "400px"
+        control.layout.width = control.layout.width or "400px"
         control.observe(draw, "value")
     draw()
     return widgets.VBox(
@@ -37,7 +37,7 @@ def explorer(view: Callable[..., go.Figure | Table], **controls: widgets.Widget)
     )
 
 
-def _slider(label: str, value: float, low: float, high: float, step: float = 1) -> widgets.Widget:
+def slider(label: str, value: float, low: float, high: float, step: float = 1) -> widgets.Widget:
     kind = widgets.IntSlider if step == 1 else widgets.FloatSlider
     return kind(value, min=low, max=high, step=step, description=label, continuous_update=False)
 
@@ -51,8 +51,8 @@ def group_at(run: Run, step: int, group: int = 0) -> Table:
 def training_explorer(run: Run) -> widgets.VBox:
     return explorer(
         lambda step, group: group_at(run, step, group),
-        step=_slider("step", 1, 1, run.steps),
-        group=_slider("problem", 0, 0, run.recipe["prompts_per_step"] - 1),
+        step=slider("step", 1, 1, run.steps),
+        group=slider("problem", 0, 0, run.recipe["prompts_per_step"] - 1),
     )
 
 
@@ -80,11 +80,11 @@ def mapping_explorer(samples: Mapping[str, Rollout]) -> widgets.VBox:
 
     return explorer(
         view,
-        correct=_slider("correct pays", 1, 0, 1, 0.05),
-        invalid=_slider("invalid pays", 0, -1, 1, 0.05),
-        partial=_slider("weight of partial", 0, 0, 1, 0.05),
-        format=_slider("weight of format", 0, 0, 1, 0.05),
-        tokens=_slider("weight of each token", 0, -0.2, 0.2, 0.01),
+        correct=slider("correct pays", 1, 0, 1, 0.05),
+        invalid=slider("invalid pays", 0, -1, 1, 0.05),
+        partial=slider("weight of partial", 0, 0, 1, 0.05),
+        format=slider("weight of format", 0, 0, 1, 0.05),
+        tokens=slider("weight of each token", 0, -0.2, 0.2, 0.01),
         zero=widgets.Checkbox(False, description="infra_error pays 0", indent=False),
     )
 
@@ -109,9 +109,9 @@ def clipping(advantage: float = 1.0, epsilon: float = 0.2, epsilon_high: float =
 def clipping_explorer() -> widgets.VBox:
     return explorer(
         clipping,
-        advantage=_slider("advantage", -1, -2, 2, 0.25),
-        epsilon=_slider("lower ε", 0.2, 0, 0.5, 0.02),
-        epsilon_high=_slider("upper ε", 0.2, 0, 0.7, 0.02),
+        advantage=slider("advantage", -1, -2, 2, 0.25),
+        epsilon=slider("lower ε", 0.2, 0, 0.5, 0.02),
+        epsilon_high=slider("upper ε", 0.2, 0, 0.7, 0.02),
     )
 
 
@@ -131,8 +131,8 @@ def mixed_groups(pass_rate: float = 0.05, group_size: int = 8) -> go.Figure:
 def mixed_groups_explorer() -> widgets.VBox:
     return explorer(
         mixed_groups,
-        pass_rate=_slider("pass rate", 0.01, 0, 1, 0.01),
-        group_size=_slider("group size", 16, 2, 128),
+        pass_rate=slider("pass rate", 0.01, 0, 1, 0.01),
+        group_size=slider("group size", 16, 2, 128),
     )
 
 

@@ -28,7 +28,9 @@ LABELS = {
     "with_demonstration": "share of samples shown a correct sibling",
     "teacher_accuracy": "teacher's accuracy on the reprompts",
     "validation_accuracy": "validation accuracy",
+    "hints_shown": "hints in a training prompt",
 }
+_SYMBOLS = ["circle", "diamond", "square", "triangle-up"]
 _AXIS = {"gridcolor": "#E5E5E5", "zerolinecolor": "#999999", "automargin": True}
 
 
@@ -36,7 +38,7 @@ def figure(title: str, x: str, y: str, note: str = "") -> go.Figure:
     return go.Figure(
         layout={
             "template": "none",
-            "title": {"text": _text(title), "subtitle": {"text": _text(note)}, "x": 0.02},
+            "title": {"text": as_text(title), "subtitle": {"text": as_text(note)}, "x": 0.02},
             "xaxis": {"title": {"text": x, "standoff": 8}, **_AXIS},
             "yaxis": {"title": {"text": y, "standoff": 8}, **_AXIS},
             "colorway": COLOURS,
@@ -54,7 +56,7 @@ def bundle(drawn: go.Figure) -> dict[str, Any]:
     return {"application/vnd.plotly.v1+json": json.loads(drawn.to_json())}
 
 
-def _text(label: object) -> str:
+def as_text(label: object) -> str:
     """Plotly reads tags in labels."""
     return escape(str(label), quote=False)
 
@@ -67,13 +69,27 @@ def lines(
     for name, points in series.items():
         xs, ys = zip(*points.items(), strict=True)
         drawn.add_scatter(
-            x=xs, y=ys, name=_text(name), mode="lines+markers" if len(xs) < 20 else "lines"
+            x=xs, y=ys, name=as_text(name), mode="lines+markers" if len(xs) < 20 else "lines"
         )
     return drawn.update_xaxes(type="log", tickvals=xs) if log_x else drawn
 
 
+def scatter(
+    series: Mapping[str, pd.DataFrame], title: str, x: str, y: str, note: str = ""
+) -> go.Figure:
+    """Dots for each name. A table's columns are x, y and the text shown on hover."""
+    drawn = figure(title, x, y, note)
+    for (name, table), symbol in zip(series.items(), cycle(_SYMBOLS), strict=False):
+        xs, ys, labels = (table[column].tolist() for column in table)
+        marker = {"size": 8, "opacity": 0.6, "symbol": symbol}
+        drawn.add_scatter(
+            x=xs, y=ys, text=[*map(as_text, labels)], name=as_text(name), marker=marker
+        )
+    return drawn.update_traces(mode="markers")
+
+
 def bars(heights: Mapping[str, float], title: str, x: str, y: str) -> go.Figure:
-    names, values = list(map(_text, heights)), list(heights.values())
+    names, values = list(map(as_text, heights)), list(heights.values())
     colours = [COLOURS[1] if value < 0 else COLOURS[0] for value in values]
     drawn = figure(title, x, y).update_xaxes(type="category")
     return drawn.add_bar(x=names, y=values, marker_color=colours, texttemplate="%{y:.2f}")
@@ -102,7 +118,7 @@ def curves(comparison: Comparison, metric: str, title: str, smooth: int = 5) -> 
         )
         middle = _points(by_seed.mean(axis=1))
         drawn.add_scatter(
-            **middle, name=_text(arm), line_color=colour, mode="lines", legendgroup=arm
+            **middle, name=as_text(arm), line_color=colour, mode="lines", legendgroup=arm
         )
     return drawn.update_layout(showlegend=True)
 
@@ -117,7 +133,7 @@ def outcomes(comparison: Comparison, title: str) -> go.Figure:
     drawn = figure(title, "held-out accuracy after training", "arm", note)
     for arm, colour in zip(comparison.arms, cycle(COLOURS), strict=False):
         values = comparison.values(arm).tolist()
-        found, row = mean_interval(values), [_text(arm)]
+        found, row = mean_interval(values), [as_text(arm)]
         drawn.add_scatter(
             x=values, y=row * len(values), marker={"color": colour, "opacity": 0.45, "size": 9}
         )
@@ -131,6 +147,7 @@ def outcomes(comparison: Comparison, title: str) -> go.Figure:
         comparison.results["heldout_before"].mean(), line_dash="dot", annotation_text="untrained"
     )
     drawn.update_traces(mode="markers", showlegend=False).update_xaxes(range=[0, 1.02])
+    drawn.update_layout(height=max(380, 170 + 30 * len(comparison.arms)))
     return drawn.update_yaxes(range=[len(comparison.arms) - 0.5, -0.7])
 
 
@@ -153,7 +170,7 @@ def estimates(
             "symbol": "circle-open" if name in grey else "circle",
         }
         drawn.add_scatter(
-            x=[found.mean], y=[_text(name)], error_x=ends | {"color": colour}, marker=marker
+            x=[found.mean], y=[as_text(name)], error_x=ends | {"color": colour}, marker=marker
         )
     drawn.update_traces(mode="markers", showlegend=False)
     return drawn.update_yaxes(autorange="reversed").update_layout(height=170 + 26 * len(intervals))

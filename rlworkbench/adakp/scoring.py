@@ -1,0 +1,103 @@
+"""The entropy proxy: how much less unsure the model is once it has read a hint."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import astuple, dataclass, field
+from functools import partial
+
+from rlworkbench.adakp.cache import Cache
+from rlworkbench.adakp.entropy import bucket_entropy, tail_bound
+from rlworkbench.adakp.settings import Hinting
+from rlworkbench.evaluation.accuracy import prompt_limit
+from rlworkbench.policy.hardware import sampling_rows
+from rlworkbench.policy.sampler import Glimpse, Ids, Sampler
+from rlworkbench.records import Problem, Sampling
+from rlworkbench.store import derive_seed, fingerprint
+from rlworkbench.tasks.hints import distinct_hints, with_hints
+
+_BATCH = 512  # prompts, and so the most that an interrupt loses
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    """Mean entropy in nats. The exact value is between `entropy` and `entropy + bound`."""
+
+    entropy: float
+    bound: float
+    tokens: int
+
+
+@dataclass(frozen=True)
+class HintScore:
+    """With exact entropies, the same sampled tokens would score between `low` and `high`."""
+
+    score: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Scored:
+    problem: Problem
+    scores: dict[str, HintScore]  # a hint that makes the prompt too long has none
+    tokens: int  # generated to find them
+
+
+def uncertainty(glimpse: Glimpse, vocabulary: int, exact: bool = False) -> Uncertainty:
+    """The mean over the generated positions."""
+    if exact:
+        return Uncertainty(float(glimpse.entropy.mean()), 0.0, len(glimpse.ids))
+    top = glimpse.top.double()
+    entropy, bound = bucket_entropy(top).mean(), tail_bound(top, vocabulary).mean()
+    return Uncertainty(float(entropy), float(bound), len(glimpse.ids))
+
+
+def hint_score(plain: Uncertainty, hinted: Uncertainty) -> HintScore:
+    """score(q, k) = H(π(·|q)) − H(π(·|q ⊕ k)) (AdaKP)."""
+    score = plain.entropy - hinted.entropy
+    return HintScore(score, low=score - hinted.bound, high=score + plain.bound)
+
+
+@dataclass(frozen=True)
+class Proxy:
+    sampler: Sampler
+    how: Hinting
+    max_prompt_length: int | None = None
+    cache: Cache = field(default_factory=lambda: Cache(None))
+
+    def score(self, problems: Iterable[Problem], seed: int) -> Iterator[Scored]:
+        """Every hint of every problem, in order. Only one batch is in memory at a time."""
+        weights = self.sampler.policy.checksum() if self.cache.path else ""
+        settings = [weights, type(self.sampler).__name__, self.how.proxy_tokens, self.how.proxy_top]
+        for batch in self._batches(problems):
+            prompts = [ids for _, asked in batch for ids in asked.values()]
+            stream = derive_seed(seed, prompts)
+            measure = partial(self._measure, prompts, stream)
+            found = iter(self.cache.get(fingerprint([settings, stream]) + f"{stream:x}", measure))
+            for problem, asked in batch:
+                means = {hint: Uncertainty(*next(found)) for hint in asked}
+                scores = {hint: hint_score(means[""], means[hint]) for hint in asked if hint}
+                yield Scored(problem, scores, sum(mean.tokens for mean in means.values()))
+
+    def _measure(self, prompts: Sequence[Ids], seed: int) -> list[tuple[float, float, int]]:
+        top, vocabulary = self.how.proxy_top, self.sampler.policy.config.vocab_size
+        glimpses = self.sampler.glimpse(prompts, Sampling(self.how.proxy_tokens), seed, top or 1)
+        return [astuple(uncertainty(g, vocabulary, exact=top is None)) for g in glimpses]
+
+    def _batches(
+        self, problems: Iterable[Problem]
+    ) -> Iterator[list[tuple[Problem, dict[str, Ids]]]]:
+        """Whole problems, each with its prompts by hint. The plain prompt is under ""."""
+        policy, tokens = self.sampler.policy, self.how.proxy_tokens
+        limit = prompt_limit(policy, Sampling(tokens), self.max_prompt_length)
+        size = min(_BATCH, sampling_rows(policy.config, policy.device, tokens + 256))
+        batch, count = [], 0
+        for problem in problems:
+            shown = {"": ()} | {hint: (hint,) for hint in distinct_hints(problem)}
+            asked = {hint: policy.chat.encode(with_hints(problem, s)) for hint, s in shown.items()}
+            asked = {hint: ids for hint, ids in asked.items() if len(ids) <= limit}
+            batch.append((problem, asked if "" in asked and len(asked) > 1 else {}))
+            if (count := count + max(1, len(asked))) >= size:
+                yield batch
+                batch, count = [], 0
+        if batch:
+            yield batch

@@ -1,0 +1,112 @@
+"""Figures and explorers for hints: entropy by token, the gate, and a hint's life in a run."""
+
+from collections.abc import Callable, Sequence
+from itertools import cycle
+from textwrap import shorten
+
+import ipywidgets as widgets
+import plotly.graph_objects as go
+
+from rlworkbench.adakp.gate import Gate
+from rlworkbench.errors import UserError
+from rlworkbench.experiments.hints import MAX_TOKENS, MAX_TOP, HintBench
+from rlworkbench.records import Problem
+from rlworkbench.tasks.hints import distinct_hints
+from rlworkbench.training.run import Run
+from rlworkbench.ui.explorers import explorer, slider
+from rlworkbench.ui.figures import COLOURS, as_text, figure, scatter
+
+_EVENTS = {"retired": "x", "revived": "triangle-up"}
+
+
+def _short(text: str, width: int = 40) -> str:
+    return shorten(text, width, placeholder="…")
+
+
+def entropy_by_token(
+    bench: HintBench, problem: Problem, hints: Sequence[str] = (), tokens: int = 50, top: int = 20
+) -> go.Figure:
+    """One sampled response's entropies, inside the range that the top L tokens allow."""
+    found = bench.read(problem, hints, tokens, top)
+    table, score = found.tokens, found.score
+    title = f"Score {score.score:z.3f}; the exact one is from {score.low:z.3f} to {score.high:z.3f}"
+    if not hints:
+        title = f"With no hints the mean entropy is {table['exact'].mean():.3f} nats"
+    note = f"{_short(problem.prompt, 80)} K = {tokens}, L = {top}."
+    drawn = figure(title, "token of the sampled response", "entropy (nats)", note)
+    drawn.add_bar(y=table["low"].tolist(), name="from the top L", marker_color=COLOURS[0])
+    bound = (table["high"] - table["low"]).tolist()
+    drawn.add_bar(y=bound, name="bound on the rest", marker_color=COLOURS[4])
+    marker = {"color": "black", "size": 7}
+    drawn.add_scatter(y=table["exact"].tolist(), name="exact", mode="markers", marker=marker)
+    if hints:
+        line = {"color": COLOURS[-1], "dash": "dot", "width": 1}
+        exact = found.plain["exact"].tolist()
+        drawn.add_scatter(y=exact, name="exact, with no hints", mode="lines", line=line)
+    ticks = [as_text(token.replace("\n", "↵")) for token in table["token"]]
+    drawn.update_xaxes(tickvals=list(table.index), ticktext=ticks, tickangle=-60)
+    return drawn.update_layout(barmode="stack", legend_traceorder="normal")
+
+
+def entropy_explorer(bench: HintBench, problem: Problem) -> widgets.VBox:
+    hints = distinct_hints(problem)
+
+    def view(tokens: int, top: int, **pressed: bool) -> go.Figure:
+        shown = [hint for hint, on in zip(hints, pressed.values(), strict=True) if on]
+        return entropy_by_token(bench, problem, shown, tokens, top)
+
+    toggles = {
+        f"hint_{index}": widgets.ToggleButton(
+            description=_short(hint), tooltip=hint, layout={"width": "auto"}
+        )
+        for index, hint in enumerate(hints)
+    }
+    tokens, top = (
+        slider("K: tokens read", 50, 1, MAX_TOKENS),
+        slider("L: top tokens kept", 20, 1, MAX_TOP),
+    )
+    return explorer(view, tokens=tokens, top=top, **toggles)
+
+
+def gate_figure(gate: Gate, title: str, role: Callable[[str, str], str] | None = None) -> go.Figure:
+    """One dot for each hint. `role(hint, prompt)` colours them."""
+    points = gate.points.assign(label=gate.points["hint"].map(_short))
+    kinds = [*map(role, points["hint"], points["prompt"])] if role else ["hint"] * len(points)
+    order = sorted(set(kinds), key=lambda kind: (kind != "needed", kind != "wrong", kind))
+    series = {
+        kind: points[[k == kind for k in kinds]][["score", "value", "label"]] for kind in order
+    }
+    x, y = "proxy score (nats)", "accuracy lost without it"
+    drawn = scatter(series, title, x, y, f"{gate!r} {gate.recorded}")
+    return drawn.update_traces(marker_color="#888888", selector={"name": "irrelevant"})
+
+
+def hint_timeline(run: Run, problem: int = 0) -> go.Figure:
+    """One problem's hints through the scoring passes. A line breaks while its hint is retired."""
+    if run.hint_scores.empty:
+        raise UserError(f"{run.folder} has no hint scores: it was not trained with hints=adakp.")
+    rows = run.hint_scores.query("problem == @problem")
+    events = ", ".join(f"{rows[event].sum()} {event}" for event in _EVENTS)
+    title = f"Hints in {rows['step'].nunique()} scoring passes: {events}"
+    note = _short(" ".join(rows["prompt"].head(1)), 100)
+    drawn = figure(title, "training step", "smoothed score (nats)", note)
+    steps = sorted(rows["step"].unique().tolist())
+    for (hint, life), colour in zip(rows.groupby("hint", sort=False), cycle(COLOURS), strict=False):
+        scores = life.set_index("step")["smoothed"].reindex(steps).tolist()
+        name = as_text(_short(str(hint)))
+        drawn.add_scatter(x=steps, y=scores, name=name, line_color=colour, mode="lines+markers")
+    for event, symbol in {"selected": "circle-open", **_EVENTS}.items():
+        marked, marker = rows[rows[event]], {"symbol": symbol, "size": 12, "color": "black"}
+        at = {"x": marked["step"].tolist(), "y": marked["smoothed"].tolist()}
+        drawn.add_scatter(
+            **at, name=event.replace("selected", "top ρ"), mode="markers", marker=marker
+        )
+    return drawn
+
+
+def timeline_explorer(run: Run) -> widgets.VBox:
+    scored = run.hint_scores["problem"].unique().tolist()
+    chosen = widgets.SelectionSlider(
+        options=scored[:50], description="problem", continuous_update=False
+    )
+    return explorer(lambda problem: hint_timeline(run, problem), problem=chosen)
