@@ -17,13 +17,14 @@ from rlworkbench.evaluation.accuracy import prompt_limit
 from rlworkbench.records import Problem, Sampling
 from rlworkbench.stats import Interval
 from rlworkbench.store import derive_seed
-from rlworkbench.tasks.hints import distinct_hints, identity, with_hints
+from rlworkbench.tasks.hints import distinct_hints, identity, that_fit
 
 COLUMNS = ["problem", "prompt", "hint", "score", "low", "high", "value", "best_accuracy"]
-MIN_PROBLEMS = 5  # with fewer, a bootstrap over problems says nothing
+MIN_PROBLEMS, MIN_HINTS = 5, 20  # with fewer, chance alone passes too often
 _CANDIDATES = 2.5  # screened for each problem that is kept
 _SCREENING_SAMPLES = 8
 _RESAMPLES = 500
+_TIE = 1e-6  # nats; scores this close differ only by rounding
 
 
 @dataclass(frozen=True, repr=False)
@@ -70,7 +71,7 @@ class Gate:
 
 def spearman(scores: Any, values: Any) -> float:
     """The correlation of the ranks. It is undefined when either side is constant."""
-    if len(scores) < 2 or np.ptp(scores) < 1e-6 or np.ptp(values) == 0:
+    if len(scores) < 2 or np.ptp(scores) < _TIE or np.ptp(values) == 0:
         return math.nan
     return float(spearmanr(scores, values).statistic)
 
@@ -85,12 +86,14 @@ def decide(points: pd.DataFrame, threshold: float) -> Gate:
         again = np.nan_to_num([spearman(*draw.T) for draw in draws])
         rho = Interval(rho.mean, *map(float, np.quantile(again, [0.025, 0.975])))
     each = pd.Series([spearman(*rows.T) for rows in problems], dtype=float).mean()
+    spreads = [np.ptp(rows[:, 0]) for rows in problems if len(rows) > 1]
     doubts = {
-        f"only {len(problems)} problems have hints that fit in a prompt, and {MIN_PROBLEMS} are "
-        "needed": len(problems) < MIN_PROBLEMS,
+        f"only {len(problems)} problems and {len(points)} hints could be tried, where it takes "
+        f"{MIN_PROBLEMS} and {MIN_HINTS}": len(problems) < MIN_PROBLEMS or len(points) < MIN_HINTS,
         "the model never succeeded, with hints or without": not points["best_accuracy"].any(),
         "no hint changed the model's accuracy more than another": points["value"].nunique() < 2,
         "every hint got the same score": math.isnan(rho.mean),
+        "within each problem, every hint got the same score": bool(spreads) and max(spreads) < _TIE,
         f"ρ = {rho}, but its interval includes 0": rho.mean > threshold and rho.low <= 0,
     }
     if doubt := next(filter(doubts.get, doubts), None):
@@ -112,11 +115,14 @@ def measure_gate(problems: Iterable[Problem], proxy: Proxy, trials: Trials, seed
     how, policy = proxy.how, trials.sampler.policy
     longer = Sampling(max(how.proxy_tokens, trials.sampling.max_new_tokens))
     limit = prompt_limit(policy, longer, trials.max_prompt_length)
+
+    def fits(problem: Problem) -> bool:
+        return len(policy.chat.encode(problem)) <= limit
+
     usable = (
-        problem
+        replace(problem, knowledge_points=tuple(hints))
         for problem in {identity(problem): problem for problem in problems}.values()
-        if (hints := distinct_hints(problem))
-        and len(policy.chat.encode(with_hints(problem, hints))) <= limit
+        if (hints := that_fit(problem, distinct_hints(problem), fits))
     )
     candidates = list(islice(usable, math.ceil(_CANDIDATES * how.gate_problems)))
     screening = replace(trials, samples=min(_SCREENING_SAMPLES, trials.samples), tokens=0)

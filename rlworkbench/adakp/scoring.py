@@ -7,6 +7,7 @@ from functools import partial
 from rlworkbench.adakp.cache import Cache
 from rlworkbench.adakp.entropy import bucket_entropy, tail_bound
 from rlworkbench.adakp.settings import Hinting
+from rlworkbench.errors import UserError
 from rlworkbench.evaluation.accuracy import prompt_limit
 from rlworkbench.policy.hardware import sampling_rows
 from rlworkbench.policy.sampler import Glimpse, Ids, Sampler
@@ -45,6 +46,8 @@ class Scored:
 def uncertainty(glimpse: Glimpse, vocabulary: int, exact: bool = False) -> Uncertainty:
     """The mean over the generated positions."""
     if exact:
+        if glimpse.entropy is None:
+            raise UserError("This sampler gives only the top log-probabilities. Set proxy_top.")
         return Uncertainty(float(glimpse.entropy.mean()), 0.0, len(glimpse.ids))
     top = glimpse.top.double()
     entropy, bound = bucket_entropy(top).mean(), tail_bound(top, vocabulary).mean()

@@ -254,4 +254,83 @@ EXERCISES: dict[str, list[Case]] = {
         ),
         Case(([0.5, 0.3, 0.2], [0.6, 0.3, 0.1], 1), 0.0204),
     ],
+    # Lesson 07
+    "proxy_score": [
+        Case(
+            ([2, 0, 1, 5], [0.4, 0.2], 3),
+            0.7,
+            [
+                (-0.7, "A hint that lowers the entropy should score above 0."),
+                (1.7, "Read only the first k tokens."),
+                (2.4, "Take each response's mean, or a short response would look sure of itself."),
+                (0.8, "A response with fewer than k tokens is averaged over those it has."),
+            ],
+        ),
+        Case(([1, 1, 1], [3, 1, 0], 2), -1),
+    ],
+    "entropy_range": [
+        Case(
+            ([0.6, 0.3], 10),
+            [0.8979, 1.1059],
+            [
+                ([0.6677, 0.8756], "The tail counts as one more token in the lowest value."),
+                ([0.8979, 1.1282], "The tail is spread over the tokens outside the top only."),
+                ([1.2955, 1.5955], "Those are bits. Nats use the natural logarithm."),
+            ],
+        ),
+        Case(
+            ([0.5, 0.5], 3), [0.6931, 0.6931], advice="An empty tail adds nothing: 0 · ln 0 is 0."
+        ),
+    ],
+    "rank_correlation": [
+        Case(
+            ([0.1, 0.9, 0.3, 0.2], [0, 0.5, 0.6, 0]),
+            0.7379,
+            [
+                (0.6301, "That is the correlation of the values, not of their ranks."),
+                (0.8, "Equal values must get equal ranks."),
+                (0.7746, "Equal values share the mean of their ranks, not the lowest."),
+                (0.75, "The formula with squared rank differences holds only without ties."),
+            ],
+        ),
+        Case(([1, 2, 3], [0, 0, 0]), None, [(0, "0 would mean unrelated. Here nothing is known.")]),
+    ],
+    # Lesson 08
+    "pass_steps": [
+        Case(
+            (50, 4),
+            [0, 3, 12, 28],
+            [
+                ([0, 12, 25, 37], "That is an even schedule. Square the fraction."),
+                ([3, 12, 28, 50], "The first pass comes before any training."),
+                ([0, 3.125, 12.5, 28.125], "Round down to whole steps."),
+            ],
+        ),
+        Case((8, 4), [0, 2, 4], [([0, 0, 2, 4], "Passes that fall together are one pass.")]),
+    ],
+    "choose_hints": [
+        Case(
+            ({"a": 0.1, "b": 0.4, "c": -0.1, "d": 0.3, "e": 0.2}, 0.4, ["b"]),
+            ["d", "e"],
+            [
+                (["b", "d"], "A withdrawn hint is not shown."),
+                (["d"], "Withdrawing a hint does not lower the number that are shown."),
+                (["c", "a"], "The highest scores are the best."),
+            ],
+        ),
+        Case(({"a": -1, "b": 2}, 0.4, []), ["b"], [([], "Show at least one hint.")]),
+        Case(({"a": 3, "b": 2, "c": 1, "d": 0}, 0.4, []), ["a"], [(["a", "b"], "Round down.")]),
+    ],
+    "retires_at": [
+        Case(
+            ([0.3, -0.2, -0.2, -0.2, -0.2, -0.2],),
+            5,
+            [
+                (3, "Test the smoothed score, in which the old value has the larger weight."),
+                (4, "Start from the first score, wait for a second weak pass, and count from 1."),
+            ],
+        ),
+        Case(([-0.1, 0.5, -0.3, -0.1],), 4, [(3, "A good pass starts the count again.")]),
+        Case(([0.2, 0.1],), None),
+    ],
 }

@@ -61,13 +61,12 @@ class HintBench:
         """K = `tokens` and L = `top` change what is read from a response, not the response."""
         if not (1 <= tokens <= MAX_TOKENS and 1 <= top <= MAX_TOP):
             raise UserError(f"Read from 1 to {MAX_TOKENS} tokens, with a top of 1 to {MAX_TOP}.")
-        whole = (self._glimpse(with_hints(problem, shown)) for shown in ((), hints))
-        plain, hinted = (
-            Glimpse(g.ids[:tokens], g.top[:tokens, :top], g.entropy[:tokens]) for g in whole
-        )
+        whole = [self._glimpse(with_hints(problem, shown)) for shown in ((), hints)]
+        plain, hinted = (Glimpse(g.ids[:tokens], g.top[:tokens, :top]) for g in whole)
         size = self.policy.config.vocab_size
         score = hint_score(uncertainty(plain, size), uncertainty(hinted, size))
-        return Reading(self._table(hinted), self._table(plain), score)
+        without, table = (self._table(glimpse, top).head(tokens) for glimpse in whole)
+        return Reading(table, without, score)
 
     def _sample(self, problem: Problem) -> Glimpse:
         prompt = self.policy.chat.encode(problem)
@@ -75,8 +74,9 @@ class HintBench:
             sampler = self.proxy.sampler
             return sampler.glimpse([prompt], Sampling(MAX_TOKENS), self.recipe.seed, MAX_TOP)[0]
 
-    def _table(self, glimpse: Glimpse) -> pd.DataFrame:
-        top = glimpse.top.double()
+    def _table(self, glimpse: Glimpse, kept: int) -> pd.DataFrame:
+        assert glimpse.entropy is not None  # the built-in sampler sees every logit
+        top = glimpse.top[:, :kept].double()
         low, bound = bucket_entropy(top), tail_bound(top, self.policy.config.vocab_size)
         texts = [self.policy.chat.decode([token]) for token in glimpse.ids]
         figures = {"exact": glimpse.entropy, "low": low, "high": low + bound}

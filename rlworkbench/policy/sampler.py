@@ -25,7 +25,7 @@ class Glimpse:
 
     ids: Ids
     top: Float[Tensor, "token top"]  # the largest log-probabilities, largest first
-    entropy: Float[Tensor, " token"]  # over the whole vocabulary
+    entropy: Float[Tensor, " token"] | None = None  # exact, if the sampler sees every logit
 
 
 class Sampler(Protocol):

@@ -1,11 +1,9 @@
 """Users' rows as `Problem`s: which column is which, with answers kept as text."""
 
-import ast
-import contextlib
 import json
+import logging
 import math
 import re
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from os import PathLike
@@ -15,7 +13,8 @@ from typing import Any
 from rlworkbench.decoding import column_key
 from rlworkbench.errors import UserError, unknown
 from rlworkbench.records import Problem
-from rlworkbench.tasks import gsm8k, hints
+from rlworkbench.tasks import gsm8k, hint_sources
+from rlworkbench.tasks.printed import texts, unprinted
 from rlworkbench.tasks.tables import SUFFIXES, Row, WrittenFloat, read_hub, read_table
 from rlworkbench.verifiers import code_tests
 from rlworkbench.verifiers.answer import gold_answer, marked_answer
@@ -46,8 +45,7 @@ COLUMNS: dict[str, list[list[str]]] = {
 }
 _RESPONSE = [["response", "completion"], ["output", "prediction"]]
 _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|NAME\?|(?:DIV/0|REF|VALUE|NUM|NULL)!)")
-_QUOTED = r"'(?:[^'\\\n]|\\.)*+'" + r'|"(?:[^"\\\n]|\\.)*+"'
-_PRINTED_LIST = re.compile(rf"\[(?:[\s,]|{_QUOTED})*+\]")
+_PRINTED_CHAT = re.compile(r"""\s*\[\s*(?:"|\{(?:'(?:role|content|from|value)'|(?!')))""")
 PASSES = "code that passes the tests"  # the answer of a code problem that gives none
 _ROLES = {"human": "user", "gpt": "assistant"}
 _key = lru_cache(maxsize=1024)(column_key)
@@ -84,6 +82,12 @@ def load_split(
     problems = [_problem(row, names) for row in rows if any(map(_filled, row.cells.values()))]
     if not problems:
         raise UserError(f"{source} holds no problems.")
+    if hinted := [p.prompt for p in problems if hint_sources.HEADER.search(p.prompt)]:
+        logging.getLogger(__name__).warning(
+            "%d prompts of %s, such as %r, have a ## Hint section that is not from their list of "
+            "hints. It stays in the prompt, in evaluation too.",
+            *(len(hinted), source, hinted[0][:40]),
+        )
     return problems
 
 
@@ -151,7 +155,8 @@ def _flat(cells: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Cells by key, with nested objects under dotted keys too."""
     flat = {}
     for name, value in cells.items():
-        flat[key := prefix + _key(name)] = value
+        key = prefix + _key(str(name))
+        flat[key] = value = unprinted(value) if key == "reward_model" else value
         if isinstance(value, dict):
             flat |= _flat(value, f"{key}.")
     return flat
@@ -209,18 +214,9 @@ def _is_tool_call(value: Any) -> bool:
     return isinstance(call, dict) and ("name" in call or "function" in call)
 
 
-def _listed(value: Any) -> Any:
-    """A list that a spreadsheet cell holds as JSON text."""
-    if isinstance(value, str) and re.match(r'\s*\[\s*[{"]', value):
-        try:
-            return json.loads(value)
-        except (ValueError, RecursionError):
-            pass
-    return value
-
-
 def _messages(row: Row, value: Any) -> list[dict[str, str]]:
-    value = _listed(value)
+    if isinstance(value, str) and _PRINTED_CHAT.match(value):
+        value = unprinted(value)
     if not isinstance(value, list):
         return [{"role": "user", "content": _text(row, "prompt", value)}]
     messages = []
@@ -250,16 +246,6 @@ def _with_an_example(row: Row, prompt: str) -> str:
     return f"{prompt}\nFor example, `{first.input}` should give `{first.expected}`."
 
 
-def _points(row: Row, value: Any) -> tuple[str, ...]:
-    """A list, or text: one hint to a line, or a list as JSON, Python or NumPy prints it."""
-    points = _listed(value) or []
-    if isinstance(points, str) and _PRINTED_LIST.fullmatch(points.strip()):
-        with warnings.catch_warnings(action="ignore"), contextlib.suppress(SyntaxError, ValueError):
-            points = [ast.literal_eval(text) for text in re.findall(_QUOTED, points)]
-    points = points if isinstance(points, list) else str(points).splitlines()
-    return tuple(_text(row, "hint", point) for point in points if _filled(point))
-
-
 def _problem(row: Row, names: Names) -> Problem:
     cells = _flat(row.cells)
     picked = {field: _pick(row, cells, field, names) for field in names}
@@ -280,13 +266,11 @@ def _problem(row: Row, names: Names) -> Problem:
     if final := marked_answer(answer):
         written = answer.rpartition("####")[2].strip() if "####" in answer else final
         answer, solution = written if gold_answer(written) == final else final, solution or answer
-    points = _points(row, values["knowledge_points"])
-    try:
-        prompt = hints.without_hint_block(prompt, points)
-    except ValueError as error:
-        raise row.error(f"{error}. Remove the block: it would be shown in evaluation.") from None
-    if not _all(names["knowledge_points"]) & cells.keys():
-        points = hints.from_steps(solution, answer)
+    points = tuple(_text(row, "hint", p) for p in texts(values["knowledge_points"]) if _filled(p))
+    if _all(names["knowledge_points"]) & cells.keys():
+        prompt = hint_sources.without_hint_block(prompt, points)
+    else:
+        points = hint_sources.from_steps(solution, answer)
     used = {picked["prompt"][0], picked["answer"][0]}
     return Problem(
         prompt=prompt,

@@ -12,7 +12,7 @@ from rlworkbench.adakp.chooser import Chooser
 from rlworkbench.adakp.mechanisms import top_share, withdraw
 from rlworkbench.records import Group, Problem, Status
 from rlworkbench.store import derive_seed
-from rlworkbench.tasks.hints import identity, with_hints
+from rlworkbench.tasks.hints import identity, that_fit, with_hints
 from rlworkbench.training.plugs import Shuffled
 
 
@@ -40,11 +40,8 @@ class Hinted:
         return list(map(self._show, problems, self.chooser.scores(problems, seed)))
 
     def _show(self, problem: Problem, scores: Mapping[str, float]) -> Problem:
-        """The least wanted hints are left out of a prompt that would be too long."""
         wanted = top_share(scores, self.chooser.share, self.withdrawn.get(identity(problem), ()))
-        shown = wanted
-        while shown and not self.fits(with_hints(problem, shown)):
-            shown = shown[:-1]
+        shown = that_fit(problem, wanted, self.fits)
         self._drawn.append((shown, shown != wanted))
         return with_hints(problem, shown)
 

@@ -22,7 +22,9 @@ from rlworkbench.policy.hardware import threads_for
 from rlworkbench.policy.model import Policy, Reference
 from rlworkbench.records import Problem
 from rlworkbench.rewards.grader import Verifier
-from rlworkbench.tasks.hints import distinct_hints, kept_hints
+from rlworkbench.store import fingerprint
+from rlworkbench.tasks.hint_sources import kept_hints
+from rlworkbench.tasks.hints import distinct_hints
 from rlworkbench.tasks.task import Task, find_verifier
 from rlworkbench.training import assembly, layout
 from rlworkbench.training.hinted import Hinted
@@ -53,6 +55,14 @@ def selector_of(
     limit = prompt_limit(policy, recipe.sampling, recipe.max_prompt_length)
     chooser = _chooser(recipe, task.train, policy, verifier, progress)
     return Hinted(order, chooser, lambda p: len(policy.chat.encode(p)) <= limit, recipe.withdraw_at)
+
+
+def description(recipe: Recipe, task: Task) -> dict[str, str]:
+    """So that a run cannot resume with other hints than its state was made for."""
+    hints_of = kept_hints if recipe.hints == "file" else distinct_hints
+    return (
+        {} if recipe.hints == "none" else {"hint_lists": fingerprint([*map(hints_of, task.train)])}
+    )
 
 
 def require_hints(problems: Sequence[Problem], recipe: Recipe) -> None:

@@ -178,10 +178,12 @@ def _sample_row(
 ) -> dict[str, Any]:
     problem, verdict, reward = group["problem"], rollout["verdict"], rollout["reward"]
     teacher = rollout.get("teacher")
+    hints = {"hints": "\n".join(problem["hints"])} if problem.get("hints") else {}
     return {
         "step": step,
         "group": number,
         "prompt": problem["prompt"],
+        **hints,
         "gold": problem["answer"],
         "kind": problem["kind"],
         "response": rollout["text"],

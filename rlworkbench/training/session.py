@@ -213,6 +213,7 @@ class Session:
                 name: {"problems": len(ps), "hash": fingerprint([(p.prompt, p.answer) for p in ps])}
                 for name, ps in splits.items()
             },
+            **hinting.description(recipe, task),
             "left_out": {"too_long": task.too_long, "also_in_test": task.overlap},
             "initial_weights": self.policy.fingerprint(),
             "vocabulary": assembly.vocabulary_of(self.policy),

@@ -123,13 +123,14 @@ class Writer:
 
 def _require_same(old: dict[str, Any], new: dict[str, Any], folder: Path) -> None:
     new = json.loads(json.dumps(new, default=str))
-    for name, value in old["recipe"].items():
+    # A setting that did not exist when the run began was at its default.
+    for name, value in (Recipe().to_dict() | old["recipe"]).items():
         if name not in _MAY_CHANGE | _FINGERPRINTED and value != new["recipe"][name]:
             raise UserError(
                 f"Cannot resume {folder}: it has {name}={value!r}, not {new['recipe'][name]!r}. "
                 f"Its own settings are in {folder / 'recipe.yaml'}, which you can train instead."
             )
     compared = {"initial_weights": "model", "splits": "data", "reward": "reward function"}
-    for key, what in compared.items():
-        if old[key] != new[key]:
+    for key, what in (compared | {"hint_lists": "list of hints"}).items():
+        if old.get(key) != new.get(key):
             raise UserError(f"Cannot resume {folder}: its {what} is not the one it started with.")

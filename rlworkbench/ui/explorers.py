@@ -45,7 +45,7 @@ def slider(label: str, value: float, low: float, high: float, step: float = 1) -
 def group_at(run: Run, step: int, group: int = 0) -> Table:
     """What the model wrote for one problem at one step, and what each sample earned."""
     rows = run.rollouts.query("step == @step and group == @group")
-    return table(rows[["prompt", "response", "status", "reward", "advantage"]])
+    return table(rows.filter(["prompt", "hints", "response", "status", "reward", "advantage"]))
 
 
 def training_explorer(run: Run) -> widgets.VBox:

@@ -81,11 +81,15 @@ def gate_figure(gate: Gate, title: str, role: Callable[[str, str], str] | None =
     return drawn.update_traces(marker_color="#888888", selector={"name": "irrelevant"})
 
 
-def hint_timeline(run: Run, problem: int = 0) -> go.Figure:
-    """One problem's hints through the scoring passes. A line breaks while its hint is retired."""
+def _scores_of(run: Run) -> pd.DataFrame:
     if run.hint_scores.empty:
         raise UserError(f"{run.folder} has no hint scores: it was not trained with hints=adakp.")
-    rows = run.hint_scores.query("problem == @problem")
+    return run.hint_scores
+
+
+def hint_timeline(run: Run, problem: int = 0) -> go.Figure:
+    """One problem's hints through the scoring passes. A line breaks while its hint is retired."""
+    rows = _scores_of(run).query("problem == @problem")
     events = ", ".join(f"{rows[event].sum()} {event}" for event in _EVENTS)
     title = f"Hints in {rows['step'].nunique()} scoring passes: {events}"
     note = _short(" ".join(rows["prompt"].head(1)), 100)
@@ -105,7 +109,7 @@ def hint_timeline(run: Run, problem: int = 0) -> go.Figure:
 
 
 def timeline_explorer(run: Run) -> widgets.VBox:
-    scored = run.hint_scores["problem"].unique().tolist()
+    scored = _scores_of(run)["problem"].unique().tolist()
     chosen = widgets.SelectionSlider(
         options=scored[:50], description="problem", continuous_update=False
     )

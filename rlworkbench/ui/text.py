@@ -10,6 +10,7 @@ import pandas as pd
 from IPython.display import Markdown
 
 from rlworkbench.records import Group
+from rlworkbench.tasks.hints import compose_prompt
 
 
 class Table:
@@ -52,7 +53,7 @@ def samples(groups: Iterable[Group], each: int = 1) -> Table:
     """The first `each` responses to every problem, with their statuses."""
     return table(
         {
-            "prompt": g.problem.prompt,
+            "prompt": compose_prompt(g.problem.prompt, g.problem.hints),
             "gold": g.problem.answer,
             "response": r.text,
             "status": r.verdict.status.value,

@@ -20,10 +20,10 @@ class Reprompter:
 
     def _encode(self, problem: Problem, text: str) -> tuple[int, ...]:
         """`text` in place of the user's last message. System messages and history are kept."""
-        return self._chat.encode(replace(problem, prompt=text))
+        return self._chat.encode(replace(problem, prompt=text, hints=()))
 
     def question(self, problem: Problem) -> str:
-        return compose_prompt(problem.prompt, instruction=self.policy.chat.instruction)
+        return compose_prompt(problem.prompt, problem.hints, self.policy.chat.instruction)
 
     @cached_property
     def _reserved(self) -> list[str]:

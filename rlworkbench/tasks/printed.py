@@ -1,0 +1,49 @@
+"""Lists and objects in a spreadsheet cell: JSON, or as Python or NumPy prints them."""
+
+import ast
+import contextlib
+import json
+import re
+import warnings
+from typing import Any
+
+_QUOTED = r"'(?:[^'\\\n]|\\.)*+'" + r'|"(?:[^"\\\n]|\\.)*+"'
+_TEXTS = re.compile(rf"\s*\[(?:[\s,]|{_QUOTED})*+\]\s*")
+_MISREAD_LATEX = re.compile(r"[\a\b\f\v]|[\t\r][a-z]")  # \alpha, \beta, \frac, \vec, \theta, \rho
+_MAX_LENGTH = 1_000_000  # Python's parser takes far more memory than the text does
+
+
+def unprinted(value: Any) -> Any:
+    """The list or object that `value` spells, or else `value`. No code is run."""
+    if not isinstance(value, str) or not re.match(r"""\s*(?:\[\s*[{"]|\{\s*['"])""", value):
+        return value
+    with contextlib.suppress(ValueError, RecursionError):
+        return json.loads(value)
+    if re.match(r"\s*\[?\{'", value):
+        return _literal(re.sub(r"\}\r?\n *\{", "}, {", value), value)  # NumPy prints no commas
+    return value
+
+
+def texts(value: Any) -> list[Any]:
+    """A cell's list of texts. Plain text has one to a line."""
+    if isinstance(value, str) and _TEXTS.fullmatch(value):
+        return [_unquoted(text) for text in re.findall(_QUOTED, value)]
+    value = unprinted(value) if isinstance(value, str) and value.lstrip()[:1] == "[" else value
+    return value if isinstance(value, list) else str(value or "").splitlines()
+
+
+def _unquoted(quoted: str) -> str:
+    """Typed LaTeX keeps its backslashes."""
+    try:
+        text = str(json.loads(quoted))
+    except ValueError:
+        text = str(_literal(quoted, quoted[1:-1]))
+    return quoted[1:-1] if _MISREAD_LATEX.search(text) else text
+
+
+def _literal(text: str, otherwise: Any) -> Any:
+    refused = contextlib.suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError)
+    with warnings.catch_warnings(action="ignore"), refused:
+        if len(text) <= _MAX_LENGTH:
+            return ast.literal_eval(text.strip())
+    return otherwise
