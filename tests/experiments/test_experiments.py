@@ -12,6 +12,8 @@ def test_recorded_studies_are_current(study):
     found = studies.load_study(study)
     if isinstance(study, studies.Study):
         assert all(list(found.values(arm).index) == list(study.seeds) for arm in study.arms)
+    elif isinstance(study, studies.GateStudy):
+        assert found.points["problem"].nunique() == rw.load_recipe(study.recipe).gate_problems
     else:
         assert set(found.names) > set(study.definition()["recipes"])
 
@@ -26,6 +28,14 @@ def test_the_recorded_market_runs_meet_the_headline():
     after = found.values("GRPO")
     assert found.values("GRPO", "heldout_before").max() <= 0.15
     assert after.median() >= 0.85 and after.min() >= 0.75
+
+
+def test_the_recorded_hinted_runs_meet_the_headline():
+    found = studies.load_study(studies.STUDIES["hint-speed"])
+    hinted, plain = (found.samples_to_reach(arm, 0.4).median() for arm in found.arms)
+    assert hinted <= found.values("adakp-hard", "samples").max() <= 0.7 * plain < float("inf")
+    assert found.values("adakp-hard").median() >= 0.4
+    assert found.samples_to_reach("adakp-hard", 2).min() == float("inf")
 
 
 @pytest.mark.slow

@@ -108,6 +108,30 @@ def test_explorers_in_jupyterlab(page, lab, tmp_path):
     page.screenshot(path=tmp_path / "explorers.png")
 
 
+def test_the_hint_explorers_in_jupyterlab(page, lab, tmp_path):
+    from playwright.sync_api import expect
+
+    sources = [
+        "import rlworkbench as rw; from rlworkbench import ui\n"
+        "from rlworkbench.experiments.hints import HintBench, market\n"
+        "ui.entropy_explorer(HintBench(), market.basket('saffron', 'kite', 'jade'))",
+        "small = dict(steps=7, train_problems=8, eval_problems=2, gate='skip', progress=False)\n"
+        "ui.timeline_explorer(rw.train('adakp-hard', **small))",
+    ]
+    outputs = run_cells(page, lab, tmp_path, sources)
+    entropy, timeline = (outputs.nth(number) for number in (0, 1))
+    expect(timeline.locator(".gtitle")).to_contain_text("3 scoring passes")
+    expect(entropy.locator(".gtitle")).to_contain_text("With no hints")
+    entropy.get_by_role("button", name="saffron $8").click()
+    expect(entropy.locator(".gtitle")).to_contain_text("Score 0.1")
+    entropy.locator(".noUi-handle").nth(1).press("ArrowLeft")
+    expect(entropy.locator(".gtitle-subtitle")).to_contain_text("L = 19")
+    before = timeline.locator(".gtitle-subtitle").text_content()
+    timeline.locator(".noUi-handle").press("ArrowRight")
+    expect(timeline.locator(".gtitle-subtitle")).not_to_have_text(before)
+    page.screenshot(path=tmp_path / "hints.png")
+
+
 def test_the_reprompt_lab_in_jupyterlab(page, lab, tmp_path):
     from playwright.sync_api import expect
 

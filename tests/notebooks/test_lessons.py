@@ -4,6 +4,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import nbformat
+import pandas as pd
 import pytest
 from safetensors.torch import load_file
 
@@ -69,11 +70,15 @@ def test_a_format_1_student_notebook_runs_to_its_end_unfinished(rlwb, tmp_path):
 
 @pytest.mark.slow
 @each_lesson
-def test_the_full_size_cell_trains_a_small_model(lesson):
+def test_the_full_size_cell_trains_a_small_model(lesson, tmp_path):
     (cell,) = [
         c for c in nbformat.read(lesson, 4).cells if "full-size" in c.metadata.get("tags", ())
     ]
     small = {"model": "pocket", "data": DATA / "problems.csv", "steps": 2, "instruction": ""}
+    if "adakp" in cell.source:
+        small |= {"data": tmp_path / "hinted.csv", "gate": "warn"}
+        rows = pd.read_csv(DATA / "problems.csv")
+        rows.assign(hints="tea $5\npear $3").to_csv(small["data"], index=False)
     namespace = {"lesson": start_lesson("gpu", max_completion_length=16, **small)}
     namespace["lab"] = SimpleNamespace(template=RepromptTemplate)  # lesson 05 trains the lab's
     exec(cell.source, namespace)
