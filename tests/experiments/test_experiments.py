@@ -36,6 +36,9 @@ def test_the_recorded_hinted_runs_meet_the_headline():
     assert hinted <= found.values("adakp-hard", "samples").max() <= 0.7 * plain < float("inf")
     assert found.values("adakp-hard").median() >= 0.4
     assert found.samples_to_reach("adakp-hard", 2).min() == float("inf")
+    early = studies.load_study(studies.STUDIES["selectors"]).curves.query("step <= 8")
+    mixed = 1 - early.groupby("arm")["flat_groups"].mean()
+    assert mixed["AdaKP"] >= 2 * mixed["random"]
 
 
 @pytest.mark.slow

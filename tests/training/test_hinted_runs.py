@@ -101,6 +101,14 @@ def test_a_pass_rate_at_the_threshold_withdraws_the_best_hint():
     assert shown(never, 1) == shown(never, 2)
 
 
+def test_the_proxy_favours_some_goods_where_leave_one_out_takes_turns():
+    once = {"steps": 1, "train_problems": 96, "prompts_per_step": 96, "num_generations": 2}
+    proxy, measured = (
+        by_good(train(hints=name, **once))["hinted"].std() for name in ("adakp", "leave_one_out")
+    )
+    assert proxy > 1.5 * measured
+
+
 def test_baselines_and_their_costs():
     runs = {
         name: train(steps=2, hints=name, withdraw_at=None)
