@@ -5,6 +5,7 @@ from itertools import cycle
 from textwrap import shorten
 
 import ipywidgets as widgets
+import pandas as pd
 import plotly.graph_objects as go
 
 from rlworkbench.adakp.gate import Gate
