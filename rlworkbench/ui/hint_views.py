@@ -1,7 +1,6 @@
 """Figures and explorers for hints: entropy by token, the gate, and a hint's life in a run."""
 
 from collections.abc import Callable, Sequence
-from itertools import cycle
 from textwrap import shorten
 
 import ipywidgets as widgets
@@ -89,24 +88,35 @@ def _scores_of(run: Run) -> pd.DataFrame:
 
 
 def hint_timeline(run: Run, problem: int = 0) -> go.Figure:
-    """One problem's hints through the scoring passes. A line breaks while its hint is retired."""
+    """One problem's hints through the scoring passes. A retired hint has no score."""
     rows = _scores_of(run).query("problem == @problem")
     events = ", ".join(f"{rows[event].sum()} {event}" for event in _EVENTS)
     title = f"Hints in {rows['step'].nunique()} scoring passes: {events}"
     note = _short(" ".join(rows["prompt"].head(1)), 100)
-    drawn = figure(title, "training step", "smoothed score (nats)", note)
-    steps = sorted(rows["step"].unique().tolist())
-    for (hint, life), colour in zip(rows.groupby("hint", sort=False), cycle(COLOURS), strict=False):
-        scores = life.set_index("step")["smoothed"].reindex(steps).tolist()
-        name = as_text(_short(str(hint)))
-        drawn.add_scatter(x=steps, y=scores, name=name, line_color=colour, mode="lines+markers")
+    drawn = figure(title, "scoring pass, by its training step", "hint", note)
+    hints = rows.groupby("hint")["smoothed"].first().sort_values().index
+    scores = rows.pivot(index="hint", columns="step", values="smoothed").loc[hints]
+    drawn.add_heatmap(
+        z=scores.to_numpy().tolist(),
+        colorscale=["#E5E5E5", COLOURS[5]],
+        colorbar={"title": "smoothed score (nats)", "len": 0.6, "y": 0.25},
+        xgap=2,
+        ygap=2,
+        hoverongaps=False,
+    )
     for event, symbol in {"selected": "circle-open", **_EVENTS}.items():
-        marked, marker = rows[rows[event]], {"symbol": symbol, "size": 12, "color": "black"}
-        at = {"x": marked["step"].tolist(), "y": marked["smoothed"].tolist()}
+        marked = rows[rows[event]]
         drawn.add_scatter(
-            **at, name=event.replace("selected", "top ρ"), mode="markers", marker=marker
+            x=scores.columns.get_indexer(marked["step"]).tolist(),
+            y=hints.get_indexer(marked["hint"]).tolist(),
+            name=event.replace("selected", "top ρ"),
+            mode="markers",
+            marker={"symbol": symbol, "size": 12, "color": "black"},
         )
-    return drawn
+    bare = {"showgrid": False, "zeroline": False}
+    names, steps = [as_text(_short(hint)) for hint in hints], scores.columns.tolist()
+    drawn.update_xaxes(tickvals=[*range(len(steps))], ticktext=steps, **bare)
+    return drawn.update_yaxes(tickvals=[*range(len(names))], ticktext=names, **bare)
 
 
 def timeline_explorer(run: Run) -> widgets.VBox:
