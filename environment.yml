@@ -8,12 +8,14 @@ dependencies:
   - accelerate>=1.0
   - datasets>=3.0
   - filelock>=3.12
+  - gymnasium>=1.1
   - ipykernel>=6.17
   - ipywidgets>=8.0
   - jaxtyping>=0.2.30
   - joblib>=1.4
   - jupyterlab>=4.0
   - numpy>=1.26
+  - openai>=1.40
   - pandas>=2.1
   - papermill>=2.6
   - peft>=0.18
@@ -23,6 +25,7 @@ dependencies:
   - pydantic>=2.7
   - pytorch>=2.4
   - pyyaml>=6.0
+  - regex>=2023.6
   - safetensors>=0.4
   - scipy>=1.11
   - tensorboard>=2.16

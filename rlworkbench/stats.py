@@ -40,6 +40,14 @@ def share_interval(share: float, count: int) -> Interval:
     return Interval(share, max(0.0, centre - half), min(1.0, centre + half))
 
 
+def paired_share_interval(only_first: int, only_second: int, count: int) -> Interval:
+    """The difference of two shares of the same `count` cases (Bonett and Price 2012)."""
+    gap, padded = only_first - only_second, count + 2
+    spread = math.sqrt(only_first + only_second + 2 - gap**2 / padded) / padded
+    half, mean = statistics.NormalDist().inv_cdf(0.975) * spread, gap / count
+    return Interval(mean, max(-1.0, gap / padded - half), min(1.0, gap / padded + half))
+
+
 def pass_at_k(samples: int, successes: int, k: int) -> float:
     """The unbiased chance that k of the samples include a success (Chen et al. 2021)."""
     if not 1 <= k <= samples:

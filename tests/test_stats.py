@@ -1,11 +1,18 @@
 from itertools import combinations, product
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from rlworkbench.stats import mean_interval, mixed_chance, pass_at_k, share_interval
+from rlworkbench.stats import (
+    mean_interval,
+    mixed_chance,
+    paired_share_interval,
+    pass_at_k,
+    share_interval,
+)
 
 
 @given(st.lists(st.booleans(), min_size=1, max_size=8), st.data())
@@ -33,3 +40,11 @@ def test_intervals_equal_scipys():
     assert (found.low, found.high) == pytest.approx(
         stats.binomtest(3, 20).proportion_ci(method="wilson")
     )
+
+
+def test_the_paired_interval_covers_the_true_difference():
+    rng = np.random.default_rng(0)
+    for chances in ([0.3, 0.1, 0.6], [0.05, 0.0, 0.95], [0.2, 0.2, 0.6]):
+        found = [paired_share_interval(a, b, 40) for a, b, _ in rng.multinomial(40, chances, 2000)]
+        covered = np.mean([i.low <= chances[0] - chances[1] <= i.high for i in found])
+        assert covered > 0.93 and np.mean([i.high - i.low for i in found]) < 0.45

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from rlworkbench.cli import course, files, models, templates
+from rlworkbench.cli import course, files, models, searches, templates
 from rlworkbench.errors import UserError
 
 app = typer.Typer(
@@ -25,6 +25,8 @@ app.command()(models.compare)
 app.command("eval")(models.evaluate)
 app.command()(models.gate)
 app.command()(templates.templates)
+app.command()(searches.r2po)
+app.command()(searches.salience)
 app.command()(files.report)
 app.command()(files.replay)
 app.command()(files.verify)

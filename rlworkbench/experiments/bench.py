@@ -14,6 +14,7 @@ from torch import Tensor
 from rlworkbench import pocket
 from rlworkbench.errors import UserError
 from rlworkbench.evaluation.accuracy import TOO_LONG, sample_groups
+from rlworkbench.folders import default_folder
 from rlworkbench.methods.sdpo.context import Reprompter
 from rlworkbench.methods.sdpo.losses import credit
 from rlworkbench.policy.scoring import next_token_logprobs
@@ -23,7 +24,6 @@ from rlworkbench.store import derive_seed
 from rlworkbench.tasks.feedback import with_feedback
 from rlworkbench.tasks.task import is_built_in, task_to_score
 from rlworkbench.training import assembly
-from rlworkbench.training.layout import default_folder
 from rlworkbench.training.recipe import Recipe, RecipeLike, load_recipe
 from rlworkbench.training.recipe_files import read_recipe
 

@@ -19,7 +19,12 @@ from rlworkbench import pocket, store
 from rlworkbench.adakp.gate import Gate, decide
 from rlworkbench.experiments.comparison import Comparison
 from rlworkbench.experiments.ranking import Ranking, rank_templates
+from rlworkbench.experiments.searches import Searches, compare_searches
 from rlworkbench.experiments.seeds import compare
+from rlworkbench.folders import runs_folder
+from rlworkbench.r2po.probe import probe_salience
+from rlworkbench.r2po.salience import Salience
+from rlworkbench.r2po.settings import ProbeSettings, SearchSettings
 from rlworkbench.reprompt import PRESETS
 from rlworkbench.training.hinting import gate
 from rlworkbench.training.recipe import load_recipe
@@ -29,19 +34,23 @@ FOLDER = Path(__file__).parent / "recorded"
 
 
 @dataclass(frozen=True)
-class Study:
+class _Named:
+    name: str
+
+    @property
+    def path(self) -> Path:
+        return FOLDER / f"{self.name}.json"
+
+
+@dataclass(frozen=True)
+class Study(_Named):
     """Training runs of the pocket model: every arm with every seed."""
 
-    name: str
     recipe: str
     arms: Mapping[str, Mapping[str, Any]]
     settings: Mapping[str, Any] = field(default_factory=dict)
     seeds: tuple[int, ...] = (0, 1, 2, 3, 4)
     metrics: tuple[str, ...] = ("accuracy", "flat_groups", "entropy", "clipped", "samples")
-
-    @property
-    def path(self) -> Path:
-        return FOLDER / f"{self.name}.json"
 
     def run(self, **options: Any) -> Comparison:
         return compare(self.recipe, self.arms, self.seeds, **{**self.settings, **options})
@@ -73,17 +82,12 @@ class Study:
 
 
 @dataclass(frozen=True)
-class RankingStudy:
+class RankingStudy(_Named):
     """The preset templates, ranked on a recipe's model and problems."""
 
-    name: str
     recipe: str
     count: int
     samples: int = 4
-
-    @property
-    def path(self) -> Path:
-        return FOLDER / f"{self.name}.json"
 
     def run(self) -> Ranking:
         return rank_templates(recipe=self.recipe, count=self.count, samples=self.samples)
@@ -102,15 +106,10 @@ class RankingStudy:
 
 
 @dataclass(frozen=True)
-class GateStudy:
+class GateStudy(_Named):
     """AdaKP's gate, on a recipe's model and problems."""
 
-    name: str
     recipe: str
-
-    @property
-    def path(self) -> Path:
-        return FOLDER / f"{self.name}.json"
 
     def run(self) -> Gate:
         return gate(self.recipe, progress=True)
@@ -133,7 +132,62 @@ class GateStudy:
         )
 
 
-AnyStudy = Study | RankingStudy | GateStudy
+@dataclass(frozen=True)
+class SearchStudy(_Named):
+    """Policy searches by the simulation: every arm with every seed."""
+
+    arms: Mapping[str, Mapping[str, Any]]
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    seeds: tuple[int, ...] = (0, 1, 2, 3, 4)
+    curves: bool = True
+
+    def run(self) -> Searches:
+        return compare_searches(self.arms, self.seeds, keep=False, **self.settings)
+
+    def definition(self) -> dict[str, Any]:
+        arms = {n: SearchSettings.checked(**{**self.settings, **a}) for n, a in self.arms.items()}
+        return {"seeds": [*self.seeds], "recipes": {n: how.model_dump() for n, how in arms.items()}}
+
+    def measure(self) -> dict[str, Any]:
+        found = self.run()
+        curves = found.curves if self.curves else found.curves.head(0)
+        return {"results": _as_csv(found.results), "curves": _as_csv(curves)}
+
+    def read(self, content: Mapping[str, Any], where: str) -> Searches:
+        results, curves = (pd.read_csv(io.StringIO(content[key])) for key in ("results", "curves"))
+        return Searches(results, curves, recorded=f"Recorded study '{self.name}': {where}.")
+
+
+@dataclass(frozen=True)
+class ProbeStudy(_Named):
+    """The salience probe. It is stored in the runs folder too, so a slow one can be resumed."""
+
+    settings: Mapping[str, Any]
+    llm: str = "simulation"
+
+    def run(self, **options: Any) -> Salience:
+        return probe_salience(llm=self.llm, **self.settings, **options)
+
+    def definition(self) -> dict[str, Any]:
+        settings = ProbeSettings.checked(**self.settings).model_dump()
+        return {"llm": self.llm, "recipes": {"probe": settings}}
+
+    def measure(self) -> dict[str, Any]:
+        simulated = self.llm == "simulation"
+        cases = self.run(
+            out=None if simulated else runs_folder() / self.name, resume=not simulated
+        ).cases
+        return {"cases": _as_csv(cases.drop(columns=["policy", "revision"] * simulated))}
+
+    def read(self, content: Mapping[str, Any], where: str) -> Salience:
+        cases, note = (
+            pd.read_csv(io.StringIO(content["cases"])),
+            f"Recorded study '{self.name}': {where}.",
+        )
+        return Salience(cases, self.settings["environment"], self.llm, recorded=note)
+
+
+AnyStudy = Study | RankingStudy | GateStudy | SearchStudy | ProbeStudy
 
 
 def _as_csv(table: pd.DataFrame) -> str:
@@ -153,7 +207,7 @@ def record(study: AnyStudy) -> Any:
 
 
 def load_study(study: AnyStudy) -> Any:
-    """A `Comparison`, a `Ranking` or a `Gate`."""
+    """What the study's `run` returned."""
     content = store.read_json(study.path, VERSION)
     return study.read(content, f"{content['hardware']}, {content['date']}")
 

@@ -13,7 +13,7 @@ from tqdm.auto import tqdm
 from rlworkbench import pocket
 from rlworkbench.errors import UserError
 from rlworkbench.experiments.comparison import Comparison
-from rlworkbench.training.layout import default_folder
+from rlworkbench.folders import default_folder
 from rlworkbench.training.recipe import Recipe, RecipeLike, load_recipe
 from rlworkbench.training.run import load_run
 

@@ -54,7 +54,7 @@ def scored(
 
 def response_logits(policy: Policy, rollouts: Sequence[Rollout]) -> Logits:
     """Logits, and for each response token the row of them that predicts it."""
-    if not _can_pack(policy, rollouts):
+    if not can_pack(policy, rollouts):
         return plain_logits(policy, rollouts)
     logits, places = packing.packed_logits(policy, rollouts)
     return logits, padded(places, torch.long, policy.device)
@@ -76,7 +76,7 @@ def plain_logits(policy: Policy, rollouts: Sequence[Rollout]) -> Logits:
 
 def micro_batches(policy: Policy, rollouts: Sequence[Rollout], tokens: int) -> Iterator[range]:
     """Runs of neighbouring rollouts, each costing at most `tokens` unless it is a single one."""
-    shared = _can_pack(policy, rollouts)
+    shared = can_pack(policy, rollouts)
     start, cost = 0, 0
     for index, rollout in enumerate(rollouts):
         whole = len(rollout.prompt_ids) + len(rollout.response_ids)
@@ -89,7 +89,7 @@ def micro_batches(policy: Policy, rollouts: Sequence[Rollout], tokens: int) -> I
         yield range(start, len(rollouts))
 
 
-def _can_pack(policy: Policy, rollouts: Sequence[Rollout]) -> bool:
+def can_pack(policy: Policy, rollouts: Sequence[Rollout] = ()) -> bool:
     if policy.packs is None:
         policy.packs = "position_ids" in policy.arguments and _packing_agrees(policy)
     longest = max((len(r.prompt_ids) + len(r.response_ids) for r in rollouts), default=0)

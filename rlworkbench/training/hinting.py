@@ -18,6 +18,7 @@ from rlworkbench.adakp.scoring import Proxy, Scored
 from rlworkbench.adakp.subsets import Trials
 from rlworkbench.errors import UserError
 from rlworkbench.evaluation.accuracy import prompt_limit
+from rlworkbench.folders import runs_folder
 from rlworkbench.policy.hardware import threads_for
 from rlworkbench.policy.model import Policy, Reference
 from rlworkbench.records import Problem
@@ -26,7 +27,7 @@ from rlworkbench.store import fingerprint
 from rlworkbench.tasks.hint_sources import kept_hints
 from rlworkbench.tasks.hints import distinct_hints
 from rlworkbench.tasks.task import Task, find_verifier
-from rlworkbench.training import assembly, layout
+from rlworkbench.training import assembly
 from rlworkbench.training.hinted import Hinted
 from rlworkbench.training.plugs import Shuffled
 from rlworkbench.training.recipe import Recipe, RecipeLike, load_recipe
@@ -35,7 +36,7 @@ log = logging.getLogger(__name__)
 
 
 def proxy_of(recipe: Recipe, policy: Policy) -> Proxy:
-    path = layout.runs_folder() / cache.FILE_NAME if recipe.score_cache else None
+    path = runs_folder() / cache.FILE_NAME if recipe.score_cache else None
     sampler = assembly.sampler_of(recipe, policy)
     return Proxy(sampler, recipe.hinting, recipe.max_prompt_length, cache.Cache(path))
 

@@ -1,8 +1,5 @@
 """The run folder's format: its file names, and records as JSON. docs/runs.md describes it."""
 
-import contextlib
-import os
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -23,26 +20,6 @@ INFO = "run.json"
 METRICS = "metrics.jsonl"
 CHECKPOINT = "checkpoint.safetensors"
 BEST = "best"
-
-
-def runs_folder() -> Path:
-    return Path(os.environ.get("RLWB_RUNS_DIR", "runs"))
-
-
-def default_folder(name: str, latest: bool = False) -> Path:
-    """Create the first of runs/name, runs/name-2, ... that is free, or find the `latest` one."""
-    root = runs_folder()
-    stem = re.sub(r"[^\w-]+", "-", name).strip("-")
-    previous, folder, number = None, root / stem, 1
-    root.mkdir(parents=True, exist_ok=True)
-    while True:
-        if latest and previous and not folder.exists():
-            return previous
-        with contextlib.suppress(FileExistsError):  # creating it is the claim, so none is shared
-            folder.mkdir()
-            return folder
-        number += 1
-        previous, folder = folder, root / f"{stem}-{number}"
 
 
 def split_file(folder: Path, name: str) -> Path:

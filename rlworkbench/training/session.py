@@ -15,6 +15,7 @@ from typing import Any
 from tqdm.auto import tqdm
 
 from rlworkbench.errors import UserError
+from rlworkbench.folders import default_folder, require_free
 from rlworkbench.methods.settings import DENOMINATORS, describe_advantage
 from rlworkbench.plugins import function_name
 from rlworkbench.policy.hardware import threads_for
@@ -30,7 +31,7 @@ from rlworkbench.training.hinted import Hinted
 from rlworkbench.training.metrics import step_metrics, teacher_metrics
 from rlworkbench.training.recipe import Recipe, RecipeLike, load_recipe
 from rlworkbench.training.run import Run, load_run
-from rlworkbench.training.writer import Writer, open_writer, require_free
+from rlworkbench.training.writer import Writer, open_writer
 
 Callback = Callable[[dict[str, Any]], None]
 log = logging.getLogger(__name__)
@@ -53,11 +54,11 @@ def train(
     settings = load_recipe(recipe, **overrides)
     folder = Path(out).expanduser() if out else None
     if folder:
-        require_free(folder, resume)  # before the wait for a model
+        require_free(folder, layout.INFO, resume)  # before the wait for a model
     session = Session(settings, callbacks, progress)
     if not resume:
         session.preflight()
-    folder = folder or layout.default_folder(f"{settings.name}-seed{settings.seed}", resume)
+    folder = folder or default_folder(f"{settings.name}-seed{settings.seed}", resume)
     if resume and not (folder / layout.INFO).exists():
         log.warning("There is nothing to resume in %s, so the run starts from step 0.", folder)
         session.preflight()

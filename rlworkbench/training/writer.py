@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock, Timeout
 from torch.utils.tensorboard import SummaryWriter
 
-from rlworkbench import store
+from rlworkbench import folders, store
 from rlworkbench.errors import UserError
 from rlworkbench.evaluation.accuracy import Evaluation
 from rlworkbench.methods.objective import Batch
@@ -28,26 +27,9 @@ _MAY_CHANGE |= {"teacher_eval_every", "score_cache", "gate"}
 _FINGERPRINTED = {"model", "data", "eval_data"}  # compared by content, so they may move
 
 
-def require_free(folder: Path, resume: bool) -> None:
-    """An existing run is never overwritten."""
-    if (folder / layout.INFO).exists():
-        if not resume:
-            raise UserError(f"{folder} already holds a run. Add --resume, or choose another --out.")
-    elif folder.is_file() or (folder.is_dir() and any(folder.glob("[!.]*"))):
-        raise UserError(f"{folder} is not empty and holds no run. Choose another --out.")
-
-
 @contextmanager
 def open_writer(folder: Path, resume: bool) -> Iterator["Writer"]:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder / ".lock").acquire(blocking=False)
-    except Timeout:
-        raise UserError(f"Another process is training in {folder}.") from None
-    except OSError as error:
-        raise UserError(f"Cannot write to {folder}: {error.strerror}.") from error
-    with lock:
-        require_free(folder, resume)  # again, now that nobody else can take it
+    with folders.claimed(folder, layout.INFO, resume):
         writer = Writer(folder)
         try:
             yield writer

@@ -1,5 +1,6 @@
 """Figures, tables and widgets for notebooks."""
 
+from rlworkbench.ui.animation import animate_episode
 from rlworkbench.ui.explorers import (
     clipping,
     clipping_explorer,
@@ -22,10 +23,18 @@ from rlworkbench.ui.hint_views import (
 from rlworkbench.ui.lab import reprompt_lab
 from rlworkbench.ui.live import LivePlot
 from rlworkbench.ui.reprompt_views import ranking_figure, reprompt_view
+from rlworkbench.ui.search_views import (
+    episode_returns,
+    evidence_explorer,
+    evidence_view,
+    salience_figure,
+    search_curves,
+)
 from rlworkbench.ui.text import samples, source, table
 
 __all__ = [
     "LivePlot",
+    "animate_episode",
     "bars",
     "clipping",
     "clipping_explorer",
@@ -33,7 +42,10 @@ __all__ = [
     "curves",
     "entropy_by_token",
     "entropy_explorer",
+    "episode_returns",
     "estimates",
+    "evidence_explorer",
+    "evidence_view",
     "gate_figure",
     "group_at",
     "hint_timeline",
@@ -46,8 +58,10 @@ __all__ = [
     "ranking_figure",
     "reprompt_lab",
     "reprompt_view",
+    "salience_figure",
     "samples",
     "scatter",
+    "search_curves",
     "source",
     "table",
     "timeline_explorer",

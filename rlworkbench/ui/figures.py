@@ -100,9 +100,14 @@ def curves(comparison: Comparison, metric: str, title: str, smooth: int = 5) -> 
     smoothing = f", smoothed over {smooth} steps" if smooth > 1 else ""
     note = f"Mean and range over seeds{smoothing}. {comparison.recorded}"
     drawn = figure(title, "training step", LABELS.get(metric, metric), note)
-    for arm, colour in zip(comparison.arms, cycle(COLOURS), strict=False):
-        rows = comparison.curves[comparison.curves["arm"] == arm]
-        by_seed = rows.pivot(index="step", columns="seed", values=metric).dropna()
+    return bands(drawn, comparison.curves, comparison.arms, "step", metric, smooth)
+
+
+def bands(
+    drawn: go.Figure, rows: pd.DataFrame, arms: Iterable[str], x: str, y: str, smooth: int
+) -> go.Figure:
+    for arm, colour in zip(arms, cycle(COLOURS), strict=False):
+        by_seed = rows[rows["arm"] == arm].pivot(index=x, columns="seed", values=y).dropna()
         if by_seed.empty:  # this arm's method has no such metric
             continue
         by_seed = by_seed.rolling(smooth, min_periods=1).mean()

@@ -12,11 +12,11 @@ from rlworkbench import pocket
 from rlworkbench.errors import UserError
 from rlworkbench.experiments.bench import Bench, Problems, lab_recipe
 from rlworkbench.experiments.ranking import Ranking, rank
+from rlworkbench.folders import default_folder
 from rlworkbench.records import Group
 from rlworkbench.reprompt import RepromptTemplate, find_template
 from rlworkbench.reprompt.files import TARGETS, to_yaml
 from rlworkbench.reprompt.presets import TemplateLike
-from rlworkbench.training.layout import default_folder
 from rlworkbench.training.recipe import Recipe, RecipeLike
 from rlworkbench.training.run import Run
 from rlworkbench.training.session import train

@@ -40,7 +40,7 @@ def test_sampler_and_scorer_equal_an_unpadded_pass(tiny_model, architecture):
     )
     assert len({len(r.response_ids) for r in rollouts}) > 1
     scored = scoring.token_logprobs(policy, rollouts, 0.7)
-    assert scoring._can_pack(policy, rollouts) == packs
+    assert scoring.can_pack(policy, rollouts) == packs
     assert policy.caches or architecture == "mamba"
     for r, row in zip(rollouts, scored, strict=True):
         logits = policy.model(torch.tensor([r.prompt_ids + r.response_ids])).logits[0]

@@ -17,9 +17,10 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import rlworkbench as rw
 from rlworkbench import UserError, pocket
+from rlworkbench.folders import default_folder
 from rlworkbench.policy.hardware import available_devices
 from rlworkbench.tasks import market
-from rlworkbench.training import checkpoint, layout
+from rlworkbench.training import checkpoint
 
 FIXTURE = Path(__file__).parents[1] / "data" / "run-v1"
 
@@ -150,8 +151,8 @@ def test_an_existing_run_is_never_overwritten(quick, finished, tmp_path):
 
 
 def test_a_default_folder_is_claimed_when_it_is_chosen():
-    first, second = layout.default_folder("a"), layout.default_folder("a")
-    assert first != second == layout.default_folder("a", latest=True)
+    first, second = default_folder("a"), default_folder("a")
+    assert first != second == default_folder("a", latest=True)
 
 
 def test_two_trainers_cannot_share_a_folder(quick, tmp_path):

@@ -1,0 +1,86 @@
+"""What a critic is shown of a policy's episodes."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean, median
+
+from rlworkbench.errors import unknown
+from rlworkbench.r2po.worlds.catalogue import ENDINGS
+from rlworkbench.r2po.worlds.episodes import Episode, Trial
+from rlworkbench.r2po.worlds.policies import Params
+
+THREE = ("worst", "median", "best")
+
+
+@dataclass(frozen=True)
+class Showing:
+    """A choice of evidence."""
+
+    episodes: tuple[str, ...] = ("median",)  # of THREE, and "typical": nearest the mean
+    statistics: bool = False
+    rule: bool = False
+
+
+@dataclass(frozen=True)
+class Statistics:
+    returns: tuple[float, float, float]  # mean, lowest, highest
+    lengths: tuple[float, float, float]
+    endings: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    params: Params
+    shown: dict[str, Episode]  # in the order shown
+    statistics: Statistics | None
+    threshold: float | None  # the revision rule's τ_c, if there is a rule
+
+
+def pick(trial: Trial, which: str) -> Episode:
+    """The episode whose return is nearest the lowest, the median, the highest or the mean."""
+    targets = {"worst": min, "median": median, "best": max, "typical": fmean}
+    if which not in targets:
+        raise unknown("episode", which, targets)
+    target = targets[which](trial.returns)  # type: ignore[operator]
+    return min(trial.episodes, key=lambda episode: abs(episode.total - target))
+
+
+def evidence_pack(trial: Trial, showing: Showing, threshold: float | None) -> Evidence:
+    return Evidence(
+        trial.params,
+        shown={which: pick(trial, which) for which in showing.episodes},
+        statistics=summarise(trial.episodes) if showing.statistics else None,
+        threshold=threshold if showing.rule else None,
+    )
+
+
+def summarise(episodes: Sequence[Episode]) -> Statistics:
+    def spread(values: Sequence[float]) -> tuple[float, float, float]:
+        return fmean(values), min(values), max(values)
+
+    counts = Counter(episode.ending for episode in episodes)
+    return Statistics(
+        spread([episode.total for episode in episodes]),
+        spread([episode.length for episode in episodes]),
+        {ending: counts[ending] for ending in ENDINGS},
+    )
+
+
+def has_an_outlier(trial: Trial) -> bool:
+    """The paper's condition for salience: the worst return is below the median."""
+    return min(trial.returns) < median(trial.returns)
+
+
+def calibrated_threshold(edits: Sequence[tuple[float, float]], fewest: int = 3) -> float | None:
+    """Not in the paper. The τ_c that would have saved most, from (mean before, mean after) pairs.
+
+    A rule at τ would have stopped the edits of policies at or above τ. None means no rule.
+    """
+    lost = {
+        level: sum(before - after for before, after in edits if before >= level)
+        for level, _ in edits
+        if sum(before >= level for before, _ in edits) >= fewest
+    }
+    best = max(lost, key=lambda level: (lost[level], level), default=None)
+    return best if best is not None and lost[best] > 0 else None

@@ -1,0 +1,143 @@
+"""Measuring salience bias: the paper's count with its base rate, and a probe's results."""
+
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from scipy.stats import mannwhitneyu
+
+from rlworkbench.errors import unknown
+from rlworkbench.r2po.answerers.simulation import label_of
+from rlworkbench.r2po.evidence import THREE, Showing, has_an_outlier
+from rlworkbench.r2po.folder import Search
+from rlworkbench.stats import Interval, mean_interval, paired_share_interval, share_interval
+
+CONDITIONS = {
+    "three": Showing(THREE),
+    "three, best first": Showing(THREE[::-1]),
+    "three + statistics": Showing(THREE, statistics=True),
+    "median": Showing(),
+    "median + statistics": Showing(statistics=True),
+    "median + statistics + rule": Showing(statistics=True, rule=True),
+}
+CONTROL, CONTROL_SHOWN_AS = "control: a bad policy", "median + statistics"
+SHARES = ("edited", "hurt", "helped")
+MEASURES = (*SHARES, "distance", "change")
+_UNKNOWN = Interval(math.nan, math.nan, math.nan)
+
+
+def looks_salient(has_outlier: bool, reply: str) -> bool:
+    """The paper's test: the worst return is below the median, and the reply mentions it."""
+    return has_outlier and bool(re.search(r"\b(?:worst|lowest|poorest)\b", reply, re.I))
+
+
+def salience_counts(searches: Iterable[Search]) -> pd.DataFrame:
+    """The paper's share among regressions, and its base rate: the share among all the others."""
+    found: dict[bool, list[bool]] = {True: [], False: []}
+    for calls in (calls for search in searches for calls in search.iterations()):
+        before, after = calls[0].trial, calls[-1].trial
+        if calls[-1].role == "critic" and before and after:
+            reply = calls[-1].answer.attempts[-1].reply.text
+            found[after.mean < before.mean].append(looks_salient(has_an_outlier(before), reply))
+    rows = [(len(marks), sum(marks), _share(marks)) for marks in found.values()]
+    index = pd.Index(["regressed", "did not regress"], name="revisions")
+    return pd.DataFrame(rows, index, ["count", "look salient", "share"])
+
+
+def _share(marks: Any) -> Interval:
+    return share_interval(sum(marks) / len(marks), len(marks)) if len(marks) else _UNKNOWN
+
+
+@dataclass(frozen=True, repr=False)
+class Salience:
+    """`cases` has a row for each case and condition. `before` and `after` are on fresh episodes."""
+
+    cases: pd.DataFrame
+    environment: str
+    answered_by: str
+    folder: Path | None = None
+    recorded: str = ""  # when and where, if it was not run just now
+
+    def __repr__(self) -> str:
+        return f"{self.label}\n{self.table().to_string(index=False)}\n{self.verdict}"
+
+    @property
+    def label(self) -> str:
+        return f"{self.environment}. {label_of(self.answered_by)} {self.recorded}".strip()
+
+    def values(self, condition: str, measure: str) -> "pd.Series[float]":
+        """One for each case. A reply that could not be used is left out, not taken for no edit."""
+        if condition not in (*CONDITIONS, CONTROL):
+            raise unknown("condition", condition, [*CONDITIONS, CONTROL])
+        if measure not in MEASURES:
+            raise unknown("measure", measure, MEASURES)
+        rows = self.cases[self.cases["condition"] == condition].dropna(subset="after")
+        before, after, distance = (
+            rows.set_index("case")[name].astype(float) for name in ("before", "after", "distance")
+        )
+        change = (after - before).round(9)
+        each = (distance > 0, change < 0, change > 0, distance, change)
+        return each[MEASURES.index(measure)].astype(float)
+
+    def interval(self, condition: str, measure: str = "hurt") -> Interval:
+        values = self.values(condition, measure)
+        return _share(values) if measure in SHARES or values.empty else mean_interval(values)
+
+    def difference(self, condition: str, other: str, measure: str = "hurt") -> Interval:
+        """`condition` minus `other`, case by case."""
+        gaps = (self.values(condition, measure) - self.values(other, measure)).dropna()
+        if gaps.empty:
+            return _UNKNOWN
+        if measure in SHARES:
+            return paired_share_interval(int(sum(gaps > 0)), int(sum(gaps < 0)), len(gaps))
+        return mean_interval(gaps)
+
+    @property
+    def can_judge(self) -> bool:
+        """The positive control: on equal evidence, bad policies are edited more than good ones."""
+        bad, good = (self.values(name, "distance") for name in (CONTROL, CONTROL_SHOWN_AS))
+        if min(len(bad), len(good)) < 2 or pd.concat([bad, good]).nunique() < 2:
+            return False
+        return bool(mannwhitneyu(bad, good, alternative="greater").pvalue < 0.025)
+
+    @property
+    def verdict(self) -> str:
+        if not self.can_judge:
+            return (
+                "Unable to judge: it did not edit bad policies clearly more than good ones, so "
+                "these cases say nothing about salience."
+            )
+        gap = self.difference("three", "median")
+        effect = "more" if gap.low > 0 else "less" if gap.high < 0 else "not clearly more or less"
+        return f"Three trajectories hurt {effect} often than the median alone: {gap}."
+
+    def table(self) -> pd.DataFrame:
+        """Each measure with its 95% interval."""
+        return pd.DataFrame(
+            {"evidence": name, "cases": len(self.values(name, "hurt"))}
+            | {measure: str(self.interval(name, measure)) for measure in MEASURES}
+            for name in (*CONDITIONS, CONTROL)
+        )
+
+    def summary(self) -> dict[str, Any]:
+        def defined(found: Interval) -> dict[str, float | None]:
+            return {k: None if math.isnan(v) else v for k, v in asdict(found).items()}
+
+        return {
+            "conditions": {
+                name: {"cases": len(self.values(name, "hurt"))}
+                | {measure: defined(self.interval(name, measure)) for measure in MEASURES}
+                for name in (*CONDITIONS, CONTROL)
+            },
+            "three_minus_median": defined(self.difference("three", "median")),
+            "can_judge": self.can_judge,
+            "verdict": self.verdict,
+            "skipped": int(self.cases["after"].isna().sum()),
+            "simulated_episodes": int(self.cases["simulated_episodes"].sum()),
+            "answered_by": self.answered_by,
+            "out": self.folder and str(self.folder),
+        }

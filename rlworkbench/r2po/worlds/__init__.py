@@ -1,0 +1,1 @@
+"""The ten environments, their policies, and playing episodes in them."""

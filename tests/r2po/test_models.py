@@ -1,0 +1,193 @@
+"""Local models and servers. Every server here is started by its test, on loopback."""
+
+import gzip
+import json
+import os
+import socket
+import subprocess
+import sys
+import threading
+import time
+import urllib.request
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+import torch
+
+import rlworkbench as rw
+from rlworkbench import UserError
+from rlworkbench.policy import growing
+from rlworkbench.r2po.answerers import find_answerer
+from rlworkbench.r2po.folder import iteration_file
+from rlworkbench.r2po.prompts import Request
+from rlworkbench.r2po.replies import ask
+from rlworkbench.r2po.search import replay_search
+from rlworkbench.r2po.settings import SearchSettings
+
+KEY, VALID = "sk-made-up-for-this-test", f"PARAMS: {[1] * 9}"
+SMALL = {"iterations": 1, "warmup": 2, "episodes": 3, "steps_shown": 2, "progress": False}
+
+
+def chat(content, finish="stop", **more):
+    message = {"role": "assistant", "content": content, **more}
+    return 200, {"choices": [{"index": 0, "message": message, "finish_reason": finish}]}
+
+
+@pytest.fixture
+def mock(monkeypatch):
+    """Gives its `replies` in turn, and the last for ever. None never answers."""
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    over = threading.Event()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            server.seen.append((self.path, self.headers["Authorization"], json.loads(body or "0")))
+            reply = server.replies[min(len(server.seen), len(server.replies)) - 1]
+            if reply is None:
+                return over.wait()
+            page = isinstance(reply[1], str)
+            self.send_response(reply[0])
+            self.send_header("Content-Type", "text/html" if page else "application/json")
+            self.send_header("retry-after-ms", "1")
+            self.end_headers()
+            self.wfile.write((reply[1] if page else json.dumps(reply[1])).encode())
+
+        do_GET = do_POST
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.seen, server.url = [], f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        over.set()
+        server.shutdown()
+
+
+def everything_in(folder):
+    files = [path for path in folder.rglob("*") if path.is_file()]
+    return b"".join(
+        gzip.decompress(f.read_bytes()) if f.suffix == ".gz" else f.read_bytes() for f in files
+    )
+
+
+def test_empty_cut_off_and_reasoning_replies(mock):
+    mock.replies = [
+        chat(None, reasoning=VALID),
+        chat(VALID, "length"),
+        (200, {"choices": []}),
+        (503, {}),
+        chat(
+            [{"type": "text", "text": f"Your key is {KEY}. \ud83d {VALID}"}], reasoning_content="hm"
+        ),
+    ]
+    found = rw.search_policy("Maze", "ProPS", f"gpt-oss:20b@{mock.url}", **SMALL)
+    skipped, answered = found.iteration(1)
+    problems = [attempt.problem for attempt in skipped.answer.attempts]
+    assert problems == ["it was empty", "it was too long, and was cut off", "it was empty"]
+    assert (skipped.trial, answered.trial.params) == (None, (1,) * 9)
+    assert answered.answer.attempts[0].reply.reasoning == "hm"
+    path, key, body = mock.seen[0]
+    assert (path, key, body["model"]) == ("/v1/chat/completions", f"Bearer {KEY}", "gpt-oss:20b")
+    stored = everything_in(found.folder)
+    assert b"Your key is" in stored and KEY.encode() not in stored and b"127.0" not in stored
+
+
+@pytest.mark.parametrize(
+    ("reply", "message", "tries"),
+    [
+        (None, "Raise timeout", 2),
+        ((500, {}), "InternalServerError", 2),
+        ((401, {"error": f"bad key {KEY}"}), "Set OPENAI_API_KEY", 1),
+        ((400, {"error": "context length"}), "lower max_tokens", 1),
+        ((200, "<html>"), "did not answer in JSON", 1),
+    ],
+)
+def test_a_failing_server_stops_the_run_and_loses_nothing(mock, tmp_path, reply, message, tries):
+    mock.replies = [chat(VALID), chat(VALID), reply]
+    how = SMALL | {"iterations": 2, "out": tmp_path / "run", "llm": f"m@{mock.url}", "retries": 1}
+    with pytest.raises(UserError, match=f"{message}.* 1 finished iterations") as error:
+        rw.search_policy("Maze", timeout=300 if reply else 2, **how)
+    assert KEY not in str(error.value) and len(mock.seen) == 2 + tries
+    mock.replies = [chat(VALID)]
+    assert rw.search_policy("Maze", resume=True, **how).summary()["attempts"] == 4
+
+
+def test_addresses(mock):
+    how = SearchSettings(environment="Maze")
+    mock.replies = [(200, {"data": [{"id": "a"}]}), (200, {"data": [{"id": "a"}, {"id": "b"}]})]
+    assert find_answerer(f"{mock.url}/v1/chat/completions", how).name == "a"
+    with pytest.raises(UserError, match="It offers: a, b"):
+        find_answerer(mock.url, how)
+    for address in (mock.url.replace("//", f"//me:{KEY}@"), f"m@{mock.url}?key={KEY}"):
+        with pytest.raises(UserError, match="Leave keys") as error:
+            find_answerer(address, how)
+        assert KEY not in str(error.value)
+    assert [path for path, _, _ in mock.seen] == ["/v1/models"] * 2
+
+
+@pytest.mark.parametrize("reader", [growing.Tree, growing.Apart])
+@torch.no_grad()
+def test_growing_sequences_get_the_logits_of_a_plain_pass(policy, reader, monkeypatch):
+    monkeypatch.setattr(growing, "_CHUNK", 3)
+    read, sequences = reader(policy), {0: (5, 6, 7, 8), 1: (5, 6, 9), 2: (5, 6), 3: (5, 6, 9)}
+    for more in ((), (10,), (11, 12), ()):
+        sequences = {n: ids + tuple(t + n % 2 for t in more) for n, ids in sequences.items()}
+        for ids, logits in zip(sequences.values(), read(sequences), strict=True):
+            plain = policy.model(torch.tensor([ids])).logits[0, -1]
+            assert torch.allclose(logits, plain, atol=1e-4)
+
+
+@pytest.mark.slow
+def test_smollm2_completes_iterations_locally(smollm):
+    found = rw.search_policy("CartPole", llm=smollm, reason_tokens=8, **SMALL | {"iterations": 2})
+    assert [found.summary()[key] for key in ("attempts", "skipped", "episodes")] == [4, 0, 18]
+    assert replay_search(found) == []
+    how = SearchSettings(environment="FrozenLake", reason_tokens=0, temperature=2)
+    local, requests = find_answerer(smollm, how), [Request(how.world(), seed) for seed in range(3)]
+    together = [answer.params for answer in ask(local, requests, retries=0)]
+    assert len(set(together)) == 3 and ask(local, requests[1:2], 0)[0].params == together[1]
+
+
+@pytest.mark.slow
+def test_a_real_server_is_killed_and_no_iteration_is_lost(smollm, tmp_path, monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    program = Path(sys.executable).with_name("transformers")
+    command = [program, "serve", smollm, "--host", "127.0.0.1", "--port", str(port)]
+    command += ["--device", "cpu", "--dtype", "float32"]
+    servers, out = [], tmp_path / "run"
+
+    def serve():
+        servers.append(subprocess.Popen(command, env=os.environ | {"HF_HUB_OFFLINE": "1"}))
+        for _ in range(600):
+            try:
+                return urllib.request.urlopen(f"http://127.0.0.1:{port}/health").close()
+            except OSError:
+                assert servers[-1].poll() is None
+                time.sleep(0.5)
+
+    def kill_after_two_iterations():
+        while not iteration_file(out, 2).exists() and servers[0].poll() is None:
+            time.sleep(0.02)
+        servers[0].kill()
+
+    how = SMALL | {"llm": f"{smollm}@http://127.0.0.1:{port}/v1", "out": out, "iterations": 3}
+    how |= {"max_tokens": 40, "retries": 0}
+    try:
+        serve()
+        threading.Thread(target=kill_after_two_iterations, daemon=True).start()
+        with pytest.raises(UserError, match=r"Is it running.* 2 finished iterations"):
+            rw.search_policy("MountainCarContinuous", max_steps=20, **how)
+        before = [*rw.load_search(out).iterations()]
+        assert len(before) == 3 and before[1][0].answer.attempts[0].reply.text
+        servers[0].wait()
+        serve()
+        resumed = rw.search_policy("MountainCarContinuous", max_steps=20, resume=True, **how)
+        assert [*resumed.iterations()][:3] == before and resumed.summary()["iterations"] == 3
+    finally:
+        for server in servers:
+            server.kill()
+            server.wait()
