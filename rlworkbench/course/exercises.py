@@ -333,4 +333,72 @@ EXERCISES: dict[str, list[Case]] = {
         Case(([-0.1, 0.5, -0.3, -0.1],), 4, [(3, "A good pass starts the count again.")]),
         Case(([0.2, 0.1],), None),
     ],
+    # Lesson 09
+    "linear_action": [
+        Case(
+            ([0, 2, 1, 3, -1, 0, 0, 0, 3], [1, 1]),
+            2,
+            [(0, "Add b, the last row."), (4, "That is the highest score. Return its action.")],
+        ),
+        Case(([0, 3, 1, 0, 0, 0], [2, 1]), 1, [(0, "W is listed row by row, not by columns.")]),
+    ],
+    "median_episode": [
+        Case(
+            ([20, 380, 480, 500, 500],),
+            2,
+            [(1, "That one is nearest the mean."), (480, "Return its position, not its return.")],
+        ),
+        Case(([9, 4, 1, 6],), 1, [(3, "Two are equally near. Take the first.")]),
+    ],
+    "mean_and_best": [
+        Case(
+            ([(10, 40), (80, 20), (30, 30)],),
+            [50, 80],
+            [
+                ([30, 40], "That is AlwaysCritic. Keep the better of each pair."),
+                ([35, 80], "Only what is kept counts towards the mean."),
+            ],
+        ),
+        Case(
+            ([(-200, None), (-150, -100)],),
+            [-150, -100],
+            [([-50, 0], "A reply that could not be used is not a return of 0.")],
+        ),
+    ],
+    # Lesson 10
+    "worst_fails": [
+        Case(
+            (0.05, 20),
+            0.6415,
+            [
+                (1, "Chances do not add. Start from the chance that none fails."),
+                (0.3585, "That is the chance that none fails."),
+                (0, "That is the chance that all fail."),
+            ],
+        ),
+        Case((0.3, 1), 0.3),
+    ],
+    "share_and_base_rate": [
+        Case(
+            ([(True, True)] * 3 + [(True, False)] + [(False, True)] * 4 + [(False, False)] * 4,),
+            [0.75, 0.5],
+            [
+                ([0.75, 0.5833], "Leave the regressions out of the base rate."),
+                ([0.4286, 0.2], "Those are the chances of regressing, given how it looks."),
+            ],
+        ),
+        Case(([(True, False), (False, True)],), [0, 1]),
+    ],
+    "extra_harm": [
+        Case(
+            ([-5, -1, 3, None, -2, 0, -4], [0, -2, 0, -1, None, 0, 0]),
+            0.4,
+            [
+                (0.2857, "A reply that could not be used is not an edit that did no harm."),
+                (0.3333, "Leave out a policy altogether if either reply is missing."),
+                (-0.2, "A change of 0 is no harm."),
+            ],
+        ),
+        Case(([1, 2], [-1, 0]), -0.5),
+    ],
 }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -12,12 +13,19 @@ from rlworkbench.errors import UserError, unknown
 from rlworkbench.reprompt import RepromptTemplate
 
 if TYPE_CHECKING:
+    from rlworkbench.r2po.folder import Search
+    from rlworkbench.r2po.salience import Salience
     from rlworkbench.training.recipe import Recipe
     from rlworkbench.training.run import Run
 
 TIERS = {"pocket": "grpo-market", "laptop": "grpo-arithmetic", "gpu": "grpo-gsm8k"}
 SDPO_TIERS = {"pocket": "sdpo-hard", "laptop": "sdpo-arithmetic", "gpu": "sdpo-code"}
 ADAKP_TIERS = {"pocket": "adakp-hard", "laptop": "adakp-words", "gpu": "adakp-gsm8k"}
+# Who answers a policy search at full size, and how many iterations or cases that tier can afford.
+LLM_TIERS = {
+    "laptop": ("HuggingFaceTB/SmolLM2-360M-Instruct", 5),
+    "gpu": ("Qwen/Qwen3-4B", 100),
+}
 # Enough to tell arms apart at the pocket tier, in a fifth of a whole run.
 _SHORT = {"steps": 36, "learning_rate": 8e-4, "eval_every": 0, "eval_samples": 2}
 
@@ -89,6 +97,34 @@ class Lesson:
             note("Trained:", found, None, kind="result")
         return run
 
+    def full_size_search(self, environment: str, **settings: Any) -> Search | None:
+        """R2PO with the tier's language model. The pocket tier has none, and returns None."""
+        from rlworkbench.r2po.search import search_policy
+
+        return self._with_a_model(search_policy, "r2po", "iterations", environment, settings)
+
+    def full_size_probe(self, environment: str, **settings: Any) -> Salience | None:
+        """The salience probe, likewise."""
+        from rlworkbench.r2po.probe import probe_salience
+
+        return self._with_a_model(probe_salience, "salience", "cases", environment, settings)
+
+    def _with_a_model(
+        self, run: Callable[..., Any], command: str, size: str, environment: str, settings: Any
+    ) -> Any:
+        if self.tier not in LLM_TIERS:
+            line = shlex.join(["rlwb", command, environment, "--llm", LLM_TIERS["laptop"][0]])
+            skip(f'this needs a language model. Set tier = "laptop" or "gpu" above, or run: {line}')
+            return None
+        model, count = LLM_TIERS[self.tier]
+        given = {
+            "llm": self.overrides.get("model", model),
+            size: self.overrides.get("steps", count),
+        }
+        found = run(environment, **{"seed": self.seed} | given | settings)
+        note("Result:", repr(found), None, kind="result")
+        return found
+
 
 def _flags(key: str, value: Any) -> list[str]:
     """A template is named by the file that the lab exports, unless it is the default."""
@@ -104,11 +140,13 @@ def start_lesson(
     *,
     sdpo: bool = False,
     adakp: bool = False,
+    llm: str | None = None,
     **overrides: Any,
 ) -> Lesson:
     """`overrides` are recipe settings, such as `model` and `data`. None leaves one alone.
 
     With `sdpo` or `adakp`, the note on the set-up describes the tier's recipe for that method.
+    With `llm`, it names who answers a policy search.
     """
     import plotly.io
 
@@ -125,6 +163,10 @@ def start_lesson(
     if "COLAB_RELEASE_TAG" not in os.environ:
         plotly.io.renderers.default = "plotly_mimetype"  # others store the library in the notebook
     lesson = Lesson(tier, seed, live_studies, given)
-    recipe = lesson.sdpo() if sdpo else lesson.adakp() if adakp else lesson.recipe()
-    note("Set-up:", f"model {recipe.model}, task {recipe.data}, seed {seed}.", None, kind="lesson")
+    if llm:
+        setting = f"answers from {llm}"
+    else:
+        recipe = lesson.sdpo() if sdpo else lesson.adakp() if adakp else lesson.recipe()
+        setting = f"model {recipe.model}, task {recipe.data}"
+    note("Set-up:", f"{setting}, seed {seed}.", None, kind="lesson")
     return lesson

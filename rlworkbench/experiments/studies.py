@@ -7,12 +7,16 @@ from rlworkbench.experiments.controls import coin_flip
 from rlworkbench.experiments.recording import (
     AnyStudy,
     GateStudy,
+    ProbeStudy,
     RankingStudy,
+    SearchStudy,
     Study,
     changes_since_recording,
     load_study,
     record,
 )
+from rlworkbench.r2po.settings import BASELINES, VARIANTS
+from rlworkbench.r2po.worlds.catalogue import WORLDS
 from rlworkbench.training.recipe import load_recipe
 
 __all__ = ["STUDIES", "Study", "changes_since_recording", "find_study", "load_study", "record"]
@@ -39,6 +43,13 @@ _SDPO_METRICS = ("accuracy", "with_teacher", "teacher_accuracy", "validation_acc
 # The gate changes nothing in a run, so these skip it.
 _HINTED = {"gate": "skip", "eval_every": 0, "eval_samples": 2}
 _PAPER = {"withdraw_at": None}
+_SEARCHES: dict[str, Any] = {name: {"variant": name} for name in VARIANTS | BASELINES}
+_SEARCHES["R2PO, adaptive"] = {"adaptive": True}
+# Environments that play one episode at a time get fewer of them.
+_FEW = {"iterations": 15, "episodes": 4, "warmup": 15, "fresh_episodes": 10}
+_BUDGETS = dict.fromkeys(WORLDS, _FEW) | {"Swimmer-v5": _FEW | {"iterations": 3, "episodes": 1}}
+_BUDGETS |= {name: {"iterations": 15} for name in ("CartPole-v1", "Pong")}
+_BUDGETS |= {name: {"iterations": 100} for name in ("FrozenLake-v1", "Maze", "Nim")}
 STUDIES: dict[str, AnyStudy] = {
     study.name: study
     for study in (
@@ -175,6 +186,35 @@ STUDIES: dict[str, AnyStudy] = {
             metrics=("hints_shown",),
         ),
         GateStudy("gate-words", "adakp-words"),
+        SearchStudy(
+            "variants-cartpole", _SEARCHES, {"environment": "CartPole-v1", "iterations": 30}
+        ),
+        SearchStudy(
+            "variants-frozenlake",
+            _SEARCHES | {"sb3-ppo": {"variant": "sb3-ppo"}},
+            {"environment": "FrozenLake-v1", "iterations": 50},
+            seeds=tuple(range(10)),
+        ),
+        SearchStudy(
+            "environments",
+            {
+                f"{name}, {variant}": {"environment": name, "variant": variant, **budget}
+                for name, budget in _BUDGETS.items()
+                for variant in ("ProPS+", "ThreeTraj", "R2PO")
+            },
+            seeds=(0, 1),
+            curves=False,
+        ),
+        ProbeStudy("salience-cartpole", {"environment": "CartPole-v1", "cases": 200}),
+        ProbeStudy(
+            "salience-frozenlake",
+            {"environment": "FrozenLake-v1", "cases": 200, "fresh_episodes": 500},
+        ),
+        ProbeStudy(
+            "salience-smollm2",
+            {"environment": "CartPole-v1", "cases": 16, "steps_shown": 3, "reason_tokens": 0},
+            llm="HuggingFaceTB/SmolLM2-1.7B-Instruct",
+        ),
     )
 }
 

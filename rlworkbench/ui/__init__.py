@@ -29,6 +29,8 @@ from rlworkbench.ui.search_views import (
     evidence_view,
     salience_figure,
     search_curves,
+    search_explorer,
+    stability,
 )
 from rlworkbench.ui.text import samples, source, table
 
@@ -62,7 +64,9 @@ __all__ = [
     "samples",
     "scatter",
     "search_curves",
+    "search_explorer",
     "source",
+    "stability",
     "table",
     "timeline_explorer",
     "training_explorer",

@@ -15,7 +15,7 @@ from rlworkbench.r2po.salience import CONDITIONS, CONTROL, Salience
 from rlworkbench.r2po.settings import ProbeSettings
 from rlworkbench.r2po.worlds.episodes import Trial, play, seeds_for
 from rlworkbench.ui.explorers import explorer, slider
-from rlworkbench.ui.figures import COLOURS, bands, estimates, figure
+from rlworkbench.ui.figures import COLOURS, as_text, bands, estimates, figure
 from rlworkbench.ui.text import Table, table
 
 _MEASURES = {
@@ -34,6 +34,38 @@ def search_curves(
     note = f"Mean and range over seeds, smoothed over {smooth} iterations. {found.label}"
     drawn = figure(title, "iteration (two calls)", "mean return of the policy kept", note)
     return bands(drawn, found.curves, arms or found.arms, "iteration", "kept", smooth)
+
+
+def search_explorer(found: Searches) -> widgets.VBox:
+    def view(first: str, second: str) -> go.Figure:
+        gap = found.difference(first, second, "mean_return")
+        return search_curves(found, f"{first} minus {second}: {gap}", [first, second], smooth=10)
+
+    arms = list(found.curves["arm"].unique())
+    return explorer(
+        view,
+        first=widgets.Dropdown(options=arms, description="compare"),
+        second=widgets.Dropdown(options=arms, value=arms[-1], description="with"),
+    )
+
+
+def stability(found: Searches, title: str) -> go.Figure:
+    """For each arm, the mean return over its search beside its best policy's."""
+    drawn = figure(title, "return, with its 95% interval over seeds", "variant", found.label)
+    arms = sorted(found.arms, key=lambda arm: found.interval(arm, "mean_return").mean)
+    names = {"mean_return": "mean over the search", "best_return": "best, on fresh episodes"}
+    for shift, (column, name) in zip((0.15, -0.15), names.items(), strict=True):
+        each = [found.interval(arm, column) for arm in arms]
+        drawn.add_scatter(
+            x=[interval.mean for interval in each],
+            y=[row + shift for row in range(len(arms))],
+            error_x={"array": [interval.high - interval.mean for interval in each], "width": 0},
+            marker={"size": 9, "symbol": "circle" if shift > 0 else "diamond"},
+            mode="markers",
+            name=name,
+        )
+    drawn.update_yaxes(tickvals=[*range(len(arms))], ticktext=[*map(as_text, arms)], zeroline=False)
+    return drawn.update_layout(height=170 + 30 * len(arms))
 
 
 def episode_returns(trial: Trial, title: str, marked: Sequence[str] = THREE) -> go.Figure:
