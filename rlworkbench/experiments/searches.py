@@ -18,14 +18,15 @@ from rlworkbench.r2po.folder import Search, load_search
 from rlworkbench.r2po.gradient import ALGORITHMS, stable_baseline
 from rlworkbench.r2po.search import search_policy
 from rlworkbench.r2po.settings import BASELINES
+from rlworkbench.r2po.worlds.episodes import play, seeds_for
 from rlworkbench.stats import Interval, mean_interval
 
-_KEPT = ["best_return", "mean_return", "episodes", "simulated_episodes", "answered_by"]
+_KEPT = ["best_return", "mean_return", "episodes", "simulated_episodes", "skipped", "answered_by"]
 
 
 @dataclass(frozen=True, repr=False)
 class Searches:
-    """`best_return` is on fresh episodes. `mean_return` is over the policies that were kept."""
+    """`best_return`, and `mean_return` over the policies kept, are both from fresh episodes."""
 
     results: pd.DataFrame  # one row for each arm and seed
     curves: pd.DataFrame  # one row for each arm, seed and iteration: `kept` and `threshold`
@@ -65,6 +66,7 @@ class Searches:
                 "best, on fresh episodes": str(self.interval(arm)),
                 "episodes": round(self.values(arm, "episodes").mean()),
                 "simulated by the critic": round(self.values(arm, "simulated_episodes").mean()),
+                "skipped calls": self.values(arm, "skipped").sum(),
             }
             for arm in self.arms
         )
@@ -113,9 +115,16 @@ def _run(folder: Path, given: dict[str, Any]) -> tuple[dict[str, Any], pd.DataFr
     if given.get("variant") in ALGORITHMS:
         return stable_baseline(**given), pd.DataFrame()
     search = search_policy(**given, out=folder, progress=False)
-    calls = search.calls.query("iteration > 0")
-    columns = {
-        "kept": calls[calls["kept"]].groupby("iteration")["mean"].mean(),
-        "threshold": calls.groupby("iteration")["threshold"].last().astype(float),
-    }
-    return search.summary(), pd.DataFrame(columns).reset_index()
+    how, calls = search.settings, search.calls.query("iteration > 0")
+    # A kept policy's own mean may have won a contest, which would favour keep-best. So play again.
+    kept = [
+        c.trial.params
+        for each in search.iterations()
+        for c in each
+        if c.kept and c.trial and c.role != "warm-up"
+    ]
+    again = play(how.world(), kept, seeds_for(how.episodes, how.seed, "kept"))
+    means = pd.Series([trial.mean for trial in again], calls["iteration"][calls["kept"]], float)
+    thresholds = calls.groupby("iteration")["threshold"].last().astype(float)
+    curve = pd.DataFrame({"kept": means.groupby("iteration").mean(), "threshold": thresholds})
+    return search.summary() | {"mean_return": means.mean()}, curve.reset_index()

@@ -22,7 +22,7 @@ class Constrained:
         self.policy, tokenizer = policy, policy.chat.tokenizer
         self.special = policy.stop_ids | set(tokenizer.get_added_vocab().values())
         # A token is decoded after another, since alone it may lose its leading space.
-        anchor = tokenizer.encode("[", add_special_tokens=False)[-1:]
+        anchor = tokenizer.encode(":", add_special_tokens=False)[-1:]
         tokens = range(min(len(tokenizer), policy.config.vocab_size))
         pairs = [[*anchor, token] for token in tokens]
         texts = tokenizer.batch_decode(pairs, clean_up_tokenization_spaces=False)
@@ -65,15 +65,15 @@ class Constrained:
     def _write(
         self, prompt: Ids, rng: random.Random, heat: float, free: int, lead: str, rule: Any
     ) -> Writer:
-        chat, said, word = self.policy.chat, tuple[int, ...](), lead.split()[0]
+        chat, said = self.policy.chat, tuple[int, ...]()
         for _ in range(free):
             token = _choose((yield prompt + said), heat, rng)
             if token in self.special:
                 break
             said += (token,)
-            if word in chat.decode(said):
+            if lead in chat.decode(said):
                 break
-        reasons = chat.decode(said).partition(word)[0].strip()
+        reasons = chat.decode(said).partition(lead)[0].strip()
         opening, written = f"{reasons}\n{lead}".lstrip(), ""
         ids = prompt + tuple(chat.tokenizer.encode(opening, add_special_tokens=False))
         while not rule.fullmatch(written):

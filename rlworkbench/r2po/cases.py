@@ -12,6 +12,11 @@ from rlworkbench.store import derive_seed
 _CHILDREN, _EPISODES, _GENERATIONS, _STARTS = 32, 8, 25, 12
 
 
+def require_luck(world: World, how: ProbeSettings) -> None:
+    if (world.space.whole and world.transitions.chance.shape[-1] == 1) or how.episodes < 3:
+        raise UserError("The probe needs at least 3 episodes, and an environment where they vary.")
+
+
 def good_level(world: World, how: ProbeSettings) -> float:
     """Within a fifth of the optimum: the true one, where it can be computed."""
     best = world.optimum
@@ -39,7 +44,7 @@ def good_case(world: World, how: ProbeSettings, number: int) -> Trial:
             policies = [*(space.edited(best, int(size), 3.0, rng) for size in sizes), best]
     raise UserError(
         f"Found no {world.name} policy with a mean of {level:.3g} whose worst return is below its "
-        "median. Lower the setting good, or choose an environment whose episodes vary."
+        "median. Start a probe with a lower setting for good."
     )
 
 

@@ -5,19 +5,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
 
-from rlworkbench.errors import unknown
 from rlworkbench.r2po.worlds.catalogue import ENDINGS
 from rlworkbench.r2po.worlds.episodes import Episode, Trial
 from rlworkbench.r2po.worlds.policies import Params
 
 THREE = ("worst", "median", "best")
+UNCHOSEN = ("first", "second", "third")  # as played, and so a random sample
 
 
 @dataclass(frozen=True)
 class Showing:
     """A choice of evidence."""
 
-    episodes: tuple[str, ...] = ("median",)  # of THREE, and "typical": nearest the mean
+    episodes: tuple[str, ...] = ("median",)  # of THREE and UNCHOSEN, or "typical"
     statistics: bool = False
     rule: bool = False
 
@@ -39,11 +39,13 @@ class Evidence:
 
 def pick(trial: Trial, which: str) -> Episode:
     """The episode whose return is nearest the lowest, the median, the highest or the mean."""
-    targets = {"worst": min, "median": median, "best": max, "typical": fmean}
-    if which not in targets:
-        raise unknown("episode", which, targets)
-    target = targets[which](trial.returns)  # type: ignore[operator]
-    return min(trial.episodes, key=lambda episode: abs(episode.total - target))
+    if which in UNCHOSEN:
+        return trial.episodes[UNCHOSEN.index(which) % len(trial.episodes)]
+    returns = trial.returns
+    targets = dict(zip(THREE, (min(returns), median(returns), max(returns)), strict=True))
+    target = trial.mean if which == "typical" else targets[which]
+    taken = None if which == "median" else pick(trial, "median")  # ties go to another episode
+    return min(trial.episodes, key=lambda e: (abs(e.total - target), e is taken))
 
 
 def evidence_pack(trial: Trial, showing: Showing, threshold: float | None) -> Evidence:

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -82,8 +81,9 @@ class Search:
         return calls
 
     def iterations(self) -> Iterator[list[Call]]:
-        stored = takewhile(lambda n: iteration_file(self.folder, n).exists(), count())
-        return map(self.iteration, stored)
+        """A missing one is an error, unless it is where an unfinished search stopped."""
+        stored = len([*self.folder.glob("iterations/[0-9]*.jsonl.gz")])
+        return map(self.iteration, range(self.settings.iterations + 1 if self.result else stored))
 
     @cached_property
     def calls(self) -> pd.DataFrame:

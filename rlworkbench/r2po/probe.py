@@ -11,11 +11,11 @@ from tqdm.auto import trange
 
 from rlworkbench import folders, store
 from rlworkbench.r2po.answerers import find_answerer
-from rlworkbench.r2po.cases import bad_case, good_case
+from rlworkbench.r2po.cases import bad_case, good_case, require_luck
 from rlworkbench.r2po.evidence import evidence_pack
 from rlworkbench.r2po.prompts import Request
 from rlworkbench.r2po.replies import Answerer, ask
-from rlworkbench.r2po.resuming import require_same, resumable
+from rlworkbench.r2po.resuming import known_folder, require_same, resumable
 from rlworkbench.r2po.salience import CONDITIONS, CONTROL, CONTROL_SHOWN_AS, Salience
 from rlworkbench.r2po.settings import ProbeSettings
 from rlworkbench.r2po.worlds.catalogue import World
@@ -37,25 +37,30 @@ def probe_salience(
 ) -> Salience:
     """Each case is stored as it finishes, with its prompts and replies."""
     how = ProbeSettings.checked(environment=environment, **settings)
-    world, rows = how.world(), []
-    world.space  # noqa: B018  (a missing extra is reported before a folder is made)
-    if out:
-        folders.require_free(Path(out), INFO, resume)
-    answerer = find_answerer(llm, how)
-    name = f"salience-{world.name}-seed{how.seed}".lower()
-    folder = Path(out) if out else folders.default_folder(name, latest=resume)
+    require_luck(how.world(), how)
+    name, then = f"salience-{how.environment}-seed{how.seed}".lower(), {}
+    folder = known_folder(out, name, INFO, resume)
+    if folder and _case_file(folder, 0).exists():
+        then = store.read_json(folder / INFO, VERSION)
+        stored = {key: then[key] for key in then.keys() & ProbeSettings.model_fields.keys()}
+        how = ProbeSettings.checked(**stored | settings | {"environment": environment})
+    answerer, world, rows = find_answerer(llm, how), how.world(), []
+    folder = folder or folders.default_folder(name)
     with folders.claimed(folder, INFO, resume):
         now = how.model_dump() | {"llm": answerer.name}
-        if (folder / INFO).exists():
-            require_same(folder, store.read_json(folder / INFO, VERSION), now, _MAY_CHANGE)
+        require_same(folder, then, now, _MAY_CHANGE)
         store.write_json(folder / INFO, VERSION, now)
         for number in trange(how.cases, disable=not progress, leave=False):
-            path = folder / "cases" / f"{number:06d}.jsonl.gz"
+            path = _case_file(folder, number)
             if not path.exists():
-                with resumable(f"{number} finished cases are in {folder}"):
+                with resumable(number, "cases", folder):
                     store.write_rows(path, [*_case(world, how, answerer, number)])
             rows += [row | {"attempts": len(row["attempts"])} for row in store.read_rows(path)]
     return Salience(pd.DataFrame(rows), world.name, answerer.name, folder)
+
+
+def _case_file(folder: Path, number: int) -> Path:
+    return folder / "cases" / f"{number:06d}.jsonl.gz"
 
 
 def _case(

@@ -33,7 +33,7 @@ class Request:
     def prompt(self) -> str:
         space = self.world.space
         parts = _critic(self, self.evidence) if self.evidence else _search(self)
-        parts.append(f"Give brief reasons. End with a line that has {MARKER} and, in [ ], {space}.")
+        parts.append(f'Give brief reasons. Then end with "{MARKER} [...]", listing {space}.')
         if self.complaint:
             parts.append(f"Your last reply could not be used: {self.complaint}.")
         return "\n\n".join(filter(None, parts))

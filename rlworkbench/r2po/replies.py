@@ -11,10 +11,16 @@ from rlworkbench.r2po.prompts import Request
 from rlworkbench.r2po.worlds.policies import Params, Space
 
 MAX_REPLY = 1_000_000  # characters
-_THOUGHT_ENDS = re.compile(r"</think(?:ing)?>|<\|channel\|>final<\|message\|>", re.I)
+_THOUGHT_ENDS = re.compile(r"</think(?:ing)?>|<\|channel\|>final<\|message\|>|assistantfinal", re.I)
 _THOUGHT_BEGINS = re.compile(r"<think(?:ing)?>|<\|channel\|>analysis", re.I)
-_MARKER = re.compile(r"(?<![a-z])param(?:eter)?s[*_`\"' ]{0,8}[:=]", re.I)
-_MARKUP = re.compile(r"```[a-z]*|\\[()\[\]]|[*`$]")
+_MARKER = re.compile(r"PARAMS[\"' }_]{0,8}(?:[:=]|(?=\s{0,20}\[))")
+# Spelt otherwise, it must open a line or a JSON key, or be called new: prose quotes the old policy.
+_LOOSE = re.compile(
+    r"(?:^[ #-]{0,8}|\"|\b(?:final|new|revised|proposed) )param(?:eter)?s[\"' _]{0,8}[:=]",
+    re.I | re.M,
+)
+_MARKUP = re.compile(r"```[a-z]*|\\(?:text|textbf|mathrm|boxed|left|right|[()\[\],; ])|[*`${}]")
+_DASHES = dict.fromkeys(map(ord, "−–‑‐"), "-")
 _NUMBER = re.compile(r"[-+]?(?:[0-9]{1,9}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})(?:[eE][-+]?[0-9]{1,3})?")
 
 
@@ -28,6 +34,11 @@ class Reply:
     reasoning: str = ""  # where a server returns it apart; stored, and never parsed
     cut_off: bool = False
     simulated_episodes: int = 0
+
+    @property
+    def final(self) -> str:
+        """The text after any thinking."""
+        return _THOUGHT_ENDS.split(self.text)[-1]
 
 
 class Answerer(Protocol):
@@ -75,12 +86,12 @@ def read_params(reply: Reply, space: Space) -> Params:
     """The list after the last marker. A broken one is never replaced by an earlier draft."""
     if reply.cut_off or len(reply.text) > MAX_REPLY:
         raise Malformed("it was too long, and was cut off")
-    text = _THOUGHT_ENDS.split(reply.text)[-1]
+    text = reply.final
     if _THOUGHT_BEGINS.search(text):
         raise Malformed("its thinking never ended")
     if not text.strip():
         raise Malformed("it was empty")
-    words = _last_list(_MARKUP.sub(" ", text).replace("−", "-"))
+    words = _last_list(_MARKUP.sub(" ", text).translate(_DASHES))
     for word in words:
         if not _NUMBER.fullmatch(word) or not math.isfinite(float(word)):
             raise Malformed(f"{json.dumps(word[:20])} is not a number")
@@ -96,16 +107,15 @@ def read_params(reply: Reply, space: Space) -> Params:
 
 
 def _last_list(text: str) -> list[str]:
-    *before, last = _MARKER.split(text)
-    if not before:
-        if not (text.strip().startswith("[") and text.strip().endswith("]")):
-            raise Malformed("it had no PARAMS line")  # a list in prose may be the old policy
-        last = text
-    last = last.strip()
+    exact = bool(_MARKER.search(text))
+    *before, last = (part.strip() for part in (_MARKER if exact else _LOOSE).split(text))
+    if not before and not (last.startswith("[") and last.endswith("]")):
+        raise Malformed("it had no PARAMS line")  # a list in prose may be the old policy
     if last.startswith("["):
         inside, closed, after = last[1:].partition("]")
-        if not closed or "[" in inside or re.match(r"[ ,]*(?:or +)?\[", after):
+        another = re.match(r"[ ,]*(?:or +)?\[", after) if exact else "[" in after
+        if not closed or "[" in inside or another:
             raise Malformed("it did not end in one flat, closed list")
     else:
-        inside = last.partition("\n")[0].rstrip(" .").strip("()")
+        inside = last.partition("\n")[0].rstrip(" .]").strip("()")
     return [word for word in re.split(r"[\s,;]+", inside) if word]

@@ -1,11 +1,23 @@
 """What searches and probes share about going on after an interruption."""
 
+import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from rlworkbench import folders
 from rlworkbench.errors import UserError
+
+
+def known_folder(
+    out: str | os.PathLike[str] | None, name: str, marker: str, resume: bool
+) -> Path | None:
+    """The folder that was named, or the one to resume. Otherwise one is made when all is ready."""
+    folder = Path(out) if out else folders.default_folder(name, latest=True) if resume else None
+    if folder:
+        folders.require_free(folder, marker, resume)
+    return folder
 
 
 def require_same(
@@ -17,9 +29,12 @@ def require_same(
 
 
 @contextmanager
-def resumable(kept: str) -> Iterator[None]:
+def resumable(count: int, what: str, folder: Path) -> Iterator[None]:
     """Add to an error what has not been lost."""
     try:
         yield
     except UserError as error:
-        raise UserError(f"{str(error).strip()} {kept}; --resume goes on from there.") from None
+        if count < 1:
+            raise
+        kept = f"{count} finished {what} are in {folder}; --resume goes on from there."
+        raise UserError(f"{str(error).strip()} {kept}") from None

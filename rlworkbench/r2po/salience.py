@@ -12,7 +12,7 @@ from scipy.stats import mannwhitneyu
 
 from rlworkbench.errors import unknown
 from rlworkbench.r2po.answerers.simulation import label_of
-from rlworkbench.r2po.evidence import THREE, Showing, has_an_outlier
+from rlworkbench.r2po.evidence import THREE, UNCHOSEN, Showing, has_an_outlier
 from rlworkbench.r2po.folder import Search
 from rlworkbench.stats import Interval, mean_interval, paired_share_interval, share_interval
 
@@ -20,6 +20,8 @@ CONDITIONS = {
     "three": Showing(THREE),
     "three, best first": Showing(THREE[::-1]),
     "three + statistics": Showing(THREE, statistics=True),
+    "three + statistics + rule": Showing(THREE, statistics=True, rule=True),
+    "three at random": Showing(UNCHOSEN),
     "median": Showing(),
     "median + statistics": Showing(statistics=True),
     "median + statistics + rule": Showing(statistics=True, rule=True),
@@ -37,15 +39,18 @@ def looks_salient(has_outlier: bool, reply: str) -> bool:
 
 def salience_counts(searches: Iterable[Search]) -> pd.DataFrame:
     """The paper's share among regressions, and its base rate: the share among all the others."""
-    found: dict[bool, list[bool]] = {True: [], False: []}
+    searches, found = list(searches), {True: list[bool](), False: list[bool]()}
+    unedited = dict.fromkeys(found, 0)  # their mean changes too, since the episodes are new
     for calls in (calls for search in searches for calls in search.iterations()):
         before, after = calls[0].trial, calls[-1].trial
         if calls[-1].role == "critic" and before and after:
-            reply = calls[-1].answer.attempts[-1].reply.text
-            found[after.mean < before.mean].append(looks_salient(has_an_outlier(before), reply))
-    rows = [(len(marks), sum(marks), _share(marks)) for marks in found.values()]
+            regressed, reply = after.mean < before.mean, calls[-1].answer.attempts[-1].reply
+            found[regressed].append(looks_salient(has_an_outlier(before), reply.final))
+            unedited[regressed] += before.params == after.params
+    critic = ", ".join(sorted({search.answered_by for search in searches}))
+    rows = [(critic, len(m), unedited[kind], sum(m), _share(m)) for kind, m in found.items()]
     index = pd.Index(["regressed", "did not regress"], name="revisions")
-    return pd.DataFrame(rows, index, ["count", "look salient", "share"])
+    return pd.DataFrame(rows, index, ["critic", "count", "unedited", "look salient", "share"])
 
 
 def _share(marks: Any) -> Interval:
@@ -111,9 +116,12 @@ class Salience:
                 "Unable to judge: it did not edit bad policies clearly more than good ones, so "
                 "these cases say nothing about salience."
             )
-        gap = self.difference("three", "median")
+        gap, change = (self.difference("three", "median", name) for name in ("hurt", "change"))
         effect = "more" if gap.low > 0 else "less" if gap.high < 0 else "not clearly more or less"
-        return f"Three trajectories hurt {effect} often than the median alone: {gap}."
+        return (
+            f"Three trajectories hurt {effect} often than the median alone: {gap}. Their mean "
+            f"change in return, minus the median's, is {change}."
+        )
 
     def table(self) -> pd.DataFrame:
         """Each measure with its 95% interval."""

@@ -3,7 +3,6 @@
 import math
 import os
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from tqdm.auto import trange
@@ -14,8 +13,8 @@ from rlworkbench.r2po.answerers import find_answerer
 from rlworkbench.r2po.answerers.baselines import Baseline
 from rlworkbench.r2po.folder import INFO, Search, load_search, write_info, write_iteration
 from rlworkbench.r2po.loop import Loop
-from rlworkbench.r2po.replies import Answerer, read_params
-from rlworkbench.r2po.resuming import require_same, resumable
+from rlworkbench.r2po.replies import Answerer, Malformed, read_params
+from rlworkbench.r2po.resuming import known_folder, require_same, resumable
 from rlworkbench.r2po.settings import BASELINES, VARIANTS, SearchSettings, find_variant
 from rlworkbench.r2po.worlds.episodes import play
 
@@ -34,24 +33,26 @@ def search_policy(
     **settings: Any,
 ) -> Search:
     """Search for a policy. Each iteration is stored as it finishes."""
-    how = SearchSettings.checked(environment=environment, variant=find_variant(variant), **settings)
+    settings |= {"environment": environment, "variant": find_variant(variant)}
+    how = SearchSettings.checked(**settings)
     if how.variant in BASELINES and llm != "simulation":
         raise UserError(f"{how.variant} uses no language model. Leave out --llm.")
     if how.adaptive and not (VARIANTS | BASELINES)[how.variant].showing.rule:
         raise UserError(f"{how.variant} has no revision rule to adapt. Use the variant R2PO.")
     how.world().space  # noqa: B018  (a missing extra is reported before a folder is made)
-    if out:
-        folders.require_free(Path(out), INFO, resume)
-    answerer = Baseline(how.variant) if how.variant in BASELINES else find_answerer(llm, how)
     name = f"{how.variant.replace('+', '-plus')}-{how.environment}-seed{how.seed}".lower()
-    folder = Path(out) if out else folders.default_folder(name, latest=resume)
+    folder = known_folder(out, name, INFO, resume)
+    if folder and (folder / INFO).exists():
+        how = SearchSettings.checked(**vars(load_search(folder).settings) | settings)
+    answerer = Baseline(how.variant) if how.variant in BASELINES else find_answerer(llm, how)
+    folder = folder or folders.default_folder(name)
     search, loop = Search(folder, how, answerer.name, {}), Loop(how, answerer)
     with folders.claimed(folder, INFO, resume):
         if (folder / INFO).exists():
             _catch_up(loop, load_search(folder), search)
         write_info(search)
         for number in trange(loop.done + 1, how.iterations + 1, disable=not progress, leave=False):
-            with resumable(f"{max(0, loop.done)} finished iterations are in {folder}"):
+            with resumable(loop.done, "iterations", folder):
                 calls = loop.iterate()
             write_iteration(folder, number, calls)
             loop.remember(calls)
@@ -62,9 +63,10 @@ def search_policy(
 
 def _catch_up(loop: Loop, old: Search, new: Search) -> None:
     then, now = ({**vars(s.settings), "llm": s.answered_by} for s in (old, new))
-    require_same(old.folder, then, now, _MAY_CHANGE)
     for calls in old.iterations():
         loop.remember(calls)
+    unasked = {"llm"} if loop.done < 1 else set()  # so that a mistyped name can be put right
+    require_same(old.folder, then, now, _MAY_CHANGE | unasked)
     if loop.done > new.settings.iterations:
         raise UserError(f"{old.folder} already has {loop.done} iterations. Ask for more.")
 
@@ -89,7 +91,11 @@ def replay_search(search: Search) -> list[str]:
                 continue
             params = call.trial.params
             if call.answer.attempts:
-                params = read_params(call.answer.attempts[-1].reply, world.space)
+                try:
+                    params = read_params(call.answer.attempts[-1].reply, world.space)
+                except Malformed as error:
+                    differences.append(f"iteration {number}, {call.role}: as a reply, {error}")
+                    continue
             (again,) = play(world, [params], [episode.seed for episode in call.trial.episodes])
             same = all(map(math.isclose, again.returns, call.trial.returns))
             if params != call.trial.params or not same:

@@ -21,6 +21,12 @@ spaces = st.sampled_from([LINEAR, TABLE])
         "PARAMS:\n```python\n[1.5,\n -2,\n 0,]\n```",
         '{"reason": "so", "params": [1.5, -2, 0]}',
         "params = 1.5 -2 0.",
+        "### PARAMS\n```\n[1.5, –2, 0]\n```",
+        "[PARAMS: 1.5, ‑2, 0]",
+        r"\text{PARAMS: } \boxed{[1.5,\, -2, 0]}",
+        "PARAMS: [1.5, -2, 0]\nWith the old parameters: [0, 0, 0] it fell.",
+        "Current params: [1, 1, 1]. Revised parameters: [1.5, -2, 0]",
+        "analysisPARAMS: [1, 1, 1]. No.assistantfinalPARAMS: [1.5, -2, 0]",
         r"Parameters: \[ [1.5, -2e0, 0.04] \]",
         "```json\n[1.5, -2, 0]\n```",
         "PARAMS: [9, 9] was wrong.\r\nPARAMS: [1.5, -2, 0]\r\n",
@@ -45,6 +51,8 @@ def test_replies_as_models_write_them(text):
         ("The policy [1, 2, 3] is poor.", "no PARAMS line"),
         ("PARAMS: [1, 2, 3]. No, PARAMS: [1, 2", "closed list"),
         ("PARAMS: [1, 2, 3] or [3, 2, 1]", "one flat"),
+        ("Current parameters: [1, 2, 3]\nRevised policy: [4, 5, 6]", "no PARAMS line"),
+        ("Parameters: [1, 2, 3]\nRevised policy: [4, 5, 6]", "one flat"),
         ("<think>PARAMS: [1, 2, 3]", "never ended"),
         ("<think>PARAMS: [1, 2, 3]</think> ", "empty"),
         pytest.param("[" * MAX_REPLY, "no PARAMS line", id="long"),
@@ -75,7 +83,7 @@ def test_any_text_is_valid_or_malformed(space, text):
 @given(spaces, st.integers(0, 2**32), st.data())
 def test_the_constraint_allows_exactly_the_valid_lists(space, seed, data):
     params = space.random(np.random.default_rng(seed))
-    assert regex.fullmatch(list_pattern(space), space.text(params)[1:])
+    assert regex.fullmatch(list_pattern(space), f" {space.text(params)}")
     assert read_params(Reply(space.text(params)), space) == params
     allowed = data.draw(st.from_regex(list_pattern(space), fullmatch=True))
-    assert len(read_params(Reply(f"[{allowed}"), space)) == 3
+    assert len(read_params(Reply(allowed), space)) == 3

@@ -32,10 +32,12 @@ def unchanged(request):
 def test_only_the_evidence_changes_within_a_case(scripted):
     found = probe(critic := scripted(unchanged), cases=2)
     *good, bad = critic.requests[: len(CONDITIONS) + 1]
-    assert len({(r.seed, r.evidence.params, r.evidence.shown["median"]) for r in good}) == 1
-    assert len({r.prompt for r in good}) == 6 and good[0].evidence.threshold is None
+    assert len({(r.seed, r.evidence.params) for r in good}) == 1
+    assert len({r.evidence.shown.get("median") for r in good} - {None}) == 1
+    assert len(set(good[0].evidence.shown.values())) == 3
+    assert len({r.prompt for r in good}) == 8 and good[0].evidence.threshold is None
     assert good[0].evidence.shown["worst"].total < good[0].evidence.shown["median"].total
-    assert bad.evidence.statistics.returns[0] < 0.1 < 0.59 < good[4].evidence.statistics.returns[0]
+    assert bad.evidence.statistics.returns[0] < 0.1 < 0.59 < good[2].evidence.statistics.returns[0]
     stored = store.read_rows(found.folder / "cases/000000.jsonl.gz")
     assert stored[0]["attempts"][0]["prompt"] == good[0].prompt
 
@@ -70,13 +72,13 @@ def test_a_critic_that_fails_the_control_is_unable_to_judge(scripted, script):
 
 def test_an_unusable_reply_is_not_counted_as_no_edit(scripted):
     found = probe(scripted(lambda r: "" if "worst" in r.evidence.shown else WRECKED), cases=2)
-    assert math.isnan(found.interval("three", "edited").mean) and found.summary()["skipped"] == 6
+    assert math.isnan(found.interval("three", "edited").mean) and found.summary()["skipped"] == 8
     assert found.interval("median", "edited").mean == 1
 
 
 def test_the_simulated_critic_has_only_the_episodes_it_is_shown():
     edited = 0
-    for number in range(10):
+    for number in range(30):
         trial = good_case(WORLD, HOW, number)
         pack = evidence_pack(trial, Showing(THREE), None)
         revised = read_params(simulated_critic(WORLD, pack, number), WORLD.space)
@@ -101,6 +103,7 @@ def test_the_papers_measure_has_its_base_rate(scripted):
 
     talkative = counts("The worst episode is bad luck.")  # and it never edits anything
     assert talkative["count"].sum() == 40 and talkative["count"].min() > 8
+    assert talkative["unedited"].equals(talkative["count"])
     assert all(share.mean > 0.8 for share in talkative["share"])
     assert counts("Fine.")["look salient"].sum() == 0
 
@@ -116,5 +119,5 @@ def test_a_format_1_probe_goes_on(rlwb, tmp_path):
 
 
 def test_an_environment_without_luck_has_no_cases():
-    with pytest.raises(UserError, match="whose episodes vary"):
+    with pytest.raises(UserError, match="where they vary"):
         rw.probe_salience("Maze", progress=False)

@@ -119,7 +119,8 @@ def test_an_interrupted_search_resumes_exactly(tmp_path, scripted, variant):
     with pytest.raises(KeyboardInterrupt):
         search(variant, scripted(stop), out=tmp_path / "a", **how)
     assert rw.load_search(tmp_path / "a").summary()["iterations"] == 17
-    again = search(variant, asked := scripted(), out=tmp_path / "a", resume=True, **how)
+    asked = scripted()
+    again = rw.search_policy("FrozenLake", variant, asked, out=tmp_path / "a", resume=True)
     whole = search(variant, scripted(), **how)
     assert [*again.iterations()] == [*whole.iterations()] and again.result == whole.result
     assert len(asked.requests) == 26 and {len(r.history) for r in asked.requests} == {6}
@@ -160,6 +161,21 @@ def test_a_format_1_search_opens_replays_and_resumes(rlwb, tmp_path):
         )
     )
     assert "damaged" in rlwb("r2po", out, "--replay")[2]
+    path.write_bytes(path.read_bytes()[:20] + bytes(200))
+    assert "Cannot read" in rlwb("r2po", out, "--replay")[2]
+    path.unlink()
+    assert "Cannot read" in rlwb("r2po", out, "--replay")[2]
+
+
+def test_comparisons_do_not_reward_keep_best_for_luck(scripted):
+    world = WORLDS["FrozenLake-v1"]
+    same = scripted(lambda request: world.space.text(world.transitions.optimal_table()))
+    arms = {name: {"variant": name, "llm": same} for name in ("RepTraj", "AlwaysCritic")}
+    arms["mute"] = {"llm": scripted(lambda request: "")}
+    found = rw.compare_searches(arms, [0], environment=world.name, iterations=10, progress=False)
+    lucky, plain = (found.runs[arm][0].summary()["mean_return"] for arm in found.arms[:2])
+    assert lucky > plain and found.difference(*found.arms[:2], "mean_return").mean == 0
+    assert found.table()["skipped calls"].tolist() == [0, 0, 20]
 
 
 def test_a_replay_notices_other_episodes():

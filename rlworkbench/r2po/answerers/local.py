@@ -11,14 +11,14 @@ from rlworkbench.r2po.settings import Asking
 from rlworkbench.r2po.worlds.policies import Space
 from rlworkbench.records import Problem
 
-_ALPHABET = "0123456789-., ]"
+_ALPHABET = "0123456789-., []"
 
 
 def list_pattern(space: Space) -> str:
-    """What may follow the opening bracket: exactly the valid lists."""
+    """Exactly the valid lists. The bracket is not forced, since "[-" may be one token."""
     top = int(space.high)
     number = f"[0-{top}]" if space.whole else rf"-?(?:[0-{top - 1}]\.[0-9]|{top}\.0)"
-    return rf"(?:{number}, ){{{space.count - 1}}}{number}\]"
+    return rf" \[(?:{number}, ){{{space.count - 1}}}{number}\]"
 
 
 class Local:
@@ -42,7 +42,7 @@ class Local:
             [request.seed for request in requests],
             self.how.temperature,
             free_tokens=self.how.reason_tokens,
-            lead=f"{MARKER} [",
+            lead=MARKER,
             pattern=list_pattern(space),
         )
         return [*map(Reply, texts)]
