@@ -31,9 +31,7 @@ class Request:
 
     @cached_property
     def prompt(self) -> str:
-        space = self.world.space
         parts = _critic(self, self.evidence) if self.evidence else _search(self)
-        parts.append(f'Give brief reasons. Then end with "{MARKER} [...]", listing {space}.')
         if self.complaint:
             parts.append(f"Your last reply could not be used: {self.complaint}.")
         return "\n\n".join(filter(None, parts))
@@ -45,19 +43,21 @@ def _search(request: Request) -> list[str]:
         f"A list of {world.space} gets a score. Raise it to {world.optimum:g}.",
         world.description if request.described else "",
         _history(request),
-        f"{request.progress} Propose the next list to try.".strip(),
+        f'{request.progress} Give brief reasons. Then end with "{MARKER}" and the next list to try, '
+        "in square brackets.",
     ]
 
 
 def _critic(request: Request, evidence: Evidence) -> list[str]:
     world = request.world
     return [
-        f"Review a control policy. The aim is a mean return of {world.optimum:g}.",
+        f"Review a control policy of {world.space}. The aim is a mean return of {world.optimum:g}.",
         world.description,
         _history(request),
-        f"The policy under review: {world.space.text(evidence.params)}",
+        f"The policy under review:\n{MARKER} {world.space.text(evidence.params)}",
         *evidence_text(world, evidence, request.steps_shown),
-        "Revise the policy if that would raise its mean return, or else repeat it.",
+        f'Give brief reasons. Then end with "{MARKER}" and the policy: revised if that would raise '
+        "its mean return, or else unchanged.",
     ]
 
 

@@ -107,13 +107,14 @@ def read_params(reply: Reply, space: Space) -> Params:
 
 
 def _last_list(text: str) -> list[str]:
-    exact = bool(_MARKER.search(text))
-    *before, last = (part.strip() for part in (_MARKER if exact else _LOOSE).split(text))
+    marker = _MARKER if _MARKER.search(text) else _LOOSE
+    *before, last = (part.strip() for part in marker.split(text))
     if not before and not (last.startswith("[") and last.endswith("]")):
         raise Malformed("it had no PARAMS line")  # a list in prose may be the old policy
     if last.startswith("["):
         inside, closed, after = last[1:].partition("]")
-        another = re.match(r"[ ,]*(?:or +)?\[", after) if exact else "[" in after
+        later = (part.partition("]")[0] for part in after.split("[")[1:])
+        another = any(part.count(",") == inside.count(",") > 0 for part in later)
         if not closed or "[" in inside or another:
             raise Malformed("it did not end in one flat, closed list")
     else:
