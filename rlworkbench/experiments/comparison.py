@@ -10,8 +10,32 @@ from rlworkbench.stats import Interval, mean_interval
 from rlworkbench.training.run import Run
 
 
+class ByArm:
+    """Statistics over seeds, of the `outcome` unless another column is named."""
+
+    results: pd.DataFrame
+    outcome = "heldout_after"
+
+    @property
+    def arms(self) -> list[str]:
+        return list(self.results["arm"].unique())
+
+    def values(self, arm: str, column: str = "") -> "pd.Series[float]":
+        """One value for each seed."""
+        if arm not in self.arms:
+            raise unknown("arm", arm, self.arms)
+        return self.results[self.results["arm"] == arm].set_index("seed")[column or self.outcome]
+
+    def interval(self, arm: str, column: str = "") -> Interval:
+        return mean_interval(self.values(arm, column))
+
+    def difference(self, arm: str, other: str, column: str = "") -> Interval:
+        """`arm` minus `other`, seed by seed."""
+        return mean_interval(self.values(arm, column) - self.values(other, column))
+
+
 @dataclass(frozen=True, repr=False)
-class Comparison:
+class Comparison(ByArm):
     results: pd.DataFrame  # one row for each arm and seed
     curves: pd.DataFrame  # one row for each arm, seed and step
     runs: Mapping[str, Sequence[Run]] = field(default_factory=dict)  # none in a recorded study
@@ -32,23 +56,6 @@ class Comparison:
 
     def __repr__(self) -> str:
         return "\n".join(filter(None, [self.table().to_string(index=False), self.recorded]))
-
-    @property
-    def arms(self) -> list[str]:
-        return list(self.results["arm"].unique())
-
-    def values(self, arm: str, column: str = "heldout_after") -> "pd.Series[float]":
-        """One value for each seed."""
-        if arm not in self.arms:
-            raise unknown("arm", arm, self.arms)
-        return self.results[self.results["arm"] == arm].set_index("seed")[column]
-
-    def interval(self, arm: str, column: str = "heldout_after") -> Interval:
-        return mean_interval(self.values(arm, column))
-
-    def difference(self, arm: str, other: str, column: str = "heldout_after") -> Interval:
-        """`arm` minus `other`, seed by seed."""
-        return mean_interval(self.values(arm, column) - self.values(other, column))
 
     def samples_to_reach(self, arm: str, level: float) -> "pd.Series[float]":
         """For each seed, samples used until validation accuracy reached `level`, or infinity."""

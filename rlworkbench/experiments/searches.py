@@ -11,7 +11,8 @@ import pandas as pd
 from joblib import Parallel, delayed
 from tqdm.auto import tqdm
 
-from rlworkbench.errors import UserError, unknown
+from rlworkbench.errors import UserError
+from rlworkbench.experiments.comparison import ByArm
 from rlworkbench.folders import default_folder
 from rlworkbench.r2po.answerers.simulation import label_of
 from rlworkbench.r2po.folder import Search, load_search
@@ -19,19 +20,19 @@ from rlworkbench.r2po.gradient import ALGORITHMS, stable_baseline
 from rlworkbench.r2po.search import search_policy
 from rlworkbench.r2po.settings import BASELINES
 from rlworkbench.r2po.worlds.episodes import play, seeds_for
-from rlworkbench.stats import Interval, mean_interval
 
 _KEPT = ["best_return", "mean_return", "episodes", "simulated_episodes", "skipped", "answered_by"]
 
 
 @dataclass(frozen=True, repr=False)
-class Searches:
+class Searches(ByArm):
     """`best_return`, and `mean_return` over the policies kept, are both from fresh episodes."""
 
     results: pd.DataFrame  # one row for each arm and seed
     curves: pd.DataFrame  # one row for each arm, seed and iteration: `kept` and `threshold`
     runs: Mapping[str, list[Search]] = field(default_factory=dict)  # none in a recorded study
     recorded: str = ""
+    outcome = "best_return"
 
     def __repr__(self) -> str:
         return f"{self.table().to_string(index=False)}\n{self.label}"
@@ -40,23 +41,6 @@ class Searches:
     def label(self) -> str:
         names = set(self.results["answered_by"]) - {*BASELINES, *ALGORITHMS}
         return " ".join([*map(label_of, sorted(names)), self.recorded]).strip()
-
-    @property
-    def arms(self) -> list[str]:
-        return list(self.results["arm"].unique())
-
-    def values(self, arm: str, column: str = "best_return") -> "pd.Series[float]":
-        """One value for each seed."""
-        if arm not in self.arms:
-            raise unknown("arm", arm, self.arms)
-        return self.results[self.results["arm"] == arm].set_index("seed")[column]
-
-    def interval(self, arm: str, column: str = "best_return") -> Interval:
-        return mean_interval(self.values(arm, column))
-
-    def difference(self, arm: str, other: str, column: str = "best_return") -> Interval:
-        """`arm` minus `other`, seed by seed."""
-        return mean_interval(self.values(arm, column) - self.values(other, column))
 
     def table(self) -> pd.DataFrame:
         return pd.DataFrame(

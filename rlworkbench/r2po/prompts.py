@@ -43,8 +43,8 @@ def _search(request: Request) -> list[str]:
         f"A list of {world.space} gets a score. Raise it to {world.optimum:g}.",
         world.description if request.described else "",
         _history(request),
-        f'{request.progress} Give brief reasons. Then end with "{MARKER}" and the next list to try, '
-        "in square brackets.",
+        f'{request.progress} Give brief reasons. Then end with "{MARKER}" and the next list to '
+        "try, in square brackets.",
     ]
 
 

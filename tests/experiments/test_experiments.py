@@ -4,14 +4,18 @@ import pytest
 
 import rlworkbench as rw
 from rlworkbench.experiments import studies
+from rlworkbench.r2po.salience import CONDITIONS, CONTROL
 
 
 @pytest.mark.parametrize("study", studies.STUDIES.values(), ids=studies.STUDIES)
 def test_recorded_studies_are_current(study):
     assert studies.changes_since_recording(study) == [], f"run: rlwb studies {study.name}"
     found = studies.load_study(study)
-    if isinstance(study, studies.Study):
+    if isinstance(study, studies.Study | studies.SearchStudy):
         assert all(list(found.values(arm).index) == list(study.seeds) for arm in study.arms)
+    elif isinstance(study, studies.ProbeStudy):
+        assert set(found.cases.groupby("condition").size()) == {study.settings["cases"]}
+        assert set(found.cases["condition"]) == {*CONDITIONS, CONTROL}
     elif isinstance(study, studies.GateStudy):
         assert found.points["problem"].nunique() == rw.load_recipe(study.recipe).gate_problems
     else:

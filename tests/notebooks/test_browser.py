@@ -132,6 +132,30 @@ def test_the_hint_explorers_in_jupyterlab(page, lab, tmp_path):
     page.screenshot(path=tmp_path / "hints.png")
 
 
+def test_the_search_views_in_jupyterlab(page, lab, tmp_path):
+    from playwright.sync_api import expect
+
+    sources = [
+        "from rlworkbench import course, ui; lesson = course.start_lesson(llm='simulation')\n"
+        "from rlworkbench.r2po.worlds.catalogue import find_world",
+        "ui.animate_episode(find_world('cartpole'), (0, 0, 0, 0, 0, 1, 0, 0, 0, 0), 0, 'Falls')",
+        "ui.search_explorer(lesson.study('variants-frozenlake'))",
+        "ui.evidence_explorer()",
+    ]
+    outputs = run_cells(page, lab, tmp_path, sources)
+    film, curves, evidence = (outputs.nth(number) for number in (1, 2, 3))
+    expect(evidence).to_contain_text("Its worst episode")
+    evidence.get_by_role("button", name="worst").click()
+    expect(evidence).not_to_contain_text("Its worst episode")
+    curves.locator("select").nth(1).select_option(label="ProPS+")
+    expect(curves.locator(".gtitle")).to_contain_text("ProPS minus ProPS+: 0.00")
+    pole = film.locator(".js-line").nth(1)
+    last = pole.get_attribute("d")
+    film.locator(".updatemenu-button").click()
+    expect(pole).not_to_have_attribute("d", last)
+    page.screenshot(path=tmp_path / "searches.png")
+
+
 def test_the_reprompt_lab_in_jupyterlab(page, lab, tmp_path):
     from playwright.sync_api import expect
 

@@ -1,5 +1,6 @@
 """The regression tests: every lesson and solution, offline, with every claim holding."""
 
+import re
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -70,10 +71,18 @@ def test_a_format_1_student_notebook_runs_to_its_end_unfinished(rlwb, tmp_path):
 
 @pytest.mark.slow
 @each_lesson
-def test_the_full_size_cell_trains_a_small_model(lesson, tmp_path):
+def test_the_full_size_cell_trains_a_small_model(lesson, tmp_path, request):
     (cell,) = [
         c for c in nbformat.read(lesson, 4).cells if "full-size" in c.metadata.get("tags", ())
     ]
+    if asks := re.search("full_size_(search|probe)", cell.source):
+        model, searches = request.getfixturevalue("smollm"), asks[1] == "search"
+        brief = {"steps_shown": 2, "reason_tokens": 0} | ({"warmup": 2} if searches else {})
+        namespace = {"lesson": start_lesson("gpu", llm=model, model=model, steps=2 - searches)}
+        exec(cell.source.replace(")", ", **brief)"), namespace | {"brief": brief}, namespace)
+        found = namespace["full_run"].summary()
+        assert (found["answered_by"], found["skipped"]) == (model, 0)
+        return
     small = {"model": "pocket", "data": DATA / "problems.csv", "steps": 2, "instruction": ""}
     if "adakp" in cell.source:
         small |= {"data": tmp_path / "hinted.csv", "gate": "warn"}

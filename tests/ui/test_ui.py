@@ -1,4 +1,8 @@
+import pytest
+
 from rlworkbench import ui
+from rlworkbench.r2po.worlds.catalogue import find_world
+from rlworkbench.r2po.worlds.episodes import play
 
 
 def test_model_text_stays_text():
@@ -12,3 +16,12 @@ def test_an_explorer_redraws_from_its_controls():
     controls, output = explorer.children
     controls.children[0].value, controls.children[1].value = 0.5, 3
     assert "75% of groups of 3" in str(output.outputs)
+
+
+@pytest.mark.parametrize("name", ["CartPole", "FrozenLake", "Maze", "Nim", "Pong"])
+def test_an_animation_opens_on_its_last_frame(name):
+    world = find_world(name)
+    params = (1,) * world.space.count
+    drawn = ui.animate_episode(world, params, 0, "title")
+    assert int(drawn.frames[-1].name) == play(world, [params], [0])[0].episodes[0].length
+    assert [trace.y for trace in drawn.data] == [trace.y for trace in drawn.frames[-1].data]
