@@ -31,8 +31,8 @@ def search_curves(
     found: Searches, title: str, arms: Sequence[str] = (), smooth: int = 5
 ) -> go.Figure:
     """The return of the policy kept at each iteration."""
-    note = f"Mean and range over seeds, smoothed over {smooth} iterations. {found.label}"
-    drawn = figure(title, "iteration (two calls)", "mean return of the policy kept", note)
+    x = f"iteration (mean and range over seeds, smoothed over {smooth})"
+    drawn = figure(title, x, "mean return of the policy kept", found.label)
     return bands(drawn, found.curves, arms or found.arms, "iteration", "kept", smooth)
 
 
