@@ -212,7 +212,7 @@ STUDIES: dict[str, AnyStudy] = {
         ),
         ProbeStudy(
             "salience-smollm2",
-            {"environment": "CartPole-v1", "cases": 12, "steps_shown": 3, "reason_tokens": 0},
+            {"environment": "CartPole-v1", "cases": 10, "steps_shown": 3, "reason_tokens": 0},
             llm="HuggingFaceTB/SmolLM2-1.7B-Instruct",
         ),
     )
