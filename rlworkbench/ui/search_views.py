@@ -76,21 +76,17 @@ def episode_returns(trial: Trial, title: str, marked: Sequence[str] = THREE) -> 
         equal = [n for n, e in enumerate(ordered) if e.total == pick(trial, which).total]
         places[which] = min(equal, key=lambda n: abs(n - len(ordered) // 2))
     labels = [" ".join(w for w in marked if places[w] == n) for n in range(len(ordered))]
-    drawn = figure(title, "episode, from lowest return to highest", "return")
+    note = f"The dotted line is the mean, {trial.mean:.4g}."
+    drawn = figure(title, "episode, from lowest return to highest", "return", note)
     drawn.add_bar(
         x=[*range(1, len(ordered) + 1)],
         y=[episode.total for episode in ordered],
         text=labels,
-        textposition="outside",
-        cliponaxis=False,
+        textposition="inside",
+        textangle=-90,
         marker_color=[COLOURS[1] if label else "#BBBBBB" for label in labels],
     )
-    return drawn.add_hline(
-        trial.mean,
-        line_dash="dot",
-        annotation_text=f"mean {trial.mean:.4g}",
-        annotation_position="bottom left",
-    )
+    return drawn.add_hline(trial.mean, line_dash="dot")
 
 
 def salience_figure(found: Salience, title: str, measure: str = "hurt") -> go.Figure:
