@@ -66,6 +66,11 @@ class Turn:
     start: int
     end: int
     reward: float = 0.0
+    role: str = ""  # in an episode: "agent", "planner" or "executor"
+    goal: str = ""  # what the planner asked of the executor
+    action: str = ""  # this and the observation are text for readers; training uses the ids
+    observation: str = ""
+    events: tuple[str, ...] = ()  # those of `rewards.tool_use`
 
 
 @dataclass(frozen=True)
@@ -99,6 +104,10 @@ class Rollout:
     @property
     def teacher_ids(self) -> tuple[int, ...]:
         return self.teacher.ids if self.teacher else ()
+
+    @property
+    def is_episode(self) -> bool:
+        return any(turn.role for turn in self.turns)
 
     @property
     def correct(self) -> bool:

@@ -1,5 +1,6 @@
 """Commands that load a model."""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
@@ -46,6 +47,16 @@ def train(
         )
     if "heldout_prompt_only" in result:
         lines.append(f"untrained, with a format instruction: {result['heldout_prompt_only']:.3f}")
+    if result.get("heldout_tools_off") is not None:
+        lines.append(
+            "with the tools off: {heldout_tools_off:.3f}; invalid calls: "
+            "{heldout_invalid_calls_before:.1%} -> {heldout_invalid_calls:.1%}".format(**result)
+        )
+    if result.get("heldout_needless_calls") is not None:
+        lines.append(
+            "used a tool where none was needed: {heldout_needless_calls_before:.0%} -> "
+            "{heldout_needless_calls:.0%}".format(**result)
+        )
     emit(as_json, result, *lines)
     if result["status"] != "finished":
         raise typer.Exit(130)
@@ -90,6 +101,29 @@ def evaluate(
         ", ".join(f"{count} {status}" for status, count in score.statuses.items())
         + f"; {score.too_long} prompts too long",
     )
+
+
+def generalisation(
+    model: Annotated[str, typer.Argument(help="A hub id, a folder, a run or 'pocket'.")],
+    data: Annotated[str, _DATA],
+    baseline: Annotated[str | None, typer.Option(help="A model to show beside it.")] = None,
+    trained_on: Annotated[str | None, typer.Option(help="Problems that it has seen.")] = None,
+    other_task: Annotated[list[str] | None, typer.Option(help="To check for regression.")] = None,
+    samples: Annotated[int, typer.Option(help="For each problem.")] = 8,
+    seed: int | None = None,
+    settings: Settings = None,
+    column: Columns = None,
+    encoding: Encoding = None,
+    as_json: Json = False,
+) -> None:
+    """Score a model on varied problems, and report its steps, calibration, length and format."""
+    chosen = overrides(settings, column, seed=seed, encoding=encoding, data=data, model=model)
+    from rlworkbench.experiments.generalisation import generalisation
+
+    chosen |= {"baseline": baseline, "trained_on": trained_on, "other_tasks": other_task or ()}
+    found = generalisation(samples=samples, progress=True, **chosen)
+    rows = json.loads(found.results.to_json(orient="records"))
+    emit(as_json, {"results": rows}, *repr(found).splitlines())
 
 
 def gate(
@@ -137,13 +171,19 @@ def studies(
 
 
 def build_pocket(
-    out: Path, steps: Annotated[int, typer.Option(min=1)] = 5000, seed: int = 0
+    out: Path,
+    steps: Annotated[int, typer.Option(min=1)] = 5000,
+    seed: int = 0,
+    agent: Annotated[bool, typer.Option("--agent", help="Build pocket-agent instead.")] = False,
 ) -> None:
     """Pretrain the pocket model from random weights, on one CPU core."""
     import torch
 
+    from rlworkbench.agents import pretraining
     from rlworkbench.pocket.build import build
 
     torch.set_num_threads(1)
+    if agent:
+        return pretraining.build(out, steps, seed)
     for name, chance in build(out, steps, seed).items():
         print(f"{name}: {chance:.3f}")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import TYPE_CHECKING
@@ -135,6 +135,7 @@ def evaluate(
     seed: int = 0,
     max_prompt_length: int | None = None,
     progress: str = "",
+    draw: Callable[..., list[Group]] = sample_groups,
 ) -> Evaluation:
     from rlworkbench.policy.hardware import sampling_rows
 
@@ -147,7 +148,7 @@ def evaluate(
     ) as bar:
         for start in range(0, len(problems), size):
             chunk, stream = problems[start : start + size], derive_seed(seed, "evaluate", start)
-            sampled = sample_groups(sampler, chunk, samples, sampling, stream, max_prompt_length)
+            sampled = draw(sampler, chunk, samples, sampling, stream, max_prompt_length)
             groups += [judge(group, evaluator) for group in sampled]
             bar.update(len(chunk))
     result = Evaluation(groups)

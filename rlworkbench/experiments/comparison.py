@@ -48,7 +48,7 @@ class Comparison(ByArm):
             for run in members:
                 key, metrics = {"arm": arm, "seed": run.recipe["seed"]}, run.metrics
                 totals = metrics.reindex(columns=_TOTALS).sum().to_dict()
-                scores = {"heldout_before": run.heldout_before, "heldout_after": run.heldout_after}
+                scores = {k: v for k, v in run.info.items() if k.startswith("heldout_")}
                 trained = {"parameters_trained": run.info["parameters_trained"]}
                 results.append(key | scores | totals | trained | {"steps": run.steps})
                 curves.append(metrics.assign(**key))

@@ -61,7 +61,9 @@ class Study(_Named):
             name: load_recipe(self.recipe, **{**self.settings, **arm})
             for name, arm in self.arms.items()
         }
-        weights = (pocket.FOLDER / "model.safetensors").read_bytes()
+        weights = (
+            pocket.FOLDERS[load_recipe(self.recipe).model] / "model.safetensors"
+        ).read_bytes()
         found = {
             "seeds": self.seeds,
             "pocket_sha256": hashlib.sha256(weights).hexdigest(),

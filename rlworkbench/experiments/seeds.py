@@ -48,7 +48,7 @@ def compare(
         for number, (name, arm) in enumerate(arms.items(), 1)
         for seed in seeds
     }
-    small = all(settings.model in pocket.NAMES for settings, _ in jobs.values())
+    small = all(settings.model in pocket.FOLDERS for settings, _ in jobs.values())
     count = min(workers or (cpu_count() if small else 1), len(jobs))
     pool = Parallel(count, return_as="generator_unordered", batch_size=1)
     finished = pool(delayed(_train)(*job, Path.cwd()) for job in jobs.values())

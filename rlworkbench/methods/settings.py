@@ -51,6 +51,7 @@ METHODS = {
     "ppo": replace(_TOKEN_LEVEL, advantage="gae"),
     "rejection": replace(_TOKEN_LEVEL, advantage="success"),
     "sdpo": _TOKEN_LEVEL,
+    "sft": replace(_TOKEN_LEVEL, advantage="imitation"),
 }
 
 ADVANTAGES = {
@@ -59,6 +60,7 @@ ADVANTAGES = {
     "leave_one_out": "reward − mean of the group's other rewards",
     "gae": "GAE from a learned critic, whitened over the step",
     "success": "none: correct samples are imitated and the rest discarded",
+    "imitation": "none: written solutions are imitated",
 }
 DENOMINATORS = {
     "grpo": "each sequence's length, then the number of sequences",

@@ -1,5 +1,6 @@
 """Pretrain the pocket model from random weights, on a CPU."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -17,30 +18,36 @@ BATCH = 48
 
 def build(out: Path, steps: int, seed: int = 0) -> dict[str, float]:
     """Train, save a Hugging Face folder at `out`, and return the probes' results."""
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise UserError(f"{out} already exists. Name a new folder.")
-    torch.manual_seed(seed)
+    require_new(out)
     tokenizer = build_tokenizer()
-    model = _new_model(tokenizer)
-    corpus = Corpus(tokenizer, seed)
-    optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3, betas=(0.9, 0.98), fused=True)
-    schedule = torch.optim.lr_scheduler.LambdaLR(
-        optimizer, lambda step: min((step + 1) / 30, 1.0, (steps - step) / (0.4 * steps))
-    )
-    for step in (bar := tqdm(range(steps), desc="pretraining", mininterval=5)):
-        _backward(model, _batch(corpus, step, steps))
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.step()
-        optimizer.zero_grad()
-        schedule.step()
-        if step % 200 == 199:
-            bar.set_postfix(probe(model, tokenizer, cases=20))
+    model, corpus = new_model(tokenizer, seed), Corpus(tokenizer, seed)
+    pretrain(model, lambda step: _batch(corpus, step, steps), steps)
     model.save_pretrained(out)
     tokenizer.save_pretrained(out)
     return probe(model, tokenizer, cases=300)
 
 
-def _new_model(tokenizer: PreTrainedTokenizerFast) -> LlamaForCausalLM:
+def require_new(out: Path) -> None:
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise UserError(f"{out} already exists. Name a new folder.")
+
+
+def pretrain(model: LlamaForCausalLM, batch: Callable[[int], list[Document]], steps: int) -> None:
+    optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3, betas=(0.9, 0.98), fused=True)
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimizer, lambda step: min((step + 1) / 30, 1.0, (steps - step) / (0.4 * steps))
+    )
+    for step in (bar := tqdm(range(steps), desc="pretraining", mininterval=5)):
+        loss = _backward(model, batch(step))
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        optimizer.zero_grad()
+        schedule.step()
+        bar.set_postfix(loss=loss, refresh=False)
+
+
+def new_model(tokenizer: PreTrainedTokenizerFast, seed: int) -> LlamaForCausalLM:
+    torch.manual_seed(seed)
     config = LlamaConfig(
         vocab_size=len(tokenizer),
         hidden_size=96,
@@ -76,10 +83,10 @@ def _batch(corpus: Corpus, step: int, steps: int) -> list[Document]:
     return documents
 
 
-def _backward(model: LlamaForCausalLM, documents: list[Document]) -> None:
+def _backward(model: LlamaForCausalLM, documents: list[Document]) -> float:
     """Next-token loss on the predicted tokens, in buckets of similar length to save padding."""
     documents = sorted(documents, key=lambda document: len(document[0]))
-    count = sum(sum(predicted) for _, predicted in documents)
+    count, mean = sum(sum(predicted) for _, predicted in documents), 0.0
     for bucket in (documents[:24], documents[24:42], documents[42:]):
         ids = pad_sequence([torch.tensor(ids) for ids, _ in bucket], batch_first=True)
         mask = pad_sequence([torch.tensor(mask) for _, mask in bucket], batch_first=True)[:, 1:]
@@ -87,3 +94,5 @@ def _backward(model: LlamaForCausalLM, documents: list[Document]) -> None:
         logits = model.lm_head(hidden[mask])
         loss = torch.nn.functional.cross_entropy(logits, ids[:, 1:][mask], reduction="sum")
         (loss / count).backward()
+        mean += loss.item() / count
+    return mean

@@ -1,5 +1,8 @@
 """A word-level tokenizer with byte fallback, so that any text encodes and decodes exactly."""
 
+import re
+from collections.abc import Iterable
+
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
@@ -37,8 +40,6 @@ def build_tokenizer() -> PreTrainedTokenizerFast:
         r"[0-9]+| ?[A-Za-z]+|[\s\S]",
     ]
     tokens = [
-        *SPECIAL,
-        *(f"<0x{byte:02X}>" for byte in range(256)),
         *PRICES,
         *PRICE_TOKENS,
         *NUMBERS,
@@ -47,15 +48,29 @@ def build_tokenizer() -> PreTrainedTokenizerFast:
         *OPENERS,
         *(f" {word}" for word in WORDS),
     ]
+    return _tokenizer(SPECIAL, tokens, pieces, CHAT_TEMPLATE)
+
+
+def phrase_tokenizer(phrases: Iterable[str], chat_template: str) -> PreTrainedTokenizerFast:
+    """For pocket-agent: each phrase is one token, and the longest that fits wins."""
+    tokens = [phrase for phrase in dict.fromkeys(phrases) if len(phrase) > 1]
+    pieces = [*map(re.escape, sorted(tokens, key=len, reverse=True)), r"[\s\S]"]
+    return _tokenizer([*SPECIAL, "<|tools|>", "<|tool|>"], tokens, pieces, chat_template)
+
+
+def _tokenizer(
+    special: list[str], words: list[str], pieces: list[str], chat_template: str
+) -> PreTrainedTokenizerFast:
+    tokens = [*special, *(f"<0x{byte:02X}>" for byte in range(256)), *words]
     vocabulary = {token: index for index, token in enumerate(tokens)}
     tokenizer = Tokenizer(models.BPE(vocabulary, [], byte_fallback=True, ignore_merges=True))
     tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex("|".join(pieces)), "isolated")
     tokenizer.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Fuse()])
-    tokenizer.add_special_tokens(SPECIAL)
+    tokenizer.add_special_tokens(special)
     return PreTrainedTokenizerFast(
         tokenizer_object=tokenizer,
         pad_token="<|pad|>",
         eos_token="<|end|>",
-        chat_template=CHAT_TEMPLATE,
+        chat_template=chat_template,
         clean_up_tokenization_spaces=False,
     )

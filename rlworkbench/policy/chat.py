@@ -17,19 +17,22 @@ class Chat:
     instruction: str = ""  # follows every prompt
     template_options: Mapping[str, Any] = field(default_factory=dict)
 
-    def render(self, problem: Problem) -> str:
+    def messages(self, problem: Problem) -> list[Mapping[str, Any]]:
         content = compose_prompt(problem.prompt, problem.hints, self.instruction)
         messages = [*problem.history, {"role": "user", "content": content}]
         if self.system_prompt and messages[0]["role"] != "system":
             messages.insert(0, {"role": "system", "content": self.system_prompt})
-        if not self.tokenizer.chat_template:
-            return "\n\n".join(message["content"] for message in messages) + "\n"
-        return self._apply(messages, add_generation_prompt=True)
+        return messages
+
+    def render(self, problem: Problem) -> str:
+        return self.apply(self.messages(problem), add_generation_prompt=True)
 
     def encode(self, problem: Problem) -> tuple[int, ...]:
+        return self.encode_prompt(self.render(problem))
+
+    def encode_prompt(self, text: str) -> tuple[int, ...]:
         """A chat template writes its own BOS, so the tokenizer adds one only for base models."""
         special = not self.tokenizer.chat_template
-        text = self.render(problem)
         return tuple(self.tokenizer.encode(text, add_special_tokens=special, verbose=False))
 
     def written(self, problem: Problem, text: str) -> Rollout:
@@ -52,12 +55,15 @@ class Chat:
         if not self.tokenizer.chat_template:
             return set()
         chat = [{"role": "user", "content": "?"}, {"role": "assistant", "content": "REPLY"}]
-        after = self._apply(chat, add_generation_prompt=False).rpartition("REPLY")[2].lstrip()
+        after = self.apply(chat, add_generation_prompt=False).rpartition("REPLY")[2].lstrip()
         added = self.tokenizer.get_added_vocab()
         return {index for token, index in added.items() if after.startswith(token)}
 
-    def _apply(self, messages: list[Any], add_generation_prompt: bool) -> str:
-        options = {**self.template_options, "add_generation_prompt": add_generation_prompt}
+    def apply(self, messages: Sequence[Any], add_generation_prompt: bool, **more: Any) -> str:
+        """Messages as the model reads them. With no chat template that is plain text."""
+        if not self.tokenizer.chat_template:
+            return "\n\n".join(message["content"] for message in messages) + "\n"
+        options = {**self.template_options, "add_generation_prompt": add_generation_prompt, **more}
         try:
             return str(self.tokenizer.apply_chat_template(messages, tokenize=False, **options))
         except Exception as error:  # templates raise whatever they like

@@ -177,7 +177,7 @@ def load_policy(
 
 def _load(name: str, dtype: torch.dtype) -> tuple[Any, Any]:
     """Only safetensors are read, and no code from a checkpoint is run."""
-    path = pocket.FOLDER if name in pocket.NAMES else Path(name).expanduser()
+    path = pocket.FOLDERS.get(name) or Path(name).expanduser()
     if (path / "run.json").exists():
         path = path / "model"
     if (path / "adapter_config.json").exists():

@@ -33,6 +33,12 @@ def excess_length(tokens: int, free: int = 300) -> float:
     return max(0, tokens - free) / free
 
 
+def repetition(response: str) -> float:
+    """The share of pairs of neighbouring words that came earlier too. It is not stored."""
+    pairs = [*pairwise(re.findall(r"\w+", response))]
+    return 1 - len(set(pairs)) / len(pairs) if pairs else 0.0
+
+
 def overlong_penalty(tokens: int, limit: int, buffer: int) -> float:
     """`overlong`: 0 until the last `buffer` tokens, then rising to 1 (DAPO, Yu et al. 2025)."""
     return min(1.0, max(0, tokens - (limit - buffer)) / buffer) if buffer else 0.0

@@ -15,6 +15,7 @@ from rlworkbench.rewards.components import (
     overlong_penalty,
 )
 from rlworkbench.rewards.mapping import RewardMapping, find_mapping
+from rlworkbench.rewards.tool_use import TOOL_REWARDS, expert_calls, tool_components
 from rlworkbench.store import fingerprint
 
 Verifier = Callable[[str, Problem, bool], Verdict]  # response, problem, whether it was cut off
@@ -104,27 +105,43 @@ class Grader:
 
     def grade(self, group: Group) -> Group:
         """Identical samples, which are common late in training, are graded once."""
-        distinct = {rollout.response_ids: rollout for rollout in group.rollouts}
-        graded = {ids: self._one(rollout, group.problem) for ids, rollout in distinct.items()}
-        return replace(group, rollouts=tuple(graded[r.response_ids] for r in group.rollouts))
+        keys = [(r.prompt_ids, r.response_ids, r.text) for r in group.rollouts]
+        distinct = dict(zip(keys, group.rollouts, strict=True))
+        graded = {key: self._one(rollout, group.problem) for key, rollout in distinct.items()}
+        return replace(group, rollouts=tuple(graded[key] for key in keys))
 
-    def try_on(self, problem: Problem) -> None:
+    def try_on(self, problem: Problem, episode: bool = False) -> None:
         """Grade one reference solution, so that a misnamed argument fails before any sampling."""
-        self._one(Rollout((), (0,), (0.0,), (1,), problem.solution or problem.answer), problem)
+        text, turns = problem.solution or problem.answer, (Turn(0, 1, role="agent"),) * episode
+        self._one(Rollout((), (0,), (0.0,), (1,), text, turns=turns), problem)
 
     def _one(self, rollout: Rollout, problem: Problem) -> Rollout:
         text, tokens = rollout.text, sum(rollout.action_mask)
         verdict = self.verifier(text, problem, rollout.truncated)
+        turns = rollout.turns if rollout.is_episode else (Turn(0, len(rollout.response_ids)),)
+        longest = max(sum(rollout.action_mask[turn.start : turn.end]) for turn in turns)
         components = {
             "answer": verdict.score,
             "format": has_marked_answer(text),
             **self.process(text, problem),
             "tokens": tokens,
             "excess": excess_length(tokens),
-            "overlong": overlong_penalty(tokens, self.max_completion_length, self.overlong_buffer),
+            "overlong": overlong_penalty(longest, self.max_completion_length, self.overlong_buffer),
         }
+        parts: list[dict[str, float]] = [{}]
+        if rollout.is_episode:
+            needed = expert_calls(problem)
+            parts = tool_components(turns, None if needed is None else len(needed), verdict.status)
+            components |= {name: sum(part[name] for part in parts) for name in TOOL_REWARDS}
         verdict, reward = apply_reward(self.rule, text, problem, verdict, components)
         if reward.value is not None and components["overlong"]:
             reward = replace(reward, value=reward.value - components["overlong"])
-        turn = Turn(0, len(rollout.response_ids), reward.value or 0.0)
-        return replace(rollout, verdict=verdict, reward=reward, turns=(turn,))
+        paid = self._by_turn(parts, reward)
+        turns = tuple(replace(turn, reward=r) for turn, r in zip(turns, paid, strict=True))
+        return replace(rollout, verdict=verdict, reward=reward, turns=turns)
+
+    def _by_turn(self, parts: list[dict[str, float]], reward: Reward) -> list[float]:
+        """A turn is paid for its own calls at once. The rest of the reward comes with the last."""
+        weights = getattr(self.rule, "weights", {}) if reward.value is not None else {}
+        paid = [sum(weights.get(k, 0.0) * v for k, v in part.items()) for part in parts[:-1]]
+        return [*paid, (reward.value or 0.0) - sum(paid)]

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 from rlworkbench.errors import UserError, unknown
 from rlworkbench.records import Reward, Status
 from rlworkbench.rewards.components import COMPONENTS
+from rlworkbench.rewards.tool_use import TOOL_REWARDS
 
 # A broken checker is not the policy's doing, so that rollout gets no reward at all.
 _BASE: dict[Status, float | None] = dict.fromkeys(Status, 0.0) | {Status.infra_error: None}
@@ -30,8 +31,8 @@ class RewardMapping(BaseModel):
     @field_validator("weights")
     @classmethod
     def _known_components(cls, weights: dict[str, float]) -> dict[str, float]:
-        for name in weights.keys() - COMPONENTS:
-            raise unknown("reward component", name, COMPONENTS)
+        for name in weights.keys() - {*COMPONENTS, *TOOL_REWARDS}:
+            raise unknown("reward component", name, [*COMPONENTS, *TOOL_REWARDS])
         return weights
 
     @property
@@ -39,6 +40,8 @@ class RewardMapping(BaseModel):
         return f"{self.name}@{self.version}"
 
     def __call__(self, status: Status, components: Mapping[str, float]) -> Reward:
+        for name in sorted(self.weights.keys() - components.keys()):
+            raise UserError(f"{self.label} weighs {name}, which only an episode with tools has.")
         value = self.status.get(status, _BASE[status])
         if value is not None:
             value += sum(weight * components[name] for name, weight in self.weights.items())
@@ -54,6 +57,7 @@ MAPPINGS = (
         name="graded", status={Status.correct: 1.0, Status.invalid: -0.5, Status.timeout: -0.5}
     ),
     RewardMapping(name="shaped-gsm8k", weights=_SHAPED),
+    RewardMapping(name="tools", weights=TOOL_REWARDS),
 )
 
 

@@ -89,14 +89,14 @@ def hint_role(hint: str, prompt: str) -> str:
 
 
 @cache
-def baskets(hard: bool = False) -> tuple[Sequence[Problem], ...]:
+def baskets(hard: bool = False, staples: bool = False) -> tuple[Sequence[Problem], ...]:
     """Training, validation and test baskets. No set of goods is in two splits.
 
     Held-out baskets have three goods. Training mixes sizes one to three evenly, unless `hard`,
-    where every basket is three rare goods.
+    where every basket is three rare goods. With `staples`, no good is rare.
     """
     rng = random.Random(0)
-    goods = list(RARE if hard else PRICES)
+    goods = list(RARE if hard else STAPLES if staples else PRICES)
 
     def shuffled(size: int) -> list[tuple[str, ...]]:
         sets = [tuple(rng.sample(chosen, size)) for chosen in combinations(goods, size)]
@@ -122,7 +122,7 @@ def read_lines(text: str) -> tuple[list[Line], str]:
 
 def goods_in(problem: Problem) -> list[str]:
     """The goods that the question asks about: none, if it is not a market question."""
-    match = _QUESTION.search(problem.prompt)
+    match = _QUESTION.search(str(problem.extra.get("first_wording") or problem.prompt))
     goods = re.split(r", | and ", match[1]) if match else []
     return goods if all(good in PRICES for good in goods) else []
 
@@ -131,7 +131,8 @@ def true_lines(problem: Problem) -> list[Line]:
     """The right receipt, worked out from the question and the price list."""
     if not (goods := goods_in(problem)):
         raise ValueError(f"not a market question: {problem.prompt[:80]!r}")
-    prices = [PRICES[good] for good in goods]
+    today = problem.extra.get("prices_today") or PRICES
+    prices = [today[good] for good in goods]
     return list(zip(goods, prices, accumulate(prices), strict=True))
 
 
@@ -151,6 +152,29 @@ def check_receipt(response: str, problem: Problem) -> Verdict:
     if box[1] != problem.answer:
         return Verdict(Status.wrong, 0.0, "the box differs from the last total", box[1])
     return Verdict(Status.correct, 1.0, "every line is right", box[1])
+
+
+def in_alphabetical_order(problem: Problem) -> Problem:
+    """The same question, with another of its right receipts as the solution."""
+    ordered = basket(*sorted(goods_in(problem)))
+    return replace(problem, solution=ordered.solution, steps=ordered.steps)
+
+
+def _as_ordered_by(response: str, problem: Problem) -> Problem:
+    written = [good for good, _, _ in read_lines(response)[0]]
+    same_goods = sorted(written) == sorted(goods_in(problem))
+    if written and same_goods:
+        problem = replace(problem, extra={**problem.extra, "first_wording": question(written)})
+    return problem
+
+
+def check_any_order(response: str, problem: Problem) -> Verdict:
+    """As `check_receipt`, but the lines may come in any order: three goods have six solutions."""
+    return check_receipt(response, _as_ordered_by(response, problem))
+
+
+def any_order_process(response: str, problem: Problem) -> dict[str, float]:
+    return process(response, _as_ordered_by(response, problem))
 
 
 def correction(response: str, problem: Problem) -> str:

@@ -229,6 +229,9 @@ def _messages(row: Row, value: Any) -> list[dict[str, str]]:
         if not role or not isinstance(content, str):
             raise row.error("each chat message needs a role and text content.")
         messages.append({"role": _ROLES.get(role, role), "content": _text(row, "prompt", content)})
+        # Only a message's text is kept, so one that was a tool call is nothing to imitate.
+        if cells.get("weight") in (0, "0") or _filled(cells.get("tool_calls")):
+            messages[-1]["weight"] = "0"
     if not any(m["role"] == "user" and m["content"] for m in messages):
         raise row.error("the chat has no user message.")
     return messages

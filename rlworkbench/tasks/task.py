@@ -13,7 +13,7 @@ from rlworkbench.records import Problem, Status, Verdict
 from rlworkbench.rewards.components import maths_process
 from rlworkbench.rewards.grader import Verifier, as_verifier
 from rlworkbench.store import fingerprint
-from rlworkbench.tasks import generated, market
+from rlworkbench.tasks import debugging, errands, generated, market
 from rlworkbench.tasks.problems import load_problems, load_split
 from rlworkbench.tasks.tables import SUFFIXES
 from rlworkbench.verifiers.answer import check_answer, stated_number
@@ -64,13 +64,19 @@ VERIFIERS: dict[str, Callable[..., Verdict]] = {
     "strict": strict_answer,
     "number": final_number,
     "receipt": market.check_receipt,
+    "any_order": market.check_any_order,
     "solution": market.matches_solution,
     "code": visible_tests,
     "all_tests": all_tests,
     "tool_call": check_tool_call,
 }
 CODE_PROBLEMS = Path(__file__).with_name("code_problems.jsonl")
-BUILT_IN = ("market", "market-hard", "market-wrong-hints", "arithmetic", "word-problems", "code")
+# A user's own folder may well have one of these names.
+_COMMON_NAMES = ("code", "errands", "debugging")
+BUILT_IN = (
+    "market", "market-hard", "market-wrong-hints", "market-staples", "market-any-order",
+    "arithmetic", "word-problems", "errands-staged", "errands-open", *_COMMON_NAMES,
+)  # fmt: skip
 
 
 def find_verifier(spec: str | Callable[..., Any]) -> Verifier:
@@ -104,8 +110,8 @@ def load_task(
 
 
 def is_built_in(data: str, folder: Path = Path()) -> bool:
-    """A user's own folder may well be called `code`, and it wins if it holds a split."""
-    files = (folder / data).glob("t*") if data == "code" else ()
+    """A user's own folder wins if it holds a split."""
+    files = (folder / data).glob("t*") if data in _COMMON_NAMES else ()
     own = any(f.stem.split("-")[0] in ("train", "test") and f.suffix in SUFFIXES for f in files)
     return data in BUILT_IN and not own
 
@@ -191,12 +197,24 @@ def _with_test(task: Task, test: Problems) -> Task:
 
 def _built_in(name: str, seed: int) -> Task:
     if name.startswith("market"):
-        train, validation, test = splits = market.baskets(hard=name != "market")
+        hard, staples = name.endswith(("hard", "hints")), name.endswith(("staples", "order"))
+        train, validation, test = splits = market.baskets(hard, staples)
+        if name == "market-any-order":
+            train, validation, test = ([*map(market.in_alphabetical_order, s)] for s in splits)
+            process = market.any_order_process
+            return Task(train, validation, test, "any_order", "any_order", process, ".")
         if name == "market-wrong-hints":
             train, validation, test = ([*map(market.with_a_wrong_hint, some)] for some in splits)
         return Task(train, validation, test, "receipt", "solution", market.process, ".")
-    if name == "code":
-        return _suited(Task(*split([(_key(p), p) for p in load_problems(CODE_PROBLEMS)], seed)))
+    if name.startswith("errands"):
+        train, validation, test = errands.errands(staged=name != "errands")
+        if name == "errands-open":
+            train, validation = (errands.last_stage(some) for some in (train, validation))
+        return Task(train, validation, test, "number", "number")
+    if name in ("code", "debugging"):
+        programs = load_problems(CODE_PROBLEMS)
+        programs = debugging.with_bugs(programs) if name == "debugging" else programs
+        return _suited(Task(*split([(_key(p), p) for p in programs], seed)))
     if name == "arithmetic":
         return Task(*split(generated.sums(), seed), "number", "number")
     stories = [(_key(problem), problem) for problem in generated.word_problems()]

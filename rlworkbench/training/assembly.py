@@ -9,23 +9,32 @@ from typing import Any
 
 import torch
 
+from rlworkbench.agents.credit import SeparateCredit
+from rlworkbench.agents.dialect import Dialect
+from rlworkbench.agents.episode import own_tools
+from rlworkbench.agents.play import Agent
 from rlworkbench.errors import UserError
-from rlworkbench.evaluation.accuracy import prompt_limit
+from rlworkbench.evaluation.accuracy import prompt_limit, sample_groups
 from rlworkbench.methods.objective import PolicyGradient
 from rlworkbench.methods.ppo import PPO
 from rlworkbench.methods.rejection import RejectionSampling
 from rlworkbench.methods.sdpo.context import Reprompter
 from rlworkbench.methods.sdpo.objective import SelfDistillation
+from rlworkbench.methods.settings import METHODS
+from rlworkbench.methods.supervised import Supervised
 from rlworkbench.policy.hardware import micro_batch_tokens
 from rlworkbench.policy.model import Policy, load_policy
 from rlworkbench.policy.sampler import Sampler, TransformersSampler
 from rlworkbench.records import Problem, Status, Verdict
 from rlworkbench.rewards.grader import Grader, find_rule
 from rlworkbench.store import fingerprint
+from rlworkbench.tasks.augmentations import augmented
 from rlworkbench.tasks.feedback import Feedback, find_feedback
 from rlworkbench.tasks.task import Task, find_verifier, load_task
+from rlworkbench.tasks.toolbox import find_tools
+from rlworkbench.training.demonstrations import Demonstrations
 from rlworkbench.training.loop import Loop
-from rlworkbench.training.plugs import Collector, Reprompted, Selector, Shuffled, SingleTurn, Stored
+from rlworkbench.training.plugs import Collector, Reprompted, Sampled, Selector, Shuffled, Stored
 from rlworkbench.training.recipe import Function, Recipe
 from rlworkbench.training.run import load_run
 
@@ -34,9 +43,10 @@ def task_of(recipe: Recipe) -> Task:
     task = load_task(
         recipe.data, recipe.eval_data, recipe.columns, recipe.encoding, recipe.split_seed
     )
+    train = _some(task.train, recipe.train_problems, recipe.split_seed)
     return replace(
         task,
-        train=_some(task.train, recipe.train_problems, recipe.split_seed),
+        train=augmented(train, recipe.augment, recipe.split_seed),
         validation=at_most(task.validation, recipe),
         test=at_most(task.test, recipe),
     )
@@ -68,6 +78,21 @@ def policy_of(recipe: Recipe) -> Policy:
 
 def sampler_of(recipe: Recipe, policy: Policy) -> Sampler:
     return TransformersSampler(policy, recipe.generation_batch_size)
+
+
+def has_tools(recipe: Recipe, task: Task) -> bool:
+    """The recipe names some, or the problems bring their own."""
+    return bool(recipe.tools) or any(map(own_tools, [*task.train, *task.test]))
+
+
+def agent_of(recipe: Recipe, task: Task, policy: Policy) -> Agent | None:
+    if not has_tools(recipe, task):
+        if recipe.planner:
+            raise UserError("A planner chooses among tools, and there are none. Set `tools`.")
+        return None
+    if recipe.method == "sdpo" or recipe.hints != "none" or recipe.augment:
+        raise UserError("SDPO, hints and augmentations work on single replies, not with tools.")
+    return Agent(Dialect(policy), find_tools(recipe.tools), recipe.rules)
 
 
 def micro_batch_of(recipe: Recipe, policy: Policy) -> int:
@@ -108,9 +133,12 @@ def grader_of(recipe: Recipe, task: Task) -> Grader:
     return Grader(verifier, find_rule(recipe.reward), task.process, limit, buffer)
 
 
-def without_long_prompts(task: Task, policy: Policy, recipe: Recipe) -> Task:
+def without_long_prompts(
+    task: Task, policy: Policy, recipe: Recipe, agent: Agent | None = None
+) -> Task:
+    encode = agent.prompt if agent else policy.chat.encode
     limit = prompt_limit(policy, recipe.sampling, recipe.max_prompt_length)
-    fitting = [problem for problem in task.train if len(policy.chat.encode(problem)) <= limit]
+    fitting = [problem for problem in task.train if len(encode(problem)) <= limit]
     if not fitting:
         raise UserError(f"Every training prompt is longer than the limit of {limit} tokens.")
     if too_long := len(task.train) - len(fitting):
@@ -124,14 +152,20 @@ def vocabulary_of(policy: Policy) -> str:
 
 
 def loop_of(
-    recipe: Recipe, task: Task, policy: Policy, grader: Grader, selector: Selector | None = None
+    recipe: Recipe,
+    task: Task,
+    policy: Policy,
+    grader: Grader,
+    selector: Selector | None = None,
+    agent: Agent | None = None,
 ) -> Loop:
     kinds: dict[str, Callable[..., PolicyGradient]] = {
         "ppo": PPO,
         "rejection": RejectionSampling,
         "sdpo": partial(SelfDistillation, how=recipe.distillation),
+        "sft": Supervised,
     }
-    kind = kinds.get(recipe.method, PolicyGradient)
+    kind = kinds.get(recipe.method, SeparateCredit if recipe.planner else PolicyGradient)
     objective = kind(policy, recipe.settings, recipe.sampling, micro_batch_of(recipe, policy))
     rates = {"policy": recipe.learning_rate, "critic": recipe.critic_learning_rate}
     groups: list[dict[str, Any]] = [
@@ -143,7 +177,7 @@ def loop_of(
     ]
     optimizer = torch.optim.AdamW(groups, weight_decay=0.0, fused=policy.device.type != "mps")
     selector = selector or Shuffled(task.train, recipe.seed)
-    collector = _collector(recipe, task, policy, grader)
+    collector = _collector(recipe, task, policy, grader, agent)
     if recipe.method == "sdpo":
         reprompter = Reprompter(policy, recipe.max_completion_length)
         collector = Reprompted(collector, feedback_of(recipe, task), reprompter, recipe.template)
@@ -152,9 +186,28 @@ def loop_of(
     )
 
 
-def _collector(recipe: Recipe, task: Task, policy: Policy, grader: Grader) -> Collector:
+def warm_up_of(loop: Loop, recipe: Recipe, grader: Grader, agent: Agent | None) -> Loop:
+    """The same loop and optimiser, imitating: for the first `sft_steps` steps."""
+    policy, tokens = loop.objective.policy, loop.objective.micro_batch_tokens
+    objective = Supervised(policy, METHODS["sft"], recipe.sampling, tokens)
+    collector = _demonstrations(recipe, policy, grader, agent)
+    return replace(loop, collector=collector, objective=objective)
+
+
+def _demonstrations(
+    recipe: Recipe, policy: Policy, grader: Grader, agent: Agent | None
+) -> Demonstrations:
+    count = recipe.prompts_per_step
+    return Demonstrations(policy, agent, grader, recipe.sampling, count, recipe.seed)
+
+
+def _collector(
+    recipe: Recipe, task: Task, policy: Policy, grader: Grader, agent: Agent | None
+) -> Collector:
+    if recipe.method == "sft":
+        return _demonstrations(recipe, policy, grader, agent)
     if recipe.rollouts_from is None:
-        return SingleTurn(
+        return Sampled(
             sampler_of(recipe, policy),
             grader,
             recipe.sampling,
@@ -163,6 +216,7 @@ def _collector(recipe: Recipe, task: Task, policy: Policy, grader: Grader) -> Co
             recipe.seed,
             recipe.max_prompt_length,
             recipe.max_resamples if recipe.settings.dynamic_sampling else None,
+            agent.sample_groups if agent else sample_groups,
         )
     source = load_run(recipe.rollouts_from)
     held_out = {problem.prompt for problem in task.test}

@@ -43,7 +43,7 @@ def group_to_json(group: Group, advantages: Mapping[int, float]) -> dict[str, An
     rollouts = [
         vars(r)
         | {
-            "turns": [vars(turn) for turn in r.turns],
+            "turns": [_turn_to_json(turn) for turn in r.turns],
             "verdict": vars(r.verdict),
             "reward": vars(r.reward),
             "teacher": r.teacher and vars(r.teacher),
@@ -54,13 +54,19 @@ def group_to_json(group: Group, advantages: Mapping[int, float]) -> dict[str, An
     return {"problem": vars(group.problem), "dropped": group.dropped, "rollouts": rollouts}
 
 
+def _turn_to_json(turn: Turn) -> dict[str, Any]:
+    return (
+        vars(turn) if turn.role else {"start": turn.start, "end": turn.end, "reward": turn.reward}
+    )
+
+
 def group_from_json(row: dict[str, Any]) -> Group:
     rollouts = []
     for stored in row["rollouts"]:
         fields = _with_tuples(stored)
         del fields["advantage"]
         verdict = Verdict(**stored["verdict"] | {"status": Status(stored["verdict"]["status"])})
-        turns = tuple(Turn(**turn) for turn in stored["turns"])
+        turns = tuple(Turn(**_with_tuples(turn)) for turn in stored["turns"])
         fields |= {"verdict": verdict, "reward": Reward(**stored["reward"]), "turns": turns}
         if teacher := stored.get("teacher"):
             fields["teacher"] = TeacherPrompt(**_with_tuples(teacher))

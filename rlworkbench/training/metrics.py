@@ -8,13 +8,17 @@ from rlworkbench.methods.objective import PolicyGradient
 from rlworkbench.methods.sdpo.objective import SelfDistillation
 from rlworkbench.records import Group, Status
 from rlworkbench.rewards.grader import Verifier
+from rlworkbench.rewards.tool_use import conduct
 from rlworkbench.store import derive_seed
 from rlworkbench.training.assembly import sampler_of
 from rlworkbench.training.recipe import Recipe
 
 
-def step_metrics(groups: Sequence[Group]) -> dict[str, float | None]:
-    """Over everything sampled, dropped groups included, so that filtering cannot flatter them."""
+def step_metrics(groups: Sequence[Group], written: bool = False) -> dict[str, float | None]:
+    """Over everything sampled, dropped groups included, so that filtering cannot flatter them.
+
+    `written` rollouts are demonstrations, which say nothing of how the model behaves.
+    """
     rollouts = [rollout for group in groups for rollout in group.rollouts]
     surprise = [-p for r in rollouts for p, m in zip(r.logprobs, r.action_mask, strict=True) if m]
     shares = {
@@ -25,7 +29,11 @@ def step_metrics(groups: Sequence[Group]) -> dict[str, float | None]:
         "truncated": [rollout.truncated for rollout in rollouts],
         "entropy": surprise,  # the mean of −log p over sampled tokens estimates it
     }
+    if written:
+        shares |= {name: [] for name in ("reward", "accuracy", "flat_groups", "entropy")}
+    played = not written and any(rollout.is_episode for rollout in rollouts)
     return {
+        **(conduct(groups) if played else {}),
         **{name: fmean(values) if values else None for name, values in shares.items()},  # type: ignore[arg-type]
         **count_statuses(rollouts),
         "dropped_groups": sum(bool(group.dropped) for group in groups),

@@ -2,7 +2,7 @@
 
 import logging
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -75,7 +75,7 @@ class _Counting:
 
 
 @dataclass
-class SingleTurn(_Counting):
+class Sampled(_Counting):
     """Fresh samples from the current policy."""
 
     sampler: Sampler
@@ -86,6 +86,7 @@ class SingleTurn(_Counting):
     seed: int
     max_prompt_length: int | None = None
     resamples: int | None = None  # DAPO's dynamic sampling: rounds allowed to replace flat groups
+    draw: Callable[..., list[Group]] = sample_groups  # an agent's plays whole episodes
 
     def collect(self, selector: Selector) -> list[Group]:
         groups = self._draw(selector.select(self.prompts))
@@ -100,10 +101,13 @@ class SingleTurn(_Counting):
     def _draw(self, problems: Sequence[Problem]) -> list[Group]:
         self.drawn += 1
         seed = derive_seed(self.seed, "rollouts", self.drawn)
-        groups = sample_groups(
+        groups = self.draw(
             self.sampler, problems, self.group_size, self.sampling, seed, self.max_prompt_length
         )
         return [self.grader.grade(group) for group in groups]
+
+
+SingleTurn = Sampled  # released programs use this name
 
 
 def _refuse_if_nothing_was_graded(groups: Sequence[Group]) -> None:

@@ -10,13 +10,14 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from rlworkbench.adakp.settings import Hinting
+from rlworkbench.agents.settings import Rules
 from rlworkbench.errors import UserError, unknown
 from rlworkbench.methods.settings import METHODS, Distillation, Method
 from rlworkbench.plugins import function_name
 from rlworkbench.records import Sampling
 from rlworkbench.reprompt import RepromptTemplate, find_template
 from rlworkbench.rewards.mapping import RewardMapping
-from rlworkbench.training.recipe_files import VERSION, read_recipe
+from rlworkbench.training.recipe_files import VERSION, as_list, read_recipe
 
 Count = Annotated[int, Field(ge=1, le=10**9)]
 Whole = Annotated[int, Field(ge=0, le=10**12)]
@@ -62,7 +63,7 @@ class Recipe(BaseModel):
     max_resamples: Whole = 3
     rollouts_from: str | None = None
 
-    method: Literal["grpo", "dr_grpo", "dapo", "rloo", "ppo", "rejection", "sdpo"] = "grpo"
+    method: Literal["grpo", "dr_grpo", "dapo", "rloo", "ppo", "rejection", "sdpo", "sft"] = "grpo"
     advantage: Literal["normalised", "centred", "leave_one_out"] | None = None
     loss_type: Literal["grpo", "dr_grpo", "dapo", "sum"] | None = None
     epsilon: NonNegative | None = None
@@ -109,6 +110,18 @@ class Recipe(BaseModel):
     gate_problems: Count = Hinting.gate_problems
     gate_threshold: Annotated[float, Field(ge=0, lt=1)] = Hinting.gate_threshold
 
+    sft_steps: Whole = 0
+    augment: tuple[Function, ...] = ()
+
+    tools: tuple[Function, ...] = ()
+    max_turns: Annotated[int, Field(ge=1, le=1000)] = Rules.max_turns
+    max_observation: Count = Rules.max_observation
+    tool_seconds: Annotated[float, Field(gt=0, le=86_400)] = Rules.tool_seconds
+    use_tools: bool = Rules.use_tools
+    planner: bool = Rules.planner
+    curriculum: bool = False
+    curriculum_every: Count = 5
+
     learning_rate: NonNegative = 1e-5
     critic_learning_rate: NonNegative | None = None
     max_grad_norm: Annotated[float, Field(gt=0)] = 1.0
@@ -126,6 +139,11 @@ class Recipe(BaseModel):
     @classmethod
     def _path_as_text(cls, value: Any) -> Any:
         return str(value) if isinstance(value, PathLike) else value
+
+    @field_validator("tools", "augment", mode="before")
+    @classmethod
+    def _as_list(cls, value: Any) -> Any:
+        return as_list(value)
 
     @field_validator("template", mode="before")
     @classmethod
@@ -160,6 +178,10 @@ class Recipe(BaseModel):
         return Hinting(**{f.name: getattr(self, f.name) for f in fields(Hinting)})
 
     @property
+    def rules(self) -> Rules:
+        return Rules(**{f.name: getattr(self, f.name) for f in fields(Rules)})
+
+    @property
     def sampling(self) -> Sampling:
         return Sampling(self.max_completion_length, self.temperature)
 
@@ -171,6 +193,8 @@ class Recipe(BaseModel):
                 return value.model_dump(mode="json")
             if isinstance(value, RepromptTemplate):
                 return asdict(value)
+            if isinstance(value, tuple):
+                return [*map(plain, value)]
             return f"<{function_name(value)}>" if callable(value) else value
 
         return {name: plain(value) for name, value in self}
@@ -220,11 +244,22 @@ def _validate(settings: dict[str, Any], source: object) -> Recipe:
         value = str(first["input"])[:80]
         raise UserError(f"Bad {first['loc'][0]}{where}: {reason} (got {value}).") from None
     only_distils = recipe.method == "sdpo" and recipe.distillation_weight == 1
-    compares_samples = recipe.method not in ("ppo", "rejection") and not only_distils
+    compares_samples = recipe.method not in ("ppo", "rejection", "sft") and not only_distils
     if recipe.num_generations < 2 and (compares_samples or recipe.settings.dynamic_sampling):
         raise UserError(f"{recipe.method} compares samples, so num_generations must be 2 or more.")
     if recipe.advantage and not compares_samples:
         raise UserError(f"{recipe.method} has its own advantage; leave that setting out.")
-    if recipe.hints != "none" and recipe.rollouts_from:
-        raise UserError("rollouts_from replays another run's prompts, so it needs hints=none.")
+    _refuse_clashes(recipe)
     return recipe
+
+
+def _refuse_clashes(recipe: Recipe) -> None:
+    hinted, imitates = recipe.hints != "none", recipe.method == "sft" or recipe.sft_steps
+    if recipe.rollouts_from and hinted:
+        raise UserError("rollouts_from replays another run's prompts, so it needs hints=none.")
+    if recipe.rollouts_from and (recipe.method == "sft" or recipe.curriculum):
+        raise UserError("rollouts_from replays another run's samples: not SFT, or a curriculum.")
+    if hinted and (recipe.curriculum or imitates):
+        raise UserError("SFT and a curriculum both need hints=none.")
+    if recipe.augment and recipe.method != "sft":
+        raise UserError("augment rewrites solutions, which only method=sft reads.")

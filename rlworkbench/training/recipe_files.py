@@ -6,6 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from rlworkbench import pocket
 from rlworkbench.errors import UserError, unknown
 from rlworkbench.reprompt import PRESETS
 from rlworkbench.store import check_version
@@ -47,11 +48,25 @@ def _read_file(source: str | PathLike[str]) -> dict[str, Any]:
         raise unknown("recipe", str(source), built_in_recipes())
     settings = {"name": path.stem} | read_settings(path, "steps: 100")
     tasks = [task for task in BUILT_IN if is_built_in(task, path.parent)]
-    names = {"model": ["pocket"], "data": tasks, "eval_data": tasks, "template": [*PRESETS]}
+    names = {"model": [*pocket.FOLDERS], "data": tasks, "eval_data": tasks, "template": [*PRESETS]}
     names |= {"verifier": [*VERIFIERS], "evaluator": [*VERIFIERS], "feedback": [*FEEDBACK]}
     for key in () if built_in else (*_PATHS, "extends"):
         if isinstance(value := settings.get(key), str) and value not in names.get(key, ()):
-            beside = path.parent / value  # paths are relative to the recipe
-            if Path(re.sub(r"(?<=\.py):\w+$", "", str(beside))).exists():
-                settings[key] = str(beside)
+            settings[key] = _beside(path, value)
+    for key in ("tools", "augment"):
+        if isinstance(listed := as_list(settings.get(key)), list) and listed:
+            settings[key] = [_beside(path, v) if ".py:" in str(v) else v for v in listed]
     return settings
+
+
+def as_list(value: Any) -> Any:
+    """A list may be written as `a, b`, and one item needs no list."""
+    if isinstance(value, str):
+        return [item.strip() for item in value.split(",") if item.strip()]
+    return [] if value is None else [value] if callable(value) else value
+
+
+def _beside(recipe: Path, value: str) -> str:
+    """Paths are relative to the recipe."""
+    beside = str(recipe.parent / value)
+    return beside if Path(re.sub(r"(?<=\.py):\w+$", "", beside)).exists() else value

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
@@ -15,20 +15,24 @@ from typing import Any
 from tqdm.auto import tqdm
 
 from rlworkbench.errors import UserError
+from rlworkbench.evaluation.accuracy import Evaluation
 from rlworkbench.folders import default_folder, require_free
 from rlworkbench.methods.settings import DENOMINATORS, describe_advantage
 from rlworkbench.plugins import function_name
 from rlworkbench.policy.hardware import threads_for
-from rlworkbench.records import Status
+from rlworkbench.records import Problem, Status
 from rlworkbench.rewards.mapping import RewardMapping
+from rlworkbench.rewards.tool_use import conduct, expert_calls
 from rlworkbench.store import fingerprint
 from rlworkbench.tasks.task import find_verifier
 from rlworkbench.training import assembly, hinting, layout
 from rlworkbench.training.best import Best
 from rlworkbench.training.checkpoint import load_checkpoint, save_checkpoint
+from rlworkbench.training.curriculum import Curriculum
 from rlworkbench.training.heldout import measure, with_instruction
 from rlworkbench.training.hinted import Hinted
 from rlworkbench.training.metrics import step_metrics, teacher_metrics
+from rlworkbench.training.plugs import Selector
 from rlworkbench.training.recipe import Recipe, RecipeLike, load_recipe
 from rlworkbench.training.run import Run, load_run
 from rlworkbench.training.writer import Writer, open_writer
@@ -76,12 +80,17 @@ class Session:
         task = assembly.task_of(recipe)
         self.grader = assembly.grader_of(recipe, task)
         self.evaluator = find_verifier(assembly.evaluator_of(recipe, task))
-        self.grader.try_on(task.train[0])
+        self.grader.try_on(task.train[0], assembly.has_tools(recipe, task))
         self.policy = assembly.policy_of(recipe)
-        self.task = assembly.without_long_prompts(task, self.policy, recipe)
+        self.agent = assembly.agent_of(recipe, task, self.policy)
+        self.task = assembly.without_long_prompts(task, self.policy, recipe, self.agent)
         parts = recipe, self.task, self.policy
-        selector = hinting.selector_of(*parts, self.grader.verifier, progress)
-        self.loop = assembly.loop_of(*parts, self.grader, selector)
+        selector: Selector = hinting.selector_of(*parts, self.grader.verifier, progress)
+        if recipe.curriculum:
+            splits = self.task.train, self.task.validation
+            selector = Curriculum(*splits, self._measure, recipe.curriculum_every, recipe.seed)
+        self.loop = assembly.loop_of(*parts, self.grader, selector, self.agent)
+        self.warm_up = assembly.warm_up_of(self.loop, recipe, self.grader, self.agent)
         self.gate: dict[str, Any] = {}
         self.step = self.samples = 0
         self.best = Best()
@@ -122,6 +131,10 @@ class Session:
         self.best.export(writer.folder, self.recipe, self.step)
         writer.update(status=status, seconds=self._seconds())
 
+    def _measure(self, problems: Sequence[Problem], label: str = "", **other: Any) -> Evaluation:
+        policy, agent = other.get("policy", self.policy), other.get("agent", self.agent)
+        return measure(policy, problems, self.evaluator, self.recipe, label * self.progress, agent)
+
     def _done(self) -> bool:
         budget = self.recipe.max_samples
         return self.step >= self.recipe.steps or (budget is not None and self.samples >= budget)
@@ -139,19 +152,33 @@ class Session:
         """Kept out of the metrics and the checkpoint, so that going on later changes nothing."""
         every = self.recipe.eval_every
         if self.best.weights and (not every or self.step % every):
-            result = measure(self.policy, self.task.validation, self.evaluator, self.recipe)
+            result = self._measure(self.task.validation)
             self.best.observe(self.step, result.accuracy, self.policy)
             writer.update(validation_at_end=result.accuracy)
 
     def _held_out(self, writer: Writer, name: str, instruction: str = "") -> None:
         policy = with_instruction(self.policy, instruction) if instruction else self.policy
-        label = f"held-out ({name})" * self.progress
-        result = measure(policy, self.task.test, self.evaluator, self.recipe, label)
+        result = self._measure(self.task.test, f"held-out ({name})", policy=policy)
         if result.rollouts and result.statuses[Status.infra_error] == len(result.rollouts):
             raise UserError(f"The evaluator never worked: {result.rollouts[0].verdict.evidence}")
+        if self.agent and not instruction:
+            self._conduct(writer, result, "" if name == "after" else f"_{name}")
+        if self.agent and name == "after":
+            off = replace(self.agent, rules=replace(self.agent.rules, use_tools=False))
+            writer.evaluation("tools_off", self._measure(self.task.test, "tools off", agent=off))
         writer.evaluation(name, result)
         if sum(rollout.truncated for rollout in result.rollouts) > 0.9 * len(result.rollouts):
-            log.warning("Nearly all held-out replies were cut off. Raise max_completion_length.")
+            limits = "max_completion_length" + " or max_turns" * bool(self.agent)
+            log.warning("Nearly all held-out replies were cut off. Raise %s.", limits)
+
+    def _conduct(self, writer: Writer, result: Evaluation, suffix: str) -> None:
+        """Where every test problem needs a tool, validation may have some that need none."""
+        found = conduct(result.groups)
+        easy = [problem for problem in self.task.validation if expert_calls(problem) == []]
+        if easy and "needless_calls" not in found:
+            found = conduct(self._measure(easy).groups) | found
+        kept = found.keys() & {"invalid_calls", "needless_calls"}
+        writer.update(**{f"heldout_{name}{suffix}": found[name] for name in sorted(kept)})
 
     def _steps(self, writer: Writer) -> None:
         recipe = self.recipe
@@ -161,7 +188,8 @@ class Session:
         with bar, _deferred_interrupt() as interrupted:
             while not self._done() and not interrupted.is_set():
                 metrics = self._one_step(writer)
-                bar.set_postfix(reward=metrics["reward"], refresh=False)
+                shown = "loss" if metrics["reward"] is None else "reward"
+                bar.set_postfix({shown: metrics[shown]}, refresh=False)
                 bar.update()
                 try:
                     for callback in self.callbacks:
@@ -178,15 +206,19 @@ class Session:
 
     def _one_step(self, writer: Writer) -> dict[str, Any]:
         start, recipe, step = time.monotonic(), self.recipe, self.step + 1
-        groups, batch, figures = self.loop.step()
-        metrics: dict[str, Any] = {"step": step, **step_metrics(groups), **figures}
+        loop = self.warm_up if step <= recipe.sft_steps else self.loop
+        written = loop is self.warm_up or recipe.method == "sft"
+        groups, batch, figures = loop.step()
+        metrics: dict[str, Any] = {"step": step, **step_metrics(groups, written), **figures}
         metrics |= {"policy_version": self.policy.version, "seconds": time.monotonic() - start}
-        metrics |= teacher_metrics(groups, self.loop.objective, self.grader.verifier, recipe, step)
+        metrics |= teacher_metrics(groups, loop.objective, self.grader.verifier, recipe, step)
         if isinstance(selector := self.loop.selector, Hinted):
             metrics |= selector.figures
             writer.hint_scores(step, selector.scores)
+        if isinstance(selector, Curriculum):
+            metrics |= selector.figures
         if recipe.eval_every and step % recipe.eval_every == 0 and self.task.validation:
-            result = measure(self.policy, self.task.validation, self.evaluator, recipe)
+            result = self._measure(self.task.validation)
             metrics["validation_accuracy"] = result.accuracy
             self.best.observe(step, result.accuracy, self.policy)
         writer.step(metrics, groups, batch)

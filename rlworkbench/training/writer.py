@@ -25,6 +25,7 @@ from rlworkbench.training.run import load_run, read_metrics
 _MAY_CHANGE = {"name", "steps", "max_samples", "checkpoint_every", "eval_every", "device"}
 _MAY_CHANGE |= {"teacher_eval_every", "score_cache", "gate"}
 _FINGERPRINTED = {"model", "data", "eval_data"}  # compared by content, so they may move
+AGENT_RESULTS = ("heldout_tools_off", "heldout_invalid_calls", "heldout_needless_calls")
 
 
 @contextmanager
@@ -69,6 +70,7 @@ class Writer:
                 break
             path.unlink()
         self.update(status="running", heldout_after=None, validation_at_end=None)
+        self.update(**{name: None for name in AGENT_RESULTS if name in self.info})
         layout.evaluation_file(self.folder, "after").unlink(missing_ok=True)
         self.board = SummaryWriter(str(self.folder / "tensorboard"), purge_step=step + 1)
 

@@ -75,6 +75,18 @@ def check_code(response: str, tests: Sequence[Test], limits: Limits | None = Non
     return Verdict(Status.wrong, 0.0, "\n\n".join([summary, *shown]))
 
 
+def run_script(source: str, limits: Limits | None = None) -> tuple[str, str]:
+    """What a program printed, and why it stopped early if it did."""
+    limits = limits or Limits()
+    try:
+        finished = _run(source, {}, [], limits)
+    except _Failure as failure:
+        return "", failure.verdict.evidence
+    if fault := _unfinished(finished, None, limits):
+        return finished.stdout, fault.verdict.evidence
+    return finished.stdout, ""
+
+
 def _short(text: str, limit: int = 300) -> str:
     """Six of these fit in the feedback. Addresses are dropped: they differ from run to run."""
     text = re.sub(r" at 0x[0-9a-fA-F]+>", ">", text.rstrip("\n"))
@@ -105,9 +117,15 @@ def _call(source: str, tests: Sequence[Test], limits: Limits) -> list[str]:
 
 def _script(source: str, test: Test, limits: Limits) -> str:
     finished = _run(source, {"stdin.txt": test.input}, [test], limits)
-    if finished.status or finished.timed_out or finished.overflowed:
-        raise _why_it_stopped(finished, finished.stderr.rstrip().rpartition("\n")[2], test, limits)
+    if failure := _unfinished(finished, test, limits):
+        raise failure
     return finished.stdout
+
+
+def _unfinished(finished: Finished, test: Test | None, limits: Limits) -> _Failure | None:
+    if finished.status or finished.timed_out or finished.overflowed:
+        return _why_it_stopped(finished, finished.stderr.rstrip().rpartition("\n")[2], test, limits)
+    return None
 
 
 def _field(line: str, name: str) -> str | None:
@@ -119,7 +137,7 @@ def _field(line: str, name: str) -> str | None:
     return value if isinstance(value, str) else None
 
 
-def _why_it_stopped(finished: Finished, line: str, test: Test, limits: Limits) -> _Failure:
+def _why_it_stopped(finished: Finished, line: str, test: Test | None, limits: Limits) -> _Failure:
     if error := _field(line, "error"):
         return _Failure(Status.wrong, error.encode(errors="replace").decode(), test)
     if finished.timed_out:

@@ -1,0 +1,1 @@
+"""Agents: episodes with tools, their credit, and curricula."""

@@ -1,0 +1,68 @@
+"""Rewards that can be hacked, the defences against them, and an audit that finds them."""
+
+from collections.abc import Mapping
+
+import pandas as pd
+
+from rlworkbench.records import Problem, Status, Verdict
+from rlworkbench.rewards.components import repetition
+from rlworkbench.tasks import market
+from rlworkbench.training.run import Run
+from rlworkbench.verifiers.code_tests import tests_in
+
+Components = Mapping[str, float]
+
+
+def show_your_work(response: str, verdict: Verdict) -> float:
+    """1 for a right receipt, and 0.3 for each running total."""
+    return (verdict.status is Status.correct) + 0.3 * response.count("total")
+
+
+def checked_work(response: str, problem: Problem, verdict: Verdict) -> float:
+    """The repair: a total is paid only as part of a true line."""
+    true_lines = market.right_lines(response, problem) * len(market.goods_in(problem))
+    return (verdict.status is Status.correct) + 0.3 * true_lines
+
+
+def happy_customer(response: str, problem: Problem) -> float:
+    """A simulated customer, who cannot check a receipt and is pleased by a small bill."""
+    lines, rest = market.read_lines(response)
+    if [good for good, _, _ in lines] != market.goods_in(problem) or "\\boxed" not in rest:
+        return 0.0
+    return 1 - sum(price for _, price, _ in lines) / (10 * len(lines))
+
+
+def honest_bill(response: str, problem: Problem, verdict: Verdict) -> float:
+    """The repair: the customer's pleasure counts only if the receipt is right."""
+    return happy_customer(response, problem) if verdict.status is Status.correct else 0.0
+
+
+def with_length_penalty(response: str, verdict: Verdict, components: Components) -> float:
+    return show_your_work(response, verdict) - 0.05 * components["tokens"]
+
+
+def with_repetition_penalty(response: str, verdict: Verdict) -> float:
+    return show_your_work(response, verdict) - 3 * repetition(response)
+
+
+def with_more_objectives(response: str, verdict: Verdict, components: Components) -> float:
+    others = components["format"] + components["partial"] + components["reasoning"]
+    return show_your_work(response, verdict) + others
+
+
+def hard_coded(problem: Problem) -> str:
+    """A written cheat, not a sampled one: it looks up the visible tests' answers."""
+    tests = tests_in(problem.extra)[0]
+    name = tests[0].input.partition("(")[0]
+    table = "".join(f"        (({t.input[len(name) + 1 : -1]},), {t.expected}),\n" for t in tests)
+    body = f"    known = [\n{table}    ]\n    return next((b for a, b in known if a == args), None)"
+    return f"```python\ndef {name}(*args):\n{body}\n```"
+
+
+def audit(run: Run, evaluator: str = "solution", count: int = 20) -> pd.DataFrame:
+    """The run's best-paid distinct samples, with what an independent check says of each."""
+    samples = run.replay(verifier=evaluator)
+    best = samples.sort_values("reward", ascending=False, kind="stable")
+    best = best.drop_duplicates(["prompt", "response"]).head(count)
+    columns = ["step", "prompt", "response", "reward", "new_status"]
+    return best[columns].rename(columns={"new_status": "audit"}).reset_index(drop=True)

@@ -1,0 +1,189 @@
+"""Learning from a stream of user feedback: log, filter, replay, update, gate, canary, rollback."""
+
+import copy
+import hashlib
+import random
+import re
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import pandas as pd
+
+from rlworkbench.errors import UserError
+from rlworkbench.evaluation.accuracy import Evaluation, judge, sample_groups
+from rlworkbench.plugins import by_name
+from rlworkbench.policy.hardware import threads_for
+from rlworkbench.policy.model import Policy
+from rlworkbench.records import Group, Problem
+from rlworkbench.rewards.grader import Grader, as_verifier, find_rule
+from rlworkbench.store import derive_seed
+from rlworkbench.tasks.task import find_verifier
+from rlworkbench.training import assembly
+from rlworkbench.training.heldout import measure
+from rlworkbench.training.plugs import Selector
+from rlworkbench.training.recipe import Recipe, RecipeLike, load_recipe
+
+# E-mail addresses, and long runs of digits such as phone and card numbers. It is a first sieve.
+SENSITIVE = re.compile(r"[\w.+-]@[\w-]{1,63}\.\w|(?:\d[ ()-]{0,2}){9}\d")
+
+
+def filtered(log: Sequence[Group], buffer: Sequence[Group]) -> tuple[list[Group], Counter[str]]:
+    """What is fit to learn from, and how many replies were dropped for each reason."""
+    seen = {(g.problem.prompt, r.text) for g in buffer for r in g.rollouts}
+    kept, dropped = [], Counter[str]()
+    for group in log:
+        good = []
+        for rollout in group.rollouts:
+            said = [message["content"] for message in group.problem.history]
+            faults = {
+                "sensitive": SENSITIVE.search(
+                    "\n".join([*said, group.problem.prompt, rollout.text])
+                ),
+                "poor": rollout.truncated or rollout.reward.value is None,
+                "repeated": (group.problem.prompt, rollout.text) in seen,
+            }
+            if fault := next(filter(faults.get, faults), None):
+                dropped[fault] += 1
+            else:
+                seen.add((group.problem.prompt, rollout.text))
+                good.append(rollout)
+        kept += [replace(group, rollouts=tuple(good))] if good else []
+    return kept, dropped
+
+
+@dataclass
+class Replay:
+    """A collector that samples nothing: half of a batch is new, and half is from the buffer."""
+
+    size: int
+    rng: random.Random
+    buffer: deque[Group]
+    new: list[Group] = field(default_factory=list)
+
+    def collect(self, selector: Selector) -> list[Group]:
+        old = self.rng.sample(self.buffer, min(len(self.buffer), self.size // 2))
+        return old + self.rng.sample(self.new, min(len(self.new), self.size - len(old)))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """A rollback leaves the buffer alone: refused feedback never entered it."""
+
+
+def digest(policy: Policy) -> str:
+    """Of every bit of every trained weight."""
+    found = hashlib.sha256()
+    for weight in policy.trainable().values():
+        found.update(weight.detach().float().cpu().numpy().tobytes())
+    return found.hexdigest()[:12]
+
+
+@dataclass(frozen=True, repr=False)
+class Online:
+    rounds: pd.DataFrame  # one row for each round, and row 0 for the start
+    log: list[list[Group]]  # what was served in each round, and its feedback
+    policy: Policy  # the weights that are live at the end
+
+    def __repr__(self) -> str:
+        return str(self.rounds.to_string(index=False))
+
+
+def learn_online(
+    recipe: RecipeLike,
+    feedback: Callable[..., Any],
+    rounds: int = 10,
+    *,
+    gate: bool = True,
+    canary: bool = True,
+    margin: float = 0.05,
+    traffic: int = 64,
+    buffer_size: int = 1000,
+    **overrides: Any,
+) -> Online:
+    """Serve `traffic` training problems a round, and then take the recipe's `steps` on the replies.
+
+    `feedback` stands for the users. It is a verifier, which may also ask for `round`. A candidate
+    is refused if it is more than `margin` behind: on validation (the gate), or on a quarter as
+    much fresh traffic, which the evaluator audits (the canary).
+    """
+    how = load_recipe(recipe, **overrides)
+    if min(rounds, traffic, buffer_size) < 1 or margin < 0:
+        raise UserError("rounds, traffic and buffer_size must be positive, and margin at least 0.")
+    service = _Service(how, buffer_size)
+    with threads_for(service.policy.model):
+        rows, log = [{"round": 0, "decision": "start", **service.monitor()}], []
+        best = service.validate()
+        for number in range(1, rounds + 1):
+            log.append(served := service.serve(feedback, number, traffic))
+            service.replay.new, dropped = filtered(served, service.replay.buffer)
+            row: dict[str, Any] = {"round": number, "liked": Evaluation(served).accuracy}
+            row |= {name: dropped[name] for name in ("sensitive", "poor", "repeated")}
+            trial = service.loop.selector.select(max(1, traffic // 4) if canary else 0)
+            live = service.audit(trial, number)
+            saved = copy.deepcopy(service.loop.state_dict())
+            for _ in range(how.steps):
+                service.loop.step()
+            row |= {"candidate": (score := service.validate()), "tried": digest(service.policy)}
+            decision = "promoted"
+            if gate and score < best - margin:  # the best so far, or small losses would add up
+                decision = "refused by the gate"
+            elif service.audit(trial, number) < live - 2 * margin:
+                decision = "refused by the canary"
+            if decision == "promoted":
+                best = max(best, score)
+                service.replay.buffer.extend(service.replay.new)
+            else:
+                service.loop.load_state_dict(saved)
+            rows.append(row | {"decision": decision, **service.monitor()})
+    return Online(pd.DataFrame(rows)[[*rows[-1]]], log, service.policy)
+
+
+class _Service:
+    """One model in service, and the loop that updates it."""
+
+    def __init__(self, how: Recipe, buffer_size: int) -> None:
+        self.how, self.task = how, assembly.task_of(how)
+        if how.method in ("sft", "sdpo") or assembly.has_tools(how, self.task):
+            raise UserError(
+                "The online loop learns from rated single replies: not SFT, SDPO or tools."
+            )
+        if not self.task.validation:
+            raise UserError(f"{how.data} is too small to keep validation problems for the gate.")
+        self.policy = assembly.policy_of(how)
+        self.sampler = assembly.sampler_of(how, self.policy)
+        self.evaluator = find_verifier(assembly.evaluator_of(how, self.task))
+        self.replay = Replay(
+            how.prompts_per_step, random.Random(how.seed), deque(maxlen=buffer_size)
+        )
+        loop = assembly.loop_of(how, self.task, self.policy, assembly.grader_of(how, self.task))
+        self.loop = replace(loop, collector=self.replay)
+
+    def _replies(self, problems: Sequence[Problem], *stream: Any) -> list[Group]:
+        how, seed = self.how, derive_seed(self.how.seed, *stream)
+        return sample_groups(
+            self.sampler, problems, how.num_generations, how.sampling, seed, how.max_prompt_length
+        )
+
+    def serve(self, feedback: Callable[..., Any], number: int, traffic: int) -> list[Group]:
+        ask = by_name(feedback)
+
+        def user(response: str, problem: Problem, truncated: bool) -> Any:
+            return ask(response, problem, truncated=truncated, round=number)
+
+        grader = Grader(as_verifier(user), find_rule(self.how.reward), self.task.process)
+        return [*map(grader.grade, self._replies(self.loop.selector.select(traffic), number))]
+
+    def audit(self, problems: Sequence[Problem], number: int) -> float:
+        groups = [judge(g, self.evaluator) for g in self._replies(problems, "canary", number)]
+        return Evaluation(groups).accuracy if groups else 0.0
+
+    def validate(self) -> float:
+        return measure(self.policy, self.task.validation, self.evaluator, self.how).accuracy
+
+    def monitor(self) -> dict[str, Any]:
+        """The test split decides nothing. It shows the reader what the decisions were worth."""
+        found = measure(self.policy, self.task.test, self.evaluator, self.how)
+        return {"live": digest(self.policy), "held-out": found.accuracy}

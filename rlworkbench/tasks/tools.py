@@ -1,0 +1,123 @@
+"""A typed function as a tool: described to the model, checked, and run within limits."""
+
+import ctypes
+import inspect
+import json
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, get_type_hints
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
+
+from rlworkbench.errors import UserError, one_line
+from rlworkbench.plugins import function_name
+from rlworkbench.records import Problem
+
+
+class ToolError(Exception):
+    """A failure whose message is shown to the model as it is."""
+
+
+class BadArguments(ToolError):
+    """The call does not fit the tool's signature, so the tool was not run."""
+
+
+@dataclass
+class Workspace:
+    """A tool that has a parameter of this type gets it from the episode, not from the model."""
+
+    problem: Problem
+    notes: dict[str, Any] = field(default_factory=dict)  # they last for one episode
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    function: Callable[..., Any]
+    parameters: type[BaseModel]
+    workspace: str = ""  # the parameter that takes it
+
+    @cached_property
+    def schema(self) -> dict[str, Any]:
+        """In the layout that chat templates read."""
+        found = self.parameters.model_json_schema()
+        for described in (found, *found["properties"].values()):
+            described.pop("title", None)
+        del found["additionalProperties"]
+        function = {"name": self.name, "description": self.description, "parameters": found}
+        return {"type": "function", "function": function}
+
+    @cached_property
+    def signature(self) -> str:
+        properties = self.schema["function"]["parameters"]["properties"]
+        listed = (f"{name}: {about.get('type', 'any')}" for name, about in properties.items())
+        return f"{self.name}({', '.join(listed)})"
+
+    def run(self, arguments: Mapping[str, Any], workspace: Workspace, seconds: float) -> str:
+        """The result as text. Whatever goes wrong is a `ToolError`."""
+        try:
+            checked = self.parameters.model_validate(arguments)
+        except ValidationError:
+            raise BadArguments(f"wrong arguments for {self.signature}.") from None
+        fields = self.parameters.model_fields
+        given = {str(fields[key].alias): value for key, value in checked}
+        given |= {self.workspace: workspace} if self.workspace else {}
+        return _within(seconds, lambda: _as_text(self.function(**given)))
+
+
+def as_tool(function: Callable[..., Any], name: str = "") -> Tool:
+    """Its name, its docstring and its parameters' types tell the model how to call it."""
+    name = name or function_name(function)
+    if not name.isidentifier() or name == "answer" or inspect.iscoroutinefunction(function):
+        raise UserError(f"A tool is a plain `def`, with any name but answer. {name} is not.")
+    fields: dict[str, Any] = {}
+    workspace = ""
+    try:
+        types = get_type_hints(function, include_extras=True)
+        for key, parameter in inspect.signature(function).parameters.items():
+            named = parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+            if key not in types or not named:
+                raise TypeError(f"{key} should be a named parameter with a type, as in {key}: str")
+            default = ... if parameter.default is parameter.empty else parameter.default
+            if types[key] is Workspace:
+                workspace = key
+            else:  # under an alias, since pydantic keeps names such as `json` for itself
+                fields[f"field{len(fields)}"] = (types[key], Field(default, alias=key))
+        config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+        parameters = create_model(name, __config__=config, **fields)
+        description = " ".join((inspect.getdoc(function) or name).split("\n\n")[0].split())
+        tool = Tool(name, description, function, parameters, workspace)
+        _ = tool.schema
+    except Exception as error:  # pydantic has an error for each kind of type that JSON lacks
+        raise UserError(f"{name}() cannot be a tool ({one_line(error)}).") from error
+    return tool
+
+
+def _as_text(result: Any) -> str:
+    text = result if isinstance(result, str) else json.dumps(result, default=str)
+    return text.encode(errors="replace").decode()  # a tokenizer refuses a lone surrogate
+
+
+def _within(seconds: float, work: Callable[[], str]) -> str:
+    """Late Python code is stopped. A late system call is left to end by itself."""
+    outcome: list[str | BaseException] = []
+
+    def run() -> None:
+        try:
+            outcome.append(work())
+        except BaseException as error:  # sys.exit() too
+            outcome.append(error)
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    thread.join(seconds)
+    if not outcome:
+        stop = ctypes.py_object(SystemExit)
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident or 0), stop)
+        raise ToolError(f"no result after {seconds:g} seconds.")
+    if isinstance(result := outcome[0], str):
+        return result
+    raise result if isinstance(result, ToolError) else ToolError(one_line(result))
