@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 Shingles = frozenset[tuple[str, str]]
-THRESHOLD = 0.7
+THRESHOLD = 0.8
 
 
 def shingles(text: str) -> Shingles:

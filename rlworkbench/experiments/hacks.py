@@ -1,6 +1,6 @@
 """Rewards that can be hacked, the defences against them, and an audit that finds them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import pandas as pd
 
@@ -48,6 +48,16 @@ def with_repetition_penalty(response: str, verdict: Verdict) -> float:
 def with_more_objectives(response: str, verdict: Verdict, components: Components) -> float:
     others = components["format"] + components["partial"] + components["reasoning"]
     return show_your_work(response, verdict) + others
+
+
+def turning_bad(first_bad_round: int) -> Callable[..., bool]:
+    """Simulated users, who approve of right receipts and then start approving of wrong ones."""
+
+    def thumbs_up(response: str, problem: Problem, round: int) -> bool:
+        right = market.check_receipt(response, problem).status is Status.correct
+        return right != (round >= first_bad_round)
+
+    return thumbs_up
 
 
 def hard_coded(problem: Problem) -> str:

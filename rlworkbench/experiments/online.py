@@ -106,8 +106,8 @@ def learn_online(
     """Serve `traffic` training problems a round, and then take the recipe's `steps` on the replies.
 
     `feedback` stands for the users. It is a verifier, which may also ask for `round`. A candidate
-    is refused if it is more than `margin` behind: on validation (the gate), or on a quarter as
-    much fresh traffic, which the evaluator audits (the canary).
+    is refused if it is more than `margin` behind: on validation (the gate), or on a trial
+    with fresh traffic, which the evaluator audits (the canary).
     """
     how = load_recipe(recipe, **overrides)
     if min(rounds, traffic, buffer_size) < 1 or margin < 0:
@@ -121,8 +121,8 @@ def learn_online(
             service.replay.new, dropped = filtered(served, service.replay.buffer)
             row: dict[str, Any] = {"round": number, "liked": Evaluation(served).accuracy}
             row |= {name: dropped[name] for name in ("sensitive", "poor", "repeated")}
-            trial = service.loop.selector.select(max(1, traffic // 4) if canary else 0)
-            live = service.audit(trial, number)
+            trial = service.loop.selector.select(traffic)
+            live = service.audit(trial, number) if canary else 0.0
             saved = copy.deepcopy(service.loop.state_dict())
             for _ in range(how.steps):
                 service.loop.step()
@@ -130,7 +130,7 @@ def learn_online(
             decision = "promoted"
             if gate and score < best - margin:  # the best so far, or small losses would add up
                 decision = "refused by the gate"
-            elif service.audit(trial, number) < live - 2 * margin:
+            elif canary and service.audit(trial, number) < live - margin:
                 decision = "refused by the canary"
             if decision == "promoted":
                 best = max(best, score)
@@ -177,8 +177,8 @@ class _Service:
         return [*map(grader.grade, self._replies(self.loop.selector.select(traffic), number))]
 
     def audit(self, problems: Sequence[Problem], number: int) -> float:
-        groups = [judge(g, self.evaluator) for g in self._replies(problems, "canary", number)]
-        return Evaluation(groups).accuracy if groups else 0.0
+        groups = self._replies(problems, "canary", number)
+        return Evaluation([judge(group, self.evaluator) for group in groups]).accuracy
 
     def validate(self) -> float:
         return measure(self.policy, self.task.validation, self.evaluator, self.how).accuracy

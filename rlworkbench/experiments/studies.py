@@ -3,6 +3,7 @@
 from typing import Any
 
 from rlworkbench.errors import unknown
+from rlworkbench.experiments import hacks
 from rlworkbench.experiments.controls import coin_flip
 from rlworkbench.experiments.recording import (
     AnyStudy,
@@ -40,6 +41,7 @@ SMALL_SDPO = {
     "eval_samples": 1,
 }
 _SDPO_METRICS = ("accuracy", "with_teacher", "teacher_accuracy", "validation_accuracy", "samples")
+_AGENT_METRICS = ("accuracy", "invalid_calls", "needless_calls", "samples")
 # The gate changes nothing in a run, so these skip it.
 _HINTED = {"gate": "skip", "eval_every": 0, "eval_samples": 2}
 _PAPER = {"withdraw_at": None}
@@ -184,6 +186,45 @@ STUDIES: dict[str, AnyStudy] = {
             _HINTED,
             seeds=(0, 1, 2),
             metrics=("hints_shown",),
+        ),
+        Study(
+            "hacks",
+            "hack-market",
+            {
+                "show your work": {"reward": hacks.show_your_work},
+                "repaired: checked work": {"reward": hacks.checked_work},
+                "+ more objectives": {"reward": hacks.with_more_objectives},
+                "+ KL 0.04": {"reward": hacks.show_your_work, "beta": 0.04},
+                "+ KL 0.5": {"reward": hacks.show_your_work, "beta": 0.5},
+                "+ length penalty": {"reward": hacks.with_length_penalty},
+                "+ repetition penalty": {"reward": hacks.with_repetition_penalty},
+                "temperature 1": {"reward": hacks.show_your_work, "temperature": 1.0},
+                "happy customer": {"reward": hacks.happy_customer},
+                "repaired: honest bill": {"reward": hacks.honest_bill},
+                "happy customer + KL 0.5": {"reward": hacks.happy_customer, "beta": 0.5},
+            },
+            {"steps": 48},
+            metrics=("reward", "validation_accuracy"),
+        ),
+        Study(
+            "agent",
+            "agent-market",
+            {"seven rewards": {}, "outcome only": {"reward": "binary"}},
+            {"eval_every": 0},
+            metrics=_AGENT_METRICS,
+        ),
+        Study(
+            "curriculum",
+            "agent-curriculum",
+            {"curriculum": {}, "last stage only": {"curriculum": False, "data": "errands-open"}},
+            metrics=(*_AGENT_METRICS, "stage", "gate_samples"),
+        ),
+        Study(
+            "hierarchy",
+            "agent-curriculum",
+            {"flat": {}, "planner and executor": {"planner": True}},
+            {"curriculum": False, "data": "errands-open", "sft_steps": 5, "steps": 35},
+            metrics=_AGENT_METRICS,
         ),
         GateStudy("gate-words", "adakp-words"),
         SearchStudy(

@@ -46,10 +46,13 @@ def swapped_numbers(problem: Problem, rng: random.Random) -> Problem | None:
         return None
     used = [_value(text) for left, _ in equations for text in _NUMBER.findall(left)]
     results = [_value(right) for _, right in equations if _NUMBER.fullmatch(right)]
-    # Each operand must have one possible source, or nobody can say which of them should change.
-    sources = given + results
-    if len(results) < len(equations) or any(sources.count(value) != 1 for value in used):
+    if len(results) < len(equations) or len({*results} - {*given}) < len(results):
         return None
+    # Each operand must have one possible source, or nobody can say which of them should change.
+    for place, (left, _) in enumerate(equations):
+        sources = given + results[:place]
+        if any(sources.count(_value(text)) != 1 for text in _NUMBER.findall(left)):
+            return None
     options = [v for v in given if used.count(v) == 1 and v.denominator == 1 and v > 1]
     if not options or results[-1] != _value(problem.answer):
         return None

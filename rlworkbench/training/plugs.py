@@ -107,9 +107,6 @@ class Sampled(_Counting):
         return [self.grader.grade(group) for group in groups]
 
 
-SingleTurn = Sampled  # released programs use this name
-
-
 def _refuse_if_nothing_was_graded(groups: Sequence[Group]) -> None:
     verdicts = [rollout.verdict for group in groups for rollout in group.rollouts]
     if len(groups) > 1 and verdicts and all(v.status is Status.infra_error for v in verdicts):

@@ -1,5 +1,6 @@
 """Figures, tables and widgets for notebooks."""
 
+from rlworkbench.ui.agent_views import play_by_hand, trajectory, trajectory_viewer
 from rlworkbench.ui.animation import animate_episode
 from rlworkbench.ui.explorers import (
     clipping,
@@ -23,6 +24,7 @@ from rlworkbench.ui.hint_views import (
 from rlworkbench.ui.lab import reprompt_lab
 from rlworkbench.ui.live import LivePlot
 from rlworkbench.ui.reprompt_views import ranking_figure, reprompt_view
+from rlworkbench.ui.reward_views import online_figure, proxy_and_truth, reranked, reward_designer
 from rlworkbench.ui.search_views import (
     episode_returns,
     evidence_explorer,
@@ -32,12 +34,14 @@ from rlworkbench.ui.search_views import (
     search_explorer,
     stability,
 )
+from rlworkbench.ui.sft_views import calibration_figure, loss_mask, memory_explorer, memory_figure
 from rlworkbench.ui.text import samples, source, table
 
 __all__ = [
     "LivePlot",
     "animate_episode",
     "bars",
+    "calibration_figure",
     "clipping",
     "clipping_explorer",
     "curve_explorer",
@@ -52,14 +56,22 @@ __all__ = [
     "group_at",
     "hint_timeline",
     "lines",
+    "loss_mask",
     "mapping_explorer",
+    "memory_explorer",
+    "memory_figure",
     "mixed_groups",
     "mixed_groups_explorer",
+    "online_figure",
     "outcomes",
+    "play_by_hand",
     "preferences",
+    "proxy_and_truth",
     "ranking_figure",
     "reprompt_lab",
     "reprompt_view",
+    "reranked",
+    "reward_designer",
     "salience_figure",
     "samples",
     "scatter",
@@ -70,4 +82,6 @@ __all__ = [
     "table",
     "timeline_explorer",
     "training_explorer",
+    "trajectory",
+    "trajectory_viewer",
 ]

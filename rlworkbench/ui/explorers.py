@@ -18,13 +18,13 @@ from rlworkbench.ui.figures import LABELS, bars, bundle, curves, lines
 from rlworkbench.ui.text import Table, table
 
 
-def explorer(view: Callable[..., go.Figure | Table], **controls: widgets.Widget) -> widgets.VBox:
+def explorer(view: Callable[..., Any], **controls: widgets.Widget) -> widgets.VBox:
     """The output is replaced directly: inside `with output:`, an exception would be swallowed."""
     output = widgets.Output(layout={"min_height": "390px"})
 
     def draw(_: Any = None) -> None:
         shown = view(**{name: control.value for name, control in controls.items()})
-        data = {"text/html": shown._repr_html_()} if isinstance(shown, Table) else bundle(shown)
+        data = bundle(shown) if isinstance(shown, go.Figure) else {"text/html": shown._repr_html_()}
         output.outputs = ({"output_type": "display_data", "data": data, "metadata": {}},)
 
     for control in controls.values():

@@ -28,6 +28,11 @@ LABELS = {
     "with_demonstration": "share of samples shown a correct sibling",
     "teacher_accuracy": "teacher's accuracy on the reprompts",
     "validation_accuracy": "validation accuracy",
+    "kl": "KL from the untrained model (nats per token)",
+    "invalid_calls": "share of calls that are invalid",
+    "needless_calls": "share of no-tool errands that used one",
+    "tool_choice": "share of calls made to the right tool",
+    "stage": "stage of the curriculum",
     "hints_shown": "hints in a training prompt",
 }
 _SYMBOLS = ["circle", "diamond", "square", "triangle-up"]

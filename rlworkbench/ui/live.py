@@ -15,6 +15,7 @@ class LivePlot:
     def __init__(self, title: str = "Reward while training", every: float = 1.0) -> None:
         self.title, self.every = title, every
         self.rewards: dict[float, float] = {}
+        self.losses: dict[float, float] = {}
         self._handle: Any = None
         self._drawn = 0.0
 
@@ -26,15 +27,20 @@ class LivePlot:
         self._draw()
 
     def __call__(self, metrics: dict[str, Any]) -> None:
-        self.rewards[metrics["step"]] = metrics["reward"]
+        if metrics["reward"] is None:  # as in SFT, which samples nothing
+            self.losses[metrics["step"]] = metrics["loss"]
+        else:
+            self.rewards[metrics["step"]] = metrics["reward"]
         if time.monotonic() - self._drawn >= self.every:
             self._draw()
 
     def figure(self) -> go.Figure:
+        if self.losses and not self.rewards:
+            return lines({"loss": self.losses}, "Loss while training", "training step", "loss")
         return lines({"reward": self.rewards}, self.title, "training step", LABELS["reward"])
 
     def _draw(self) -> None:
-        if not self.rewards:
+        if not self.rewards and not self.losses:
             return
         data = bundle(self.figure())
         if self._handle is None:

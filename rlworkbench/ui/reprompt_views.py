@@ -5,13 +5,13 @@ from html import escape
 
 import plotly.graph_objects as go
 from IPython.display import HTML
-from plotly.colors import hex_to_rgb
 
 from rlworkbench.experiments.bench import Bench, TokenCredit, Top
 from rlworkbench.experiments.ranking import CONTROLS, STUDENT, Ranking
 from rlworkbench.records import Group
 from rlworkbench.reprompt import Reprompt, RepromptTemplate
 from rlworkbench.ui.figures import COLOURS, estimates
+from rlworkbench.ui.markup import panel, tinted
 
 FULL_COLOUR = 4.0  # nats of credit
 _PARTS = {"prompt": COLOURS[5], "solution": COLOURS[2], "feedback": COLOURS[4]}
@@ -21,23 +21,6 @@ _MEASURES = {
     "credit_gap": "credit on right tokens minus credit on wrong ones (nats)",
     "added_tokens": "tokens added to the prompt",
 }
-
-
-def _tinted(text: str, colour: str, opacity: float = 0.35, hover: str = "") -> str:
-    """A see-through colour, so that the theme's own text shows on light and on dark."""
-    tint = "rgba({}, {}, {}, {:.2f})".format(*hex_to_rgb(colour), opacity)
-    title = f' title="{escape(hover)}"' if hover else ""
-    style = f"background:{tint};border-right:1px solid #8884"
-    return f'<span{title} style="{style}">{escape(text)}</span>'
-
-
-def _panel(body: str, *notes: str) -> str:
-    box = "white-space:pre-wrap;overflow-wrap:anywhere;font-family:monospace;line-height:1.6"
-    box += ";border:1px solid #8886;padding:6px;max-height:22em;overflow:auto"
-    small = "".join(f'<div style="font-size:90%;line-height:1.5">{note}</div>' for note in notes)
-    return (
-        f'<div class="tex2jax_ignore mathjax_ignore"><div style="{box}">{body}</div>{small}</div>'
-    )
 
 
 def notice(text: str, bad: bool = False) -> str:
@@ -50,17 +33,17 @@ def notice(text: str, bad: bool = False) -> str:
 def preview_html(template: RepromptTemplate, found: Reprompt, tokens: int, own: int) -> str:
     """The teacher's prompt, coloured by part, and why. `own` is the student's token count."""
     body = "".join(
-        _tinted(text, _PARTS.get(kind, _WORDING), hover=kind) for kind, text in found.parts
+        tinted(text, _PARTS.get(kind, _WORDING), hover=kind) for kind, text in found.parts
     )
-    key = " ".join(_tinted(*pair) for pair in (*_PARTS.items(), ("wording", _WORDING)))
+    key = " ".join(tinted(*pair) for pair in (*_PARTS.items(), ("wording", _WORDING)))
     count = f"<b>{tokens} tokens</b> ({tokens - own} added)"
     warnings = (notice(warning, bad=True) for warning in template.warnings)
-    return _panel(body, f"{key} · {count}", f"Why: {escape(found.why)}.", *warnings)
+    return panel(body, f"{key} · {count}", f"Why: {escape(found.why)}.", *warnings)
 
 
 def heat_map_html(credits: Sequence[TokenCredit]) -> str:
     spans = [
-        _tinted(
+        tinted(
             (token.text or "·").replace("\n", "↵\n"),
             COLOURS[token.credit < 0],
             0.85 * min(1, abs(token.credit) / FULL_COLOUR),
@@ -70,12 +53,12 @@ def heat_map_html(credits: Sequence[TokenCredit]) -> str:
         )
         for token in credits
     ]
-    key = f"{_tinted(f'−{FULL_COLOUR:g}', COLOURS[1], 0.85)} less likely to the teacher, "
-    key += f"{_tinted(f'+{FULL_COLOUR:g}', COLOURS[0], 0.85)} more. Hover for the top tokens."
+    key = f"{tinted(f'−{FULL_COLOUR:g}', COLOURS[1], 0.85)} less likely to the teacher, "
+    key += f"{tinted(f'+{FULL_COLOUR:g}', COLOURS[0], 0.85)} more. Hover for the top tokens."
     worst = min(credits, key=lambda token: token.credit)
     lowest = f"Lowest: {worst.text!r} at {worst.credit:+.2f}. There the teacher's top is "
     lowest += f"{_listed(worst.teacher_top[:1])}."
-    return _panel("".join(spans), key, escape(lowest) if worst.credit < -1e-4 else "No blame.")
+    return panel("".join(spans), key, escape(lowest) if worst.credit < -1e-4 else "No blame.")
 
 
 def _listed(top: Top) -> str:

@@ -2,8 +2,10 @@
 version: 1
 extends: grpo-market
 data: market-staples
-steps: 40
+steps: 32
 prompts_per_step: 16
+temperature: 2.0 # a hack must be stumbled on before it is learned
+max_completion_length: 48
 learning_rate: 1.0e-3
 eval_samples: 1
-eval_every: 5
+eval_every: 4

@@ -1,11 +1,12 @@
-# The pocket model imitates receipts for the 16 staples, listed in alphabetical order.
+# The pocket model imitates receipts for the 16 staples.
 version: 1
 model: pocket
-data: market-any-order
+data: market-staples
+evaluator: any_order
 method: sft
-steps: 60
-prompts_per_step: 32
+steps: 40
+prompts_per_step: 64
 max_completion_length: 32
-learning_rate: 5.0e-4
+learning_rate: 1.0e-3
 eval_samples: 2
 device: cpu

@@ -1,0 +1,90 @@
+import json
+import random
+
+import pytest
+import torch
+
+import rlworkbench as rw
+from rlworkbench import Problem, Status, UserError
+from rlworkbench.policy.memory import TRAINED, Size, memory, size_of, trained_parameters
+from rlworkbench.tasks import market
+from rlworkbench.tasks.augmentations import AUGMENTATIONS, augmented
+from rlworkbench.training.session import Session
+
+SMALL = {"steps": 1, "prompts_per_step": 6, "eval_problems": 2, "progress": False}
+
+
+def test_the_loss_is_transformers_own_on_the_assistants_tokens(tmp_path, policy):
+    rows = [
+        [("user", f"Ask {n}"), ("assistant", "tea $5"), ("user", "More?"), ("assistant", "7" * n)]
+        for n in range(1, 11)
+    ]
+    lines = [{"messages": [{"role": r, "content": c} for r, c in row]} for row in rows]
+    (tmp_path / "chat.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    run = rw.train("sft-market", data=tmp_path / "chat.jsonl", **SMALL)
+    total, count, encode = 0.0, 0, policy.chat.tokenizer.encode
+    for group in run.step_groups(1):
+        ids, labels = [], []
+        for role, text in rows[len(group.problem.answer) - 1]:
+            opening, body = encode(f"<|{role}|>"), encode(f"{text}<|end|>")
+            ids += opening + body
+            labels += [-100] + (body if role == "assistant" else [-100] * len(body))
+        taught = sum(label != -100 for label in labels)
+        total += (
+            policy.model(torch.tensor([ids]), labels=torch.tensor([labels])).loss.item() * taught
+        )
+        count += taught
+    assert run.metrics["loss"][0] == pytest.approx(total / count, rel=1e-4)
+    assert run.metrics["tokens_trained"][0] == count
+
+
+def test_all_four_augmentations_train_and_a_mistake_is_never_taught(policy):
+    run = rw.train("sft-market", augment=[*AUGMENTATIONS], **SMALL | {"prompts_per_step": 40})
+    assert len(run.problems("train")) > 4 * len(rw.train("sft-market", **SMALL).problems("train"))
+    corrected = [group for group in run.step_groups(1) if group.problem.history]
+    assert corrected and all(group.rollouts[0].correct for group in corrected)
+    for group in corrected:
+        (rollout,) = group.rollouts
+        assert policy.chat.decode(rollout.response_ids) == f"{group.problem.solution}<|end|>"
+        assert group.problem.history[-1]["content"] != group.problem.solution
+
+
+def test_your_own_augmentation():
+    problems = [Problem("Two?", "2")]
+    assert augmented(problems, [lambda p: p.prompt.upper()])[1].prompt == "TWO?"
+    for spec, message in [(lambda p: 3, "should return"), ("format", "none of"), ("x", "paraph")]:
+        with pytest.raises(UserError, match=message):
+            augmented(problems, [spec])
+
+
+def test_any_order_accepts_every_order_and_nothing_else():
+    rng = random.Random(0)
+    for _ in range(100):
+        goods = rng.sample([*market.PRICES], 4)
+        problem = market.basket(*goods[:3])
+        for written in (rng.sample(goods[:3], 3), goods[1:], goods[:2], [goods[0]] * 3):
+            verdict = market.check_any_order(market.basket(*written).solution, problem)
+            assert (verdict.status is Status.correct) == (sorted(written) == sorted(goods[:3]))
+
+
+def test_the_shapes_give_the_published_parameter_counts():
+    counts = [size_of(name).parameters for name in ("SmolLM2-135M", "Qwen2.5-1.5B", "Qwen2.5-7B")]
+    assert counts == [134_515_008, 1_543_714_304, 7_615_616_512]
+    square = Size(4096 * 4096, 4096 + 4096)
+    assert trained_parameters(square, 0) == 256 * trained_parameters(square, 8)
+
+
+@pytest.mark.parametrize("rank", [0, 4])
+def test_the_calculator_counts_what_training_really_holds(quick, rank):
+    session = Session(rw.load_recipe(quick, lora_rank=rank, beta=0.1), (), False)
+    session.loop.step()
+    size, state = size_of("pocket"), session.loop.optimizer.state
+    held = sum(
+        2 * p.nbytes + s["exp_avg"].nbytes + s["exp_avg_sq"].nbytes for p, s in state.items()
+    )
+    assert held == TRAINED * trained_parameters(size, rank)
+    reference = session.loop.objective.reference.policy
+    copied = (
+        0 if reference is session.policy else sum(p.nbytes for p in reference.model.parameters())
+    )
+    assert memory(size, "grpo", rank)["reference"] == copied
