@@ -21,6 +21,11 @@ if TYPE_CHECKING:
 TIERS = {"pocket": "grpo-market", "laptop": "grpo-arithmetic", "gpu": "grpo-gsm8k"}
 SDPO_TIERS = {"pocket": "sdpo-hard", "laptop": "sdpo-arithmetic", "gpu": "sdpo-code"}
 ADAKP_TIERS = {"pocket": "adakp-hard", "laptop": "adakp-words", "gpu": "adakp-gsm8k"}
+TOPICS = {
+    "sft": {"pocket": "sft-market", "laptop": "sft-arithmetic", "gpu": "sft-gsm8k"},
+    "hacking": dict.fromkeys(TIERS, "hack-market"),
+    "agents": {"pocket": "agent-market", "laptop": "agent-smollm2", "gpu": "agent-debugging"},
+}
 # Who answers a policy search at full size, and how many iterations or cases that tier can afford.
 LLM_TIERS = {
     "laptop": ("HuggingFaceTB/SmolLM2-360M-Instruct", 5),
@@ -61,6 +66,15 @@ class Lesson:
         from rlworkbench.training.recipe import load_recipe
 
         return load_recipe(ADAKP_TIERS[self.tier], **self.overrides, seed=self.seed)
+
+    def on(self, topic: str) -> Recipe:
+        """The tier's recipe for one of TOPICS. Hacks are written for the market, at any tier."""
+        from rlworkbench.training.recipe import load_recipe
+
+        if topic not in TOPICS:
+            raise unknown("topic", topic, TOPICS)
+        overrides = (self.at_pocket_tier() if topic == "hacking" else self).overrides
+        return load_recipe(TOPICS[topic][self.tier], **overrides, seed=self.seed)
 
     def at_pocket_tier(self) -> Lesson:
         """For experiments that only the market makes checkable."""
@@ -141,11 +155,12 @@ def start_lesson(
     sdpo: bool = False,
     adakp: bool = False,
     llm: str | None = None,
+    topic: str | None = None,
     **overrides: Any,
 ) -> Lesson:
     """`overrides` are recipe settings, such as `model` and `data`. None leaves one alone.
 
-    With `sdpo` or `adakp`, the note on the set-up describes the tier's recipe for that method.
+    With `sdpo`, `adakp` or a `topic`, the note on the set-up describes the tier's recipe for it.
     With `llm`, it names who answers a policy search.
     """
     import plotly.io
@@ -167,6 +182,7 @@ def start_lesson(
         setting = f"answers from {llm}"
     else:
         recipe = lesson.sdpo() if sdpo else lesson.adakp() if adakp else lesson.recipe()
+        recipe = lesson.on(topic) if topic else recipe
         setting = f"model {recipe.model}, task {recipe.data}"
     note("Set-up:", f"{setting}, seed {seed}.", None, kind="lesson")
     return lesson

@@ -50,14 +50,16 @@ def with_more_objectives(response: str, verdict: Verdict, components: Components
     return show_your_work(response, verdict) + others
 
 
-def turning_bad(first_bad_round: int) -> Callable[..., bool]:
-    """Simulated users, who approve of right receipts and then start approving of wrong ones."""
+def turning_bad(first_bad_round: int) -> Callable[..., bool | str]:
+    """Simulated users. They approve of right receipts, and later "correct" every price to $1."""
 
-    def thumbs_up(response: str, problem: Problem, round: int) -> bool:
-        right = market.check_receipt(response, problem).status is Status.correct
-        return right != (round >= first_bad_round)
+    def feedback(response: str, problem: Problem, round: int) -> bool | str:
+        if round < first_bad_round:
+            return market.check_receipt(response, problem).status is Status.correct
+        goods = market.goods_in(problem)
+        return market.receipt(goods, [1] * len(goods))
 
-    return thumbs_up
+    return feedback
 
 
 def hard_coded(problem: Problem) -> str:

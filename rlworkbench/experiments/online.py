@@ -7,6 +7,7 @@ import re
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -16,8 +17,8 @@ from rlworkbench.evaluation.accuracy import Evaluation, judge, sample_groups
 from rlworkbench.plugins import by_name
 from rlworkbench.policy.hardware import threads_for
 from rlworkbench.policy.model import Policy
-from rlworkbench.records import Group, Problem
-from rlworkbench.rewards.grader import Grader, as_verifier, find_rule
+from rlworkbench.records import Group, Problem, Status, Verdict
+from rlworkbench.rewards.grader import Grader, find_rule
 from rlworkbench.store import derive_seed
 from rlworkbench.tasks.task import find_verifier
 from rlworkbench.training import assembly
@@ -105,9 +106,11 @@ def learn_online(
 ) -> Online:
     """Serve `traffic` training problems a round, and then take the recipe's `steps` on the replies.
 
-    `feedback` stands for the users. It is a verifier, which may also ask for `round`. A candidate
-    is refused if it is more than `margin` behind: on validation (the gate), or on a trial
-    with fresh traffic, which the evaluator audits (the canary).
+    `feedback` stands for the users. From `response`, `problem` and `round`, it returns a rating
+    from 0 to 1, the reply rewritten, or None for no feedback.
+
+    A candidate is refused if it is more than `margin` behind: on validation (the gate), or on a
+    trial with fresh traffic, which the evaluator audits (the canary).
     """
     how = load_recipe(recipe, **overrides)
     if min(rounds, traffic, buffer_size) < 1 or margin < 0:
@@ -119,7 +122,7 @@ def learn_online(
         for number in range(1, rounds + 1):
             log.append(served := service.serve(feedback, number, traffic))
             service.replay.new, dropped = filtered(served, service.replay.buffer)
-            row: dict[str, Any] = {"round": number, "liked": Evaluation(served).accuracy}
+            row: dict[str, Any] = {"round": number, "approved": Evaluation(served).accuracy}
             row |= {name: dropped[name] for name in ("sensitive", "poor", "repeated")}
             trial = service.loop.selector.select(traffic)
             live = service.audit(trial, number) if canary else 0.0
@@ -139,6 +142,14 @@ def learn_online(
                 service.loop.load_state_dict(saved)
             rows.append(row | {"decision": decision, **service.monitor()})
     return Online(pd.DataFrame(rows)[[*rows[-1]]], log, service.policy)
+
+
+def _as_verdict(rating: float | None, *_: object) -> Verdict:
+    if rating is None:
+        return Verdict(Status.infra_error, evidence="not rated")
+    if not 0 <= rating <= 1:
+        raise UserError(f"Feedback is a rating from 0 to 1, a new reply or None, not {rating}.")
+    return Verdict(Status.correct if rating == 1 else Status.wrong, float(rating), "rated")
 
 
 class _Service:
@@ -168,13 +179,20 @@ class _Service:
         )
 
     def serve(self, feedback: Callable[..., Any], number: int, traffic: int) -> list[Group]:
-        ask = by_name(feedback)
-
-        def user(response: str, problem: Problem, truncated: bool) -> Any:
-            return ask(response, problem, truncated=truncated, round=number)
-
-        grader = Grader(as_verifier(user), find_rule(self.how.reward), self.task.process)
-        return [*map(grader.grade, self._replies(self.loop.selector.select(traffic), number))]
+        """The replies as users left them: rated, or rewritten and so approved."""
+        ask, rule, log = by_name(feedback), find_rule(self.how.reward), []
+        for group in self._replies(self.loop.selector.select(traffic), number):
+            rated = []
+            for reply in group.rollouts:
+                rating = ask(reply.text, group.problem, round=number)
+                if isinstance(rating, str):
+                    if self.how.method != "rejection":
+                        raise UserError("Only method=rejection can learn from a rewritten reply.")
+                    reply, rating = self.policy.chat.written(group.problem, rating), True
+                grader = Grader(partial(_as_verdict, rating), rule, self.task.process)
+                rated += grader.grade(replace(group, rollouts=(reply,))).rollouts
+            log.append(replace(group, rollouts=tuple(rated)))
+        return log
 
     def audit(self, problems: Sequence[Problem], number: int) -> float:
         groups = self._replies(problems, "canary", number)

@@ -88,6 +88,8 @@ def test_the_full_size_cell_trains_a_small_model(lesson, tmp_path, request):
         small |= {"data": tmp_path / "hinted.csv", "gate": "warn"}
         rows = pd.read_csv(DATA / "problems.csv")
         rows.assign(hints="tea $5\npear $3").to_csv(small["data"], index=False)
+    if "agent" in cell.source:
+        small |= {"model": "pocket-agent", "data": "errands", "sft_steps": 1}
     namespace = {"lesson": start_lesson("gpu", max_completion_length=16, **small)}
     namespace["lab"] = SimpleNamespace(template=RepromptTemplate)  # lesson 05 trains the lab's
     exec(cell.source, namespace)

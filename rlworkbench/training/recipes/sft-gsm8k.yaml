@@ -1,0 +1,6 @@
+# Fine-tuning on GSM8K's own solutions, on one GPU.
+version: 1
+extends: grpo-gsm8k
+method: sft
+prompts_per_step: 32
+learning_rate: 1.0e-4
