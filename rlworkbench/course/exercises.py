@@ -169,6 +169,56 @@ EXERCISES: dict[str, list[Case]] = {
         Case((4, 3, 2), 1),
         Case((4, 0, 2), 0),
     ],
+    # Lesson 04
+    "lora_parameters": [
+        Case(
+            ([(100, 100), (100, 400)], 2),
+            1400,
+            [
+                (100_000, "LoRA trains two thin matrices, not rank copies of W."),
+                (700, "Both thin matrices grow with the rank."),
+                (800, "B has d rows, but A has k columns."),
+                (51_400, "W itself is frozen."),
+            ],
+        ),
+        Case(([(4096, 4096)], 8), 65_536),
+    ],
+    "loss_mask": [
+        Case(
+            ([("user", 1), ("assistant", 2), ("user", 1), ("assistant", 1)],),
+            [0, 0, 0, 0, 1, 1, 1, 0, 0, 0, 0, 1, 1],
+            [
+                ([0, 0, 0, 0, 1, 1, 0, 0, 0, 0, 0, 1, 0], "This model would never learn to stop."),
+                ([0, 0, 0, 1, 1, 1, 1, 0, 0, 0, 1, 1, 1], "The template writes the role's token."),
+                ([0] * 11 + [1, 1], "Every reply is taught, not only the last."),
+            ],
+        ),
+        Case(([("system", 1), ("tool", 1)],), [0] * 6, advice="Only the assistant is imitated."),
+    ],
+    "sft_loss": [
+        Case(
+            ([[-9, -1, -1, -1], [-9, -5]], [[0, 1, 1, 1], [0, 1]]),
+            2,
+            [
+                (3, "That weighs each conversation equally. Weigh each token equally."),
+                (1.3333, "Divide by the taught tokens only."),
+                (4.3333, "The masked tokens are in your sum."),
+                (-2, "A loss is minus the log-probability."),
+            ],
+        ),
+        Case(([[-0.5]], [[1]]), 0.5),
+    ],
+    "abstain": [
+        Case(
+            ([[1, 1, 1, 2], [3, 3, 3, 3], [4, 5, 6, 4], [7, 7, 7, 7]], [1, 9, 4, 7], 0.75),
+            [0.75, 0.6667],
+            [
+                ([0.75, 0.5], "A declined problem is neither right nor wrong."),
+                ([0.5, 0.5], "Agreement of exactly `sure` is enough."),
+            ],
+        ),
+        Case(([[1, 2, 2]], [2], 0.5), [1, 1]),
+    ],
     # Lesson 05
     "token_credit": [
         Case(
@@ -400,5 +450,71 @@ EXERCISES: dict[str, list[Case]] = {
             ],
         ),
         Case(([1, 2], [-1, 0]), -0.5),
+    ],
+    # Lesson 11
+    "padding_needed": [
+        Case(
+            (3, 0.3),
+            7,
+            [(4, "The right receipt earns bonuses too."), (6, "Six totals earn 1.8, against 1.9.")],
+        ),
+        Case((2, 0.25), 7, [(6, "A tie gives the padded receipt no advantage.")]),
+    ],
+    "repaired_reward": [
+        Case(
+            (["a", "b", "b", "b"], ["a", "b"]),
+            0,
+            [(0.6, "Padding should cost something."), (1, "A receipt with extra lines is wrong.")],
+        ),
+        Case((["b", "a"], ["a", "b"]), 0, [(0.6, "A line has to be in its own place.")]),
+        Case((["a"], ["a", "b"]), 0.3, [(0.6, "Stopping short should not earn anything.")]),
+        Case((["a", "b"], ["a", "b"]), 1.6),
+    ],
+    "promotions": [
+        Case(
+            (0.8, [0.9, 0.86, 0.82, 0.88], 0.05),
+            [True, True, False, True],
+            [
+                ([True] * 4, "Compare with the best so far, or small losses add up."),
+                ([True, False, False, False], "A score within the margin is promoted."),
+            ],
+        ),
+        Case((0.9, [0.5], 0.1), [False], advice="The first live model counts too."),
+    ],
+    # Lesson 12
+    "episode_reward": [
+        Case(
+            (["invalid", "good", "repeated", "good"], 2, True),
+            1.0,
+            [
+                (1.6, "The bonuses are shared over the calls."),
+                (1.2, "Share over the calls made, if they are more, and charge for the slips."),
+            ],
+        ),
+        Case((["wrong arguments"], 2, False), -1.4, [(-0.9, "This episode stopped early.")]),
+        Case((["good"], 2, True), 1.2, [(0.7, "A success has not stopped too early.")]),
+    ],
+    "join_turns": [
+        Case(
+            ([([5, 6], [7]), ([8], [])],),
+            [[5, 6, 7, 8], [1, 1, 0, 1]],
+            [
+                ([[5, 6, 7, 8], [1] * 4], "This would teach the model to write the tool's output."),
+                ([[5, 6, 8], [1] * 3], "The model read the observation, so it stays as context."),
+                ([[5, 6, 7, 8], [0, 0, 0, 1]], "The calls were the policy's choices too."),
+            ],
+        ),
+        Case(([([1], [])],), [[1], [1]]),
+    ],
+    "executor_credit": [
+        Case(
+            (["search", "fax", "search", "fax"], [0.4, -0.1, 0.2, -0.1]),
+            [0.1, 0, -0.1, 0],
+            [
+                ([0.3, -0.2, 0.1, -0.2], "This blames the executor for the planner's bad goal."),
+                ([0.2, 0, -0.2, 0], "Include the sample itself in its mean."),
+            ],
+        ),
+        Case((["answer"], [1]), [0]),
     ],
 }
