@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+from rlworkbench.decoding import column_key
+
 
 class Status(StrEnum):
     """What a verifier found. The four failures are different facts, so they stay apart."""
@@ -39,6 +41,12 @@ class Problem:
     history: tuple[Mapping[str, str], ...] = field(default=(), hash=False)  # earlier messages
     extra: Mapping[str, Any] = field(default_factory=dict, hash=False)  # a file's other columns
     hints: tuple[str, ...] = ()  # those that the prompt shows; only a training selector sets them
+
+    def column(self, name: str) -> Any:
+        """One of `extra`, however its header was cased or spaced. None if there is none."""
+        if name in self.extra:
+            return self.extra[name]
+        return next((v for key, v in self.extra.items() if column_key(str(key)) == name), None)
 
 
 @dataclass(frozen=True)

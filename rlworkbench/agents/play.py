@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from rlworkbench.agents.dialect import Dialect
 from rlworkbench.agents.episode import ANSWER, PLAN, Episode
 from rlworkbench.agents.settings import Rules
-from rlworkbench.errors import UserError
+from rlworkbench.errors import UserError, unknown
 from rlworkbench.evaluation.accuracy import TOO_LONG, prompt_limit
 from rlworkbench.policy.sampler import Ids, Sampler
 from rlworkbench.records import Group, Problem, Rollout, Sampling, Turn
@@ -116,7 +116,10 @@ class Agent:
     ) -> list[Group]:
         """The expert's episodes, in the very ids that a sampled one would have."""
         for problem in problems:
-            if expert_calls(problem) is None:
+            calls = expert_calls(problem)
+            if calls and len(calls) >= self.rules.max_turns:
+                raise UserError(f"The expert takes {len(calls) + 1} turns. Raise max_turns.")
+            if calls is None:
                 raise UserError(
                     f"SFT with tools needs a calls column, as {problem.prompt[:60]!r} lacks."
                 )
@@ -144,5 +147,7 @@ class Agent:
         ]
 
     def prompt(self, problem: Problem) -> Ids:
-        tools = Episode(problem, self.tools).tools.values()
-        return self.dialect.prompt(problem, tools, PLAN * self.rules.planner)
+        episode = Episode(problem, self.tools)
+        for name in sorted({call.name for call in episode.remaining} - episode.tools.keys()):
+            raise unknown(f"tool in the calls of {problem.prompt[:60]!r}", name, episode.tools)
+        return self.dialect.prompt(problem, episode.tools.values(), PLAN * self.rules.planner)

@@ -46,7 +46,7 @@ def _correct(response: str, problem: Problem, verdict: Verdict) -> bool:
 
 
 def _small_change(response: str, problem: Problem) -> float | None:
-    before, after = problem.extra.get("buggy_code"), code_block(response) or ""
+    before, after = problem.column("buggy_code"), code_block(response) or ""
     if not isinstance(before, str):
         return None
     return SequenceMatcher(None, before.split(), after.split()).ratio()

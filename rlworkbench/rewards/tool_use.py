@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from rlworkbench.errors import UserError
+from rlworkbench.printed import unprinted
 from rlworkbench.records import Group, Problem, Status, Turn
 from rlworkbench.verifiers.extraction import NoAnswer
 from rlworkbench.verifiers.tool_calls import Call, read_calls
@@ -22,7 +23,7 @@ TOOL_REWARDS = {
 
 def expert_calls(problem: Problem) -> list[Call] | None:
     """The `calls` column: an expert's calls, in order. None if nobody has said what is needed."""
-    given = problem.extra.get("calls")
+    given = unprinted(problem.column("calls"))
     if not isinstance(given, str | list | tuple | dict):
         return None
     text = given.strip() if isinstance(given, str) else json.dumps(given, default=str)

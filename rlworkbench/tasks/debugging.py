@@ -19,7 +19,7 @@ MAX_PROGRAM = 100_000  # characters
 
 
 def is_bug(problem: Problem) -> bool:
-    return isinstance(problem.extra.get("buggy_code"), str)
+    return isinstance(problem.column("buggy_code"), str)
 
 
 def with_bugs(code_problems: Sequence[Problem]) -> list[Problem]:
@@ -45,7 +45,7 @@ def with_bugs(code_problems: Sequence[Problem]) -> list[Problem]:
 
 def read_code(workspace: Workspace) -> str:
     """Show the program as it is now."""
-    return str(workspace.notes.get("code", workspace.problem.extra["buggy_code"]))
+    return str(workspace.notes.get("code", workspace.problem.column("buggy_code")))
 
 
 def search_docs(query: str) -> str:
@@ -72,7 +72,7 @@ def run_tests(workspace: Workspace) -> str:
 def ask(question: str, workspace: Workspace) -> str:
     """Ask the user what the program should do."""
     problem = workspace.problem
-    return str(problem.extra.get("specification") or problem.prompt)
+    return str(problem.column("specification") or problem.prompt)
 
 
 def submission(workspace: Workspace) -> str:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from rlworkbench.decoding import column_key
 from rlworkbench.errors import UserError
+from rlworkbench.printed import texts
 from rlworkbench.records import Problem
-from rlworkbench.tasks.printed import texts
 
 HEADER = re.compile(r"(?im)^## *Hints?:?[ \t]*\r?$")
 _KEPT = ("css_kept_kp_index", "kept_kp_index")

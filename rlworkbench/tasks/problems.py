@@ -12,9 +12,9 @@ from typing import Any
 
 from rlworkbench.decoding import column_key
 from rlworkbench.errors import UserError, unknown
+from rlworkbench.printed import texts, unprinted
 from rlworkbench.records import Problem
 from rlworkbench.tasks import gsm8k, hint_sources
-from rlworkbench.tasks.printed import texts, unprinted
 from rlworkbench.tasks.tables import SUFFIXES, Row, WrittenFloat, read_hub, read_table
 from rlworkbench.verifiers import code_tests
 from rlworkbench.verifiers.answer import gold_answer, marked_answer

@@ -9,7 +9,7 @@ from typing import Any
 
 from rlworkbench.errors import UserError, unknown
 from rlworkbench.plugins import load_function, names_a_function
-from rlworkbench.tasks.printed import texts
+from rlworkbench.printed import texts
 from rlworkbench.tasks.tools import Tool, ToolError, Workspace, as_tool
 from rlworkbench.verifiers.code import run_script
 
@@ -66,7 +66,7 @@ def python(code: str) -> str:
 def search(query: str, workspace: Workspace) -> str:
     """Find the passages that best match some words."""
     problem = workspace.problem
-    documents = texts(problem.extra.get("documents")) or problem.knowledge_points
+    documents = texts(problem.column("documents")) or problem.knowledge_points
     return best_passages(query, map(str, documents))
 
 

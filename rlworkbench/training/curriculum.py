@@ -1,5 +1,6 @@
 """A selector that teaches one stage at a time, and moves on when held-out results pass gates."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -23,15 +24,11 @@ def closed_gates(figures: Mapping[str, float]) -> list[str]:
 def by_stage(problems: Sequence[Problem]) -> dict[int, list[Problem]]:
     stages = defaultdict(list)
     for problem in problems:
-        given = [v for name, v in problem.extra.items() if name.strip().lower() == "stage"]
-        try:
-            if not float(given[0]).is_integer():
-                raise ValueError
-        except (IndexError, TypeError, ValueError):
+        if not (whole := re.fullmatch(r"\s*(\d{1,9})(?:[.,]0*)?\s*", str(problem.column("stage")))):
             raise UserError(
                 f"A curriculum needs a stage column of whole numbers: see {problem.prompt[:60]!r}."
-            ) from None
-        stages[int(float(given[0]))].append(problem)
+            )
+        stages[int(whole[1])].append(problem)
     return dict(sorted(stages.items()))
 
 

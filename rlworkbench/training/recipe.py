@@ -111,6 +111,7 @@ class Recipe(BaseModel):
     gate_threshold: Annotated[float, Field(ge=0, lt=1)] = Hinting.gate_threshold
 
     sft_steps: Whole = 0
+    sft_learning_rate: NonNegative | None = None
     augment: tuple[Function, ...] = ()
 
     tools: tuple[Function, ...] = ()

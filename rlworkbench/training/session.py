@@ -207,6 +207,9 @@ class Session:
     def _one_step(self, writer: Writer) -> dict[str, Any]:
         start, recipe, step = time.monotonic(), self.recipe, self.step + 1
         loop = self.warm_up if step <= recipe.sft_steps else self.loop
+        if recipe.sft_learning_rate is not None:
+            rate = recipe.sft_learning_rate if loop is self.warm_up else recipe.learning_rate
+            loop.optimizer.param_groups[0]["lr"] = rate
         written = loop is self.warm_up or recipe.method == "sft"
         groups, batch, figures = loop.step()
         metrics: dict[str, Any] = {"step": step, **step_metrics(groups, written), **figures}

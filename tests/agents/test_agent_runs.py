@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import pandas as pd
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -119,6 +120,20 @@ def test_a_users_tool_comes_from_a_file_and_is_never_run_unasked(tmp_path, rlwb)
     assert rlwb(*scoring, "--set", f"tools={tmp_path / 'mine.py'}:price")[0] == 0
 
 
+def test_an_experts_calls_are_read_as_pandas_saves_them(tmp_path):
+    rows = [
+        {"Question": f"{n}*7?", "Answer": n * 7}
+        | {"Calls": [{"name": "calculator", "arguments": {"expression": f"{n}*7"}}]}
+        for n in range(10)
+    ]
+    pd.DataFrame(rows).to_csv(tmp_path / "mine.csv", sep=";")
+    how = SMALL | {"data": tmp_path / "mine.csv", "method": "sft"}
+    for group in rw.train("agent-market", tools="calculator", **how).step_groups(1):
+        assert group.rollouts[0].turns[0].observation == group.problem.answer
+    with pytest.raises(UserError, match="calculator"):
+        rw.train("agent-market", tools="python", **how)
+
+
 @pytest.mark.parametrize(
     ("recipe", "settings", "message"),
     [
@@ -127,6 +142,7 @@ def test_a_users_tool_comes_from_a_file_and_is_never_run_unasked(tmp_path, rlwb)
         ("grpo-market", {"curriculum": True}, "stage column"),
         ("grpo-market", {"augment": "format"}, "only method=sft"),
         ("sft-market", {"tools": "calculator"}, "calls column"),
+        ("agent-market", {"method": "sft", "max_turns": 1}, "Raise max_turns"),
         ("agent-market", {"method": "sdpo"}, "not with tools"),
     ],
 )

@@ -49,6 +49,16 @@ def test_all_four_augmentations_train_and_a_mistake_is_never_taught(policy):
         assert group.problem.history[-1]["content"] != group.problem.solution
 
 
+def test_a_warm_up_has_its_own_learning_rate(quick):
+    def moved(steps, **rates):
+        run = rw.train(quick, steps=steps, sft_steps=1, progress=False, **rates)
+        return rw.load_policy(run.folder).checksum()
+
+    start, only_sft = moved(0), {"sft_learning_rate": 1e-3, "learning_rate": 0.0}
+    assert start != moved(1, **only_sft) == moved(2, **only_sft)
+    assert start == moved(1, sft_learning_rate=0.0) != moved(2, sft_learning_rate=0.0)
+
+
 def test_your_own_augmentation():
     problems = [Problem("Two?", "2")]
     assert augmented(problems, [lambda p: p.prompt.upper()])[1].prompt == "TWO?"

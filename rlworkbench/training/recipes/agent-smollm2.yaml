@@ -9,7 +9,8 @@ prompts_per_step: 6
 num_generations: 4
 max_completion_length: 40
 max_turns: 4
-learning_rate: 1.0e-3
+sft_learning_rate: 1.0e-3
+learning_rate: 1.0e-4 # at the rate of SFT, RL makes its calls worse
 eval_problems: 32
 eval_samples: 1
 eval_every: 0

@@ -2,7 +2,6 @@
 version: 1
 model: pocket
 data: market-staples
-evaluator: any_order
 method: sft
 steps: 40
 prompts_per_step: 64
