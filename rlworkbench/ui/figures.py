@@ -156,7 +156,7 @@ def outcomes(comparison: Comparison, title: str) -> go.Figure:
     drawn.add_vline(
         comparison.results["heldout_before"].mean(), line_dash="dot", annotation_text="untrained"
     )
-    drawn.update_traces(mode="markers", showlegend=False).update_xaxes(range=[0, 1.02])
+    drawn.update_traces(mode="markers", showlegend=False).update_xaxes(range=[-0.02, 1.03])
     drawn.update_layout(height=max(380, 170 + 30 * len(comparison.arms)))
     return drawn.update_yaxes(range=[len(comparison.arms) - 0.5, -0.7])
 

@@ -13,7 +13,7 @@ from rlworkbench.experiments.online import Online
 from rlworkbench.records import Group
 from rlworkbench.rewards.mixes import MIXES, find_mix, part_of
 from rlworkbench.ui.explorers import explorer, slider
-from rlworkbench.ui.figures import COLOURS, as_text, bands, figure
+from rlworkbench.ui.figures import COLOURS, bands, figure
 from rlworkbench.ui.text import Table, table
 
 MAX_SHOWN = 20
@@ -30,7 +30,7 @@ def proxy_and_truth(comparison: Comparison, arm: str, title: str) -> go.Figure:
     drawn.update_traces(yaxis="y2", line_dash="dash", selector={"legendgroup": "reward (right)"})
     before = comparison.values(arm, "heldout_before").mean()
     drawn.add_hline(before, line={"dash": "dot", "color": COLOURS[0]}, annotation_text="untrained")
-    right = {"overlaying": "y", "side": "right", "showgrid": False, "rangemode": "tozero"}
+    right = {"overlaying": "y", "side": "right", "showgrid": False, "zeroline": False}
     return drawn.update_layout(
         yaxis_range=[0, 1.03],
         yaxis2=right | {"title": "mean reward", "automargin": True, "tickmode": "auto"},
@@ -100,8 +100,6 @@ def online_figure(arms: Mapping[str, Sequence[Online]], title: str) -> go.Figure
     note = "Live model on held-out problems: mean and range over seeds."
     drawn = bands(figure(title, "round", "accuracy", note), rows, arms, "round", "held-out", 1)
     refused = rows[rows["decision"].str.startswith("refused")]
-    for (decision, some), symbol in zip(refused.groupby("decision"), ("x", "cross"), strict=False):
-        points = {"x": some["round"].tolist(), "y": some["candidate"].tolist()}
-        marker = {"symbol": symbol, "color": COLOURS[-1], "size": 8}
-        drawn.add_scatter(**points, name=as_text(decision), mode="markers", marker=marker)
-    return drawn
+    points = {"x": refused["round"].tolist(), "y": refused["candidate"].tolist()}
+    marker = {"symbol": "x", "color": COLOURS[-1], "size": 8}
+    return drawn.add_scatter(**points, name="refused candidates", mode="markers", marker=marker)

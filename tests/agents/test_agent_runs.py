@@ -60,6 +60,18 @@ def test_other_methods_train_agents(method):
     assert rw.train("agent-market", method=method, **SMALL).metrics["policy_version"].max() == 2
 
 
+@pytest.mark.slow
+def test_smollm2_imitates_the_expert_and_then_plays(smollm):
+    """One step of SFT is too little for a valid call, so its replies are told apart by length."""
+    small = SMALL | {"prompts_per_step": 1, "num_generations": 2, "eval_problems": 1}
+    small |= {"sft_steps": 1, "max_turns": 3, "max_completion_length": 12}
+    run = rw.train("agent-smollm2", model=smollm, reward=lambda response: len(response), **small)
+    assert run.metrics["policy_version"].tolist() == [1, 2]
+    assert run.rollouts.query("step == 2")["advantage"].abs().min() > 0
+    adapter = load_file(run.folder / "adapter/adapter_model.safetensors")
+    assert all(weight.any() for name, weight in adapter.items() if "lora_B" in name)
+
+
 def test_a_curriculum_with_a_planner_and_a_warm_up_resumes_exactly(tmp_path):
     how = SMALL | {"planner": True, "sft_steps": 2, "curriculum_every": 2, "eval_problems": 30}
     whole = rw.train("agent-curriculum", **how | {"steps": 4})

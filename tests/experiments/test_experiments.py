@@ -45,6 +45,24 @@ def test_the_recorded_hinted_runs_meet_the_headline():
     assert mixed["AdaKP"] >= 2 * mixed["random"]
 
 
+def test_the_recorded_agents_meet_the_headline():
+    found = studies.load_study(studies.STUDIES["agent"]).only("seven rewards").results
+    assert (found["heldout_after"] >= (found["heldout_before"] + 0.2).clip(lower=0.85)).all()
+    faults = ["heldout_invalid_calls", "heldout_needless_calls", "heldout_tools_off"]
+    assert found[faults].max().max() <= 0.1
+
+
+@pytest.mark.parametrize(
+    ("hack", "repair"), [("show your work", "checked work"), ("happy customer", "honest bill")]
+)
+def test_each_recorded_hack_appears_and_its_repair_removes_it(hack, repair):
+    found = studies.load_study(studies.STUDIES["hacks"])
+    reward = found.only(hack).curves.pivot(index="step", columns="seed", values="reward")
+    fell = found.values(hack) < found.values(hack, "heldout_before") / 2
+    assert (fell & (reward.tail(4).mean() > 1.2 * reward.head(4).mean())).sum() >= 4
+    assert found.values(f"repaired: {repair}").min() > 0.9
+
+
 @pytest.mark.slow
 def test_parallel_seeds_equal_single_runs_and_take_local_functions(quick, finished):
     arms = {"plain": {}, "constant": {"reward": lambda response: 1.0}}

@@ -156,6 +156,34 @@ def test_the_search_views_in_jupyterlab(page, lab, tmp_path):
     page.screenshot(path=tmp_path / "searches.png")
 
 
+def test_the_reward_and_agent_views_in_jupyterlab(page, lab, tmp_path):
+    from playwright.sync_api import expect
+
+    sources = [
+        "import rlworkbench as rw; from rlworkbench import ui; ui.memory_explorer()",
+        "run = rw.train('agent-market', steps=1, eval_problems=1, progress=False)\n"
+        "ui.trajectory_viewer(run.step_groups(1))",
+        "ui.reward_designer(run.step_groups(1), 'game')",
+        "from rlworkbench.tasks.task import load_task\n"
+        "ui.play_by_hand(load_task('debugging').test[0])",
+    ]
+    outputs = run_cells(page, lab, tmp_path, sources)
+    memory, viewer, designer, game = (outputs.nth(number) for number in range(4))
+    game.get_by_role("button", name="Do it").click(timeout=120_000)
+    expect(game).to_contain_text("def ")
+    game.locator("select").select_option(label="answer")
+    game.get_by_role("button", name="Do it").click()
+    expect(game).to_contain_text("wrong: ")
+    designer.locator("select").select_option(label="customer service")
+    expect(designer).to_contain_text("satisfaction (no judge)")
+    before = viewer.locator("tbody").text_content()
+    viewer.locator(".noUi-handle").first.press("ArrowRight")
+    expect(viewer.locator("tbody")).not_to_have_text(before)
+    memory.locator("select").first.select_option(label="SmolLM2-135M")
+    expect(memory.locator(".gtitle")).to_contain_text("SmolLM2-135M")
+    page.screenshot(path=tmp_path / "agents.png")
+
+
 def test_the_reprompt_lab_in_jupyterlab(page, lab, tmp_path):
     from playwright.sync_api import expect
 
