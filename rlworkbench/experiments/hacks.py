@@ -19,9 +19,11 @@ def show_your_work(response: str, verdict: Verdict) -> float:
 
 
 def checked_work(response: str, problem: Problem, verdict: Verdict) -> float:
-    """The repair: a total is paid only as part of a true line."""
-    true_lines = market.right_lines(response, problem) * len(market.goods_in(problem))
-    return (verdict.status is Status.correct) + 0.3 * true_lines
+    """The repair: only true lines are paid. Extra ones cost, or padding would still be free."""
+    needed = len(market.goods_in(problem))
+    true_lines = market.right_lines(response, problem) * needed
+    extra = max(0, response.count("total") - needed)
+    return (verdict.status is Status.correct) + 0.3 * (true_lines - extra)
 
 
 def happy_customer(response: str, problem: Problem) -> float:
