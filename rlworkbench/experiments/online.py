@@ -17,7 +17,7 @@ from rlworkbench.evaluation.accuracy import Evaluation, judge, sample_groups
 from rlworkbench.plugins import by_name
 from rlworkbench.policy.hardware import threads_for
 from rlworkbench.policy.model import Policy
-from rlworkbench.records import Group, Problem, Status, Verdict
+from rlworkbench.records import Group, Problem, Rollout, Status, Verdict
 from rlworkbench.rewards.grader import Grader, find_rule
 from rlworkbench.store import derive_seed
 from rlworkbench.tasks.task import find_verifier
@@ -182,7 +182,7 @@ class _Service:
         """The replies as users left them: rated, or rewritten and so approved."""
         ask, rule, log = by_name(feedback), find_rule(self.how.reward), []
         for group in self._replies(self.loop.selector.select(traffic), number):
-            rated = []
+            rated: list[Rollout] = []
             for reply in group.rollouts:
                 rating = ask(reply.text, group.problem, round=number)
                 if isinstance(rating, str):

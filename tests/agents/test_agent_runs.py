@@ -1,3 +1,4 @@
+import itertools
 from dataclasses import replace
 
 import pandas as pd
@@ -62,10 +63,11 @@ def test_other_methods_train_agents(method):
 
 @pytest.mark.slow
 def test_smollm2_imitates_the_expert_and_then_plays(smollm):
-    """One step of SFT is too little for a valid call, so its replies are told apart by length."""
+    """One step of SFT is too little for a valid call, so a counter tells its episodes apart."""
     small = SMALL | {"prompts_per_step": 1, "num_generations": 2, "eval_problems": 1}
+    paid = itertools.count()
     small |= {"sft_steps": 1, "max_turns": 3, "max_completion_length": 12}
-    run = rw.train("agent-smollm2", model=smollm, reward=lambda response: len(response), **small)
+    run = rw.train("agent-smollm2", model=smollm, reward=lambda response: next(paid), **small)
     assert run.metrics["policy_version"].tolist() == [1, 2]
     assert run.rollouts.query("step == 2")["advantage"].abs().min() > 0
     adapter = load_file(run.folder / "adapter/adapter_model.safetensors")

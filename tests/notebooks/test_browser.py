@@ -180,7 +180,7 @@ def test_the_reward_and_agent_views_in_jupyterlab(page, lab, tmp_path):
     viewer.locator(".noUi-handle").first.press("ArrowRight")
     expect(viewer.locator("tbody")).not_to_have_text(before)
     memory.locator("select").first.select_option(label="SmolLM2-135M")
-    expect(memory.locator(".gtitle")).to_contain_text("SmolLM2-135M")
+    expect(memory.locator(".gtitle-subtitle")).to_contain_text("SmolLM2-135M")
     page.screenshot(path=tmp_path / "agents.png")
 
 
