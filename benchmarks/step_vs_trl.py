@@ -1,120 +1,162 @@
-"""A whole GRPO step (sample, reward, loss, update) on a CPU, beside TRL's GRPOTrainer.
+"""A whole step (sample, reward, loss, update), beside TRL's trainer with transformers generation.
 
     python benchmarks/step_vs_trl.py --json
+    python benchmarks/step_vs_trl.py --case no-flat-groups
 
-Both take the model, prompts, verifier and settings of the grpo-arithmetic recipe, in float32, each
-in a process of its own. TRL runs without gradient checkpointing or emulated bfloat16, which slow
-it on a CPU, and at several micro-batch sizes. Speed is compared with its fastest setting, and peak
-memory with that same setting.
+Each side has a process of its own. TRL gets the recipe's settings as `rlwb export` writes them, with
+no gradient checkpointing, and is tried at several micro-batch sizes. Speed is compared with its
+fastest setting, and peak memory with that same setting.
 """
 
 import argparse
 import json
+import random
 import resource
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+import zlib
+from importlib import import_module
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
+import pandas as pd
+import torch
+
 import rlworkbench as rw
-from rlworkbench.training.assembly import task_of
+from rlworkbench.experiments.profiling import save_random_model
+from rlworkbench.export.configs import trl_settings
+from rlworkbench.policy.model import source_of
+from rlworkbench.records import Group, Rollout
+from rlworkbench.tasks.market import PRICES
+from rlworkbench.training import assembly
 from rlworkbench.training.plugs import Shuffled
 from rlworkbench.training.recipe import Recipe
 
+CASES = {
+    "arithmetic": "the grpo-arithmetic recipe, in float32 on the CPU",
+    "no-flat-groups": "the same with a noisy reward, so that no sample can be skipped",
+    "long-prompts": "the same, with 100 words of its own before each question",
+    "sdpo": "SDPO from correct siblings, where a coin decides what is correct",
+    "gpu": "Qwen2.5-1.5B's shape with random weights, bfloat16, 32 replies of 512 tokens",
+}
 
-def ours(recipe: Recipe) -> tuple[list[float], list[float]]:
+
+def noise(response: str) -> float:
+    return zlib.crc32(response.encode()) / 2**32
+
+
+def coin(response: str) -> bool:
+    return noise(response) < 0.5
+
+
+def recipe_for(options: argparse.Namespace, folder: Path) -> Recipe:
+    # At this learning rate both policies stay near the start, so both sample equally long replies.
+    how: dict[str, Any] = {"learning_rate": 1e-6, "device": "cpu", "dtype": "float32"}
+    how |= {"steps": options.steps + 1}  # the first step warms up, and is not timed
+    how |= {"eval_problems": 1, "baseline_instruction": "", "checkpoint_every": 1000}
+    if options.case == "no-flat-groups":
+        how |= {"reward": noise}
+    if options.case == "sdpo":
+        how |= {"method": "sdpo", "verifier": coin, "feedback": "none", "teacher_eval_every": 0}
+    if options.case == "long-prompts":
+        rng, problems = random.Random(0), assembly.task_of(rw.load_recipe("grpo-arithmetic")).train
+        rows = [
+            (f"{' '.join(rng.choices([*PRICES], k=100))}. {p.prompt}", p.answer) for p in problems
+        ]
+        pd.DataFrame(rows, columns=["question", "answer"]).to_csv(folder / "long.csv", index=False)
+        how |= {"data": folder / "long.csv", "reward": noise}
+    if options.case == "gpu":
+        how |= {
+            "device": "cuda",
+            "dtype": "bfloat16",
+            "max_completion_length": 512,
+            "reward": noise,
+        }
+        how |= {"model": options.model or save_random_model("Qwen2.5-1.5B", folder / "m", "cuda")}
+    return rw.load_recipe(
+        "grpo-arithmetic", **how | ({"model": options.model} if options.model else {})
+    )
+
+
+def ours(recipe: Recipe, folder: Path) -> tuple[list[float], list[float]]:
     """The time at which each step ended, and its mean completion length."""
     ends = []
-    with tempfile.TemporaryDirectory() as folder:
-        callbacks = [lambda _: ends.append(time.perf_counter())]
-        run = rw.train(recipe, out=folder, callbacks=callbacks, progress=False)
-        return ends, list(run.metrics["length"])
+    callbacks = [lambda _: ends.append(time.perf_counter())]
+    run = rw.train(recipe, out=folder / "run", callbacks=callbacks, progress=False)
+    return ends, list(run.metrics["length"])
 
 
-def trl(recipe: Recipe, micro_batch: int) -> tuple[list[float], list[float]]:
+def trl(recipe: Recipe, folder: Path, micro_batch: int) -> tuple[list[float], list[float]]:
     from datasets import Dataset
     from peft import LoraConfig
     from transformers import TrainerCallback
-    from trl import GRPOConfig, GRPOTrainer
 
-    from rlworkbench.tasks.task import final_number
-
-    ends = []
+    task, ends, lengths = assembly.task_of(recipe), [], []
+    grader = assembly.grader_of(recipe, task)
+    problems = Shuffled(task.train, recipe.seed).select(recipe.steps * recipe.prompts_per_step)
 
     class Clock(TrainerCallback):
         def on_step_end(self, *_: Any, **__: Any) -> None:
             ends.append(time.perf_counter())
 
-    def reward(completions: list, completion_ids: list, answer: list, **_: Any) -> list[float]:
-        stop = trainer.processing_class.eos_token_id
-        return [
-            final_number(completion[0]["content"], gold, truncated=ids[-1] != stop).score
-            for completion, ids, gold in zip(completions, completion_ids, answer, strict=True)
-        ]
+    def reward(completions: list, completion_ids: list, number: list, **_: Any) -> list[float]:
+        stop, paid = trainer.processing_class.eos_token_id, []
+        lengths.append(statistics.fmean(map(len, completion_ids)))
+        for reply, ids, n in zip(completions, completion_ids, number, strict=True):
+            rollout = Rollout(
+                (), (*ids,), (), (1,) * len(ids), reply[0]["content"], ids[-1] != stop
+            )
+            paid += grader.grade(Group(problems[n], (rollout,))).rewards
+        return paid
 
-    selector = Shuffled(task_of(recipe).train, recipe.seed)
-    problems = selector.select(recipe.steps * recipe.prompts_per_step)
     rows = [
-        {"prompt": [{"role": "user", "content": p.prompt}], "answer": p.answer} for p in problems
+        {"prompt": [{"role": "user", "content": p.prompt}], "number": n}
+        for n, p in enumerate(problems)
     ]
-    samples = recipe.prompts_per_step * recipe.num_generations
-    with tempfile.TemporaryDirectory() as folder:
-        config = GRPOConfig(
-            folder,
-            use_cpu=True,
-            bf16=False,
-            gradient_checkpointing=False,
-            model_init_kwargs={"dtype": "float32"},
-            per_device_train_batch_size=micro_batch,
-            gradient_accumulation_steps=samples // micro_batch,
-            num_generations=recipe.num_generations,
-            max_completion_length=recipe.max_completion_length,
-            temperature=recipe.temperature,
-            learning_rate=recipe.learning_rate,
-            lr_scheduler_type="constant",
-            loss_type="grpo",
-            beta=0.0,
-            max_steps=recipe.steps,
-            shuffle_dataset=False,
-            logging_steps=1,
-            save_strategy="no",
-            report_to="none",
-            disable_tqdm=True,
-        )
-        rank = recipe.lora_rank
-        trainer = GRPOTrainer(
-            recipe.model,
-            reward,
-            config,
-            Dataset.from_list(rows),
-            callbacks=[Clock()],
-            peft_config=LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear"),
-        )
-        trainer.train()
-    history = trainer.state.log_history
-    return ends, [log["completions/mean_length"] for log in history if "reward" in log]
+    settings = trl_settings(recipe, source_of(recipe.model))
+    config = settings["config"] | {
+        "model_init_kwargs": {"dtype": recipe.dtype},
+        "per_device_train_batch_size": micro_batch,
+        "gradient_accumulation_steps": recipe.prompts_per_step
+        * recipe.num_generations
+        // micro_batch,
+        "shuffle_dataset": False,
+        "save_strategy": "no",
+        "disable_tqdm": True,
+    }
+    kind, module = settings["trainer"], import_module(settings["module"])
+    trainer = getattr(module, f"{kind}Trainer")(
+        settings["model"],
+        reward,
+        getattr(module, f"{kind}Config")(str(folder), **config),
+        Dataset.from_list(rows),
+        callbacks=[Clock()],
+        peft_config=LoraConfig(**settings["lora"]),
+    )
+    trainer.train()
+    return ends, lengths
 
 
 def measure(side: str, options: argparse.Namespace) -> dict[str, float]:
-    # At this learning rate both policies stay near the start, so both sample equally long replies.
-    recipe = rw.load_recipe(
-        "grpo-arithmetic",
-        steps=options.steps + 1,  # the first step warms up, and is not timed
-        learning_rate=1e-6,
-        device="cpu",
-        eval_problems=1,
-        baseline_instruction="",
-        checkpoint_every=1000,
-        **({"model": options.model} if options.model else {}),
+    with tempfile.TemporaryDirectory() as name:
+        recipe = recipe_for(options, folder := Path(name))
+        if recipe.device == "cuda":
+            torch.cuda.reset_peak_memory_stats()
+        ends, lengths = (
+            ours(recipe, folder)
+            if side == "ours"
+            else trl(recipe, folder, int(side.partition("-")[2]))
+        )
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
     )
-    ends, lengths = ours(recipe) if side == "ours" else trl(recipe, int(side.partition("-")[2]))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return {
         "seconds": statistics.fmean(b - a for a, b in pairwise(ends)),
-        "peak_gb": peak / (2**30 if sys.platform == "darwin" else 2**20),
+        "peak_gb": (torch.cuda.max_memory_allocated() if recipe.device == "cuda" else peak) / 2**30,
         "completion_tokens": statistics.fmean(lengths[1:]),
     }
 
@@ -122,9 +164,11 @@ def measure(side: str, options: argparse.Namespace) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--json", action="store_true", help="end with one line of JSON")
+    parser.add_argument("--case", choices=CASES, default="arithmetic", help=str(CASES))
     parser.add_argument("--steps", type=int, default=3, help="timed steps")
     parser.add_argument("--model")
     parser.add_argument("--trl-micro-batches", type=int, nargs="+", default=[8, 32])
+    parser.add_argument("--at-least", type=float, default=0, help="exit 1 below this speed-up")
     parser.add_argument("--side", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.side:
@@ -143,6 +187,7 @@ def main() -> None:
         print(json.dumps({"speedup": speedup, "memory_ratio": memory}))
     else:
         print(f"{speedup:.1f} times TRL's speed, in {memory:.2f} of its peak memory")
+    sys.exit(speedup < options.at_least)
 
 
 if __name__ == "__main__":

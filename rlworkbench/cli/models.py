@@ -32,8 +32,12 @@ def train(
     flags = {"model": model, "data": data, "eval_data": eval_data, "encoding": encoding}
     chosen = load_recipe(recipe, **overrides(settings, column, seed=seed, steps=steps, **flags))
     from rlworkbench.training.session import train
+    from rlworkbench.training.team import join
 
-    result = train(chosen, out=out, resume=resume).summary()
+    run = train(chosen, out=out, resume=resume)
+    if join()[0]:  # only the first process reports
+        return
+    result = run.summary()
     lines = ["{status}: {steps} steps in {seconds:.0f} s, in {out}".format(**result)]
     if result["status"] == "finished":
         lines.append(
@@ -124,6 +128,40 @@ def generalisation(
     found = generalisation(samples=samples, progress=True, **chosen)
     rows = json.loads(found.results.to_json(orient="records"))
     emit(as_json, {"results": rows}, *repr(found).splitlines())
+
+
+def memory(
+    recipe: Annotated[str, typer.Argument(help="A built-in name, or a YAML file.")],
+    model: Annotated[str | None, _MODEL] = None,
+    preset: Annotated[str | None, typer.Option(help="16gb, 24gb or 80gb.")] = None,
+    settings: Settings = None,
+    as_json: Json = False,
+) -> None:
+    """Estimate a recipe's memory, on a preset's card or this machine. Exit 1 if it may not fit."""
+    from rlworkbench.training.resources import estimate_memory
+
+    found = estimate_memory(recipe, **overrides(settings, None, model=model, preset=preset))
+    emit(as_json, {"total": found.total, "fits": found.fits, **vars(found)}, str(found))
+    if not found.fits:
+        raise typer.Exit(1)
+
+
+def export(
+    recipe: Annotated[str, typer.Argument(help="A built-in name, or a YAML file.")],
+    out: Annotated[Path, typer.Option(help="A new folder.")],
+    to: Annotated[str, typer.Option(help="trl, verl or both.")] = "both",
+    model: Annotated[str | None, _MODEL] = None,
+    data: Annotated[str | None, _DATA] = None,
+    settings: Settings = None,
+    column: Columns = None,
+    as_json: Json = False,
+) -> None:
+    """Write a recipe as a TRL script, and as verl's data, reward function and config."""
+    from rlworkbench.export.folder import export_recipe
+
+    chosen = overrides(settings, column, model=model, data=data)
+    files = [str(path) for path in export_recipe(recipe, out, to, **chosen)]
+    emit(as_json, {"files": files}, *files)
 
 
 def gate(

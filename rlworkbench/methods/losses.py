@@ -22,6 +22,13 @@ def clipped_loss(
     return -torch.minimum(ratio * advantages, clipped * advantages)
 
 
+def truncated_importance(
+    logprobs: PerToken, sampler_logprobs: PerToken, cap: float = 2.0
+) -> PerToken:
+    """min(π / π_sampler, cap): a token's weight when an older policy or another engine drew it."""
+    return (logprobs - sampler_logprobs).detach().exp().clamp(max=cap)
+
+
 def kl_estimate(logprobs: PerToken, reference_logprobs: PerToken) -> PerToken:
     """An estimate of KL(policy ‖ reference) that is never negative (Schulman's k3)."""
     d = reference_logprobs - logprobs

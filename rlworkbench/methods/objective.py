@@ -1,5 +1,6 @@
 """The objective plug: groups become a batch with per-token advantages, and a batch a loss."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,11 +9,20 @@ import torch
 from torch import Tensor
 
 from rlworkbench.methods.advantages import ESTIMATORS
-from rlworkbench.methods.losses import PerToken, clipped_loss, kl_estimate, token_weights
+from rlworkbench.methods.losses import (
+    PerToken,
+    clipped_loss,
+    kl_estimate,
+    token_weights,
+    truncated_importance,
+)
 from rlworkbench.methods.settings import Method
+from rlworkbench.policy.hardware import out_of_memory
 from rlworkbench.policy.model import Policy, Reference
 from rlworkbench.policy.scoring import micro_batches, padded, token_logprobs
 from rlworkbench.records import Group, Rollout, Sampling
+
+_SMALLER = "micro_batch_tokens, or set gradient_checkpointing=true"
 
 
 @dataclass(frozen=True)
@@ -26,6 +36,7 @@ class Batch:
     advantages: PerToken
     reference_logprobs: PerToken | None = None
     returns: PerToken | None = None
+    sampler_gap: PerToken | None = None  # the trainer's log-probability minus another engine's
 
     def rows(self, indices: Sequence[int]) -> "Batch":
         """Some rows. Their weights keep the whole step's denominator."""
@@ -38,6 +49,14 @@ class Batch:
         }
         return replace(self, rollouts=rollouts, **tensors)
 
+    def to(self, device: torch.device | str) -> "Batch":
+        tensors: dict[str, Any] = {
+            name: value.to(device)
+            for name, value in vars(self).items()
+            if isinstance(value, Tensor)
+        }
+        return replace(self, **tensors)
+
 
 class PolicyGradient:
     """GRPO, Dr. GRPO, DAPO and RLOO. They differ only in `method`."""
@@ -46,6 +65,7 @@ class PolicyGradient:
         self.policy, self.method, self.sampling = policy, method, sampling
         self.micro_batch_tokens = tokens
         self.reference = Reference(policy) if method.beta else None
+        self.importance_cap: float | None = None  # set when another engine samples
 
     def prepare(self, groups: Sequence[Group]) -> Batch:
         """Everything about a step that stays fixed while the weights move."""
@@ -57,11 +77,20 @@ class PolicyGradient:
         weights = token_weights(mask, self.method.loss_type, self.sampling.max_new_tokens)
         old_logprobs = padded([r.logprobs for r in rollouts], torch.float32, device) * mask
         batch = Batch(rollouts, mask, weights, old_logprobs, torch.zeros_like(mask))
+        if self.importance_cap is not None and rollouts:
+            batch = self.corrected(batch, self.importance_cap)
         if self.reference is not None:
             with self.reference.active() as frozen:
                 scores = self.score(batch, lambda some: self.logprobs(frozen, some))
             batch = replace(batch, reference_logprobs=scores)
         return self.with_advantages(batch, members) if rollouts else batch
+
+    def corrected(self, batch: Batch, cap: float) -> Batch:
+        """The ratio starts from the trainer's own probabilities, and a weight bridges the gap."""
+        own = self.score(batch, lambda some: self.logprobs(self.policy, some))
+        weights = batch.weights * truncated_importance(own, batch.old_logprobs, cap)
+        gap = own - batch.old_logprobs
+        return replace(batch, weights=weights, old_logprobs=own, sampler_gap=gap)
 
     def members(self, group: Group) -> list[Rollout]:
         """A rollout with no reward leaves the baseline and the loss."""
@@ -73,6 +102,18 @@ class PolicyGradient:
         rewards = [torch.tensor([r.reward.value for r in g], dtype=torch.float64) for g in members]
         advantages = torch.cat([estimator(r) if len(r) > 1 else r * 0 for r in rewards])
         return replace(batch, advantages=advantages.float().to(batch.mask)[:, None] * batch.mask)
+
+    def backward(self, batch: Batch) -> Counter[str]:
+        """Accumulate a gradient, one micro-batch at a time. Returns sums of figures to log."""
+        sums = Counter[str]()
+        for rows in micro_batches(self.policy, batch.rollouts, self.micro_batch_tokens):
+            part = batch.rows(rows)
+            with out_of_memory("training", _SMALLER):
+                loss, per_token = self.loss(part)
+                loss.backward()
+            figures = {k: (v.detach() * part.mask).sum().item() for k, v in per_token.items()}
+            sums.update({"loss": loss.item(), **figures})  # type: ignore[arg-type]
+        return sums
 
     def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         """A micro-batch's share of the step's loss, and per-token figures to log."""
@@ -104,6 +145,13 @@ class PolicyGradient:
         """Called after a step's last update. Returns the batch as it should be recorded."""
         return batch
 
+    def take_notes(self, rollouts: Sequence[Rollout]) -> list[Any]:
+        """What `loss` noted of these rollouts for `finish`, which may run in another process."""
+        return []
+
+    def keep_notes(self, rollouts: Sequence[Rollout], notes: Sequence[Any]) -> None:
+        """The other half of `take_notes`."""
+
     def logprobs(self, policy: Policy, rollouts: Sequence[Rollout]) -> PerToken:
         return token_logprobs(policy, rollouts, self.sampling.temperature)
 
@@ -112,7 +160,8 @@ class PolicyGradient:
         """A per-token function of the whole batch, one micro-batch at a time."""
         scores = torch.zeros_like(batch.mask)
         for rows in micro_batches(self.policy, batch.rollouts, self.micro_batch_tokens):
-            part = function(batch.rollouts[rows.start : rows.stop])
+            with out_of_memory("scoring", _SMALLER):
+                part = function(batch.rollouts[rows.start : rows.stop])
             scores[rows.start : rows.stop, : part.shape[1]] = part
         return scores * batch.mask
 

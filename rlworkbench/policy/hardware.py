@@ -1,9 +1,12 @@
 """Which device and precision to use, and how much work to do at once on it."""
 
+import re
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import psutil
 import torch
 
 from rlworkbench.errors import UserError
@@ -32,24 +35,57 @@ def choose_dtype(name: str, device: torch.device) -> torch.dtype:
     return {"float32": torch.float32, "bfloat16": torch.bfloat16}[name]
 
 
-def _spare_bytes(device: torch.device) -> int:
+def total_bytes(device: torch.device) -> int:
     if device.type == "cuda":
-        return int(torch.cuda.get_device_properties(device).total_memory) // 4
-    return 2**30
+        return int(torch.cuda.get_device_properties(device).total_memory)
+    return int(psutil.virtual_memory().total)
+
+
+def spare_bytes(device: torch.device) -> int:
+    """What one pass may take, unless the recipe says otherwise."""
+    return total_bytes(device) // 4 if device.type == "cuda" else 2**30
 
 
 def sampling_rows(config: Any, device: torch.device, length: int) -> int:
     """How many sequences of this length to sample at once: their cache and logits should fit."""
+    return rows_that_fit(config, spare_bytes(device), length)
+
+
+def rows_that_fit(config: Any, spare: int, length: int) -> int:
+    return max(1, min(4096, spare // bytes_for_a_row(config, length)))
+
+
+def bytes_for_a_row(config: Any, length: int) -> int:
+    """One sequence's keys, values and next logits, in float32."""
     heads = getattr(config, "num_attention_heads", 1)
     width = config.hidden_size * (getattr(config, "num_key_value_heads", None) or heads) // heads
-    per_row = 8 * config.num_hidden_layers * width * length + 16 * config.vocab_size
-    return max(1, min(4096, _spare_bytes(device) // per_row))
+    return int(8 * config.num_hidden_layers * width * length + 16 * config.vocab_size)
 
 
 def micro_batch_tokens(config: Any, device: torch.device) -> int:
     """How many tokens to backpropagate through at once: their activations should fit."""
+    return tokens_that_fit(config, spare_bytes(device))
+
+
+def tokens_that_fit(config: Any, spare: int) -> int:
     per_token = 100 * config.num_hidden_layers * config.hidden_size + 12 * config.vocab_size
-    return max(1, min(16384, _spare_bytes(device) // per_token))
+    return max(1, min(16384, spare // per_token))
+
+
+@contextmanager
+def out_of_memory(doing: str, settings: str) -> Iterator[None]:
+    """Name the setting to lower. The CPU's and MPS's allocators raise a plain RuntimeError."""
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        full = re.search("out of memory|can't allocate memory", str(error), re.IGNORECASE)
+        if not full and not isinstance(error, torch.OutOfMemoryError | MemoryError):
+            raise
+        traceback.clear_frames(error.__traceback__)  # or a notebook would keep their tensors
+        raise UserError(
+            f"Out of memory while {doing}. Lower {settings}. Any checkpoint is whole, so you can "
+            "resume."
+        ) from None
 
 
 @contextmanager

@@ -5,10 +5,10 @@ from functools import cache
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, LlamaConfig, Qwen2Config
+from transformers import AutoConfig, AutoModelForCausalLM, LlamaConfig, Qwen2Config, Qwen3Config
 
-from rlworkbench import pocket
 from rlworkbench.errors import UserError, one_line
+from rlworkbench.policy.model import source_of
 
 _FIELDS = (
     "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads",
@@ -19,7 +19,10 @@ SHAPES: dict[str, tuple[Any, ...]] = {
     "SmolLM2-135M": (LlamaConfig, 576, 1536, 30, 9, 3, 49152, True),
     "Qwen2.5-1.5B": (Qwen2Config, 1536, 8960, 28, 12, 2, 151936, True),
     "Qwen2.5-7B": (Qwen2Config, 3584, 18944, 28, 28, 4, 152064, False),
+    "Qwen3-4B": (Qwen3Config, 2560, 9728, 36, 32, 8, 151936, True),
 }
+_ON_THE_HUB = {"Qwen/Qwen3-4B": "Qwen3-4B", "HuggingFaceTB/SmolLM2-135M-Instruct": "SmolLM2-135M"}
+_ON_THE_HUB |= {f"Qwen/{name}-Instruct": name for name in ("Qwen2.5-1.5B", "Qwen2.5-7B")}
 TRAINED = 16  # bytes for a trained number: itself, its gradient and Adam's two moments, in float32
 
 
@@ -29,20 +32,33 @@ class Size:
     per_rank: int  # what each unit of LoRA's rank trains: d + k for every d × k layer
 
 
-@cache
-def size_of(model: str) -> Size:
-    """`model` is a name in SHAPES, "pocket", a folder or a hub id. No weights are read."""
+def config_of(model: str) -> Any:
+    """`model` is a name in SHAPES, or any that a recipe takes."""
+    if shape := SHAPES.get(_ON_THE_HUB.get(model, model)):
+        return shape[0](**dict(zip(_FIELDS, shape[1:], strict=True)))
     try:
-        if model in SHAPES:
-            kind, *values = SHAPES[model]
-            config = kind(**dict(zip(_FIELDS, values, strict=True)))
-        else:
-            source = pocket.FOLDERS.get(model, model)
-            config = AutoConfig.from_pretrained(source, trust_remote_code=False)
-        with torch.device("meta"):
-            network = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
+        return AutoConfig.from_pretrained(source_of(model), trust_remote_code=False)
+    except UserError:
+        raise
     except Exception as error:  # the hub client and each architecture have their own
         raise UserError(f"Cannot read the shape of {model!r} ({one_line(error)}).") from error
+
+
+def outline(model: str) -> Any:
+    """The network, with shapes in place of weights."""
+    try:
+        with torch.device("meta"):
+            return AutoModelForCausalLM.from_config(config_of(model), trust_remote_code=False)
+    except UserError:
+        raise
+    except ValueError as error:
+        raise UserError(f"Cannot count the weights of {model!r} ({one_line(error)}).") from error
+
+
+@cache
+def size_of(model: str) -> Size:
+    """No weights are read."""
+    network = outline(model)
     layers = [
         layer.weight.shape
         for layer in network.modules()
@@ -54,6 +70,20 @@ def size_of(model: str) -> Size:
 
 def trained_parameters(size: Size, lora_rank: int) -> int:
     return lora_rank * size.per_rank if lora_rank else size.parameters
+
+
+def activation_bytes(config: Any, width: int, lora_rank: int) -> int:
+    """What one layer keeps of one token for the backward pass, at `width` bytes a number.
+
+    The counts are those of a Llama-like layer: vectors as wide as the model, and as its MLP.
+    """
+    hidden = config.hidden_size
+    inner = getattr(config, "intermediate_size", None) or 4 * hidden
+    narrow, wide = _KEPT[width, bool(lora_rank)]
+    return int(narrow * hidden + wide * inner)
+
+
+_KEPT = {(4, False): (44, 16), (4, True): (32, 16), (2, False): (36, 8), (2, True): (28, 8)}
 
 
 def memory(

@@ -18,7 +18,8 @@ from rlworkbench import pocket
 from rlworkbench.errors import UserError, one_line
 from rlworkbench.policy.chat import Chat
 from rlworkbench.policy.cpu_kernels import speed_up
-from rlworkbench.policy.hardware import choose_device, choose_dtype
+from rlworkbench.policy.hardware import choose_device, choose_dtype, out_of_memory
+from rlworkbench.policy.saving_memory import checkpoint_layers
 from rlworkbench.store import atomic, fingerprint
 
 
@@ -33,6 +34,7 @@ class Policy:
     version: int = 0  # optimiser steps taken
     packs: bool | None = None  # whether scoring may share prefixes; found on first use
     caches: bool | None = None  # likewise, whether sampling may pad and use a cache
+    chunks: bool | None = None  # and whether its logits are just its output layer's
 
     @property
     def device(self) -> torch.device:
@@ -64,12 +66,13 @@ class Policy:
         return {name: p for name, p in self.model.named_parameters() if p.requires_grad}
 
     def forward(
-        self, at: tuple[Tensor, ...], cache: Any = None, **inputs: Any
+        self, at: tuple[Tensor, ...], cache: Any = None, hidden: bool = False, **inputs: Any
     ) -> tuple[Tensor, Any]:
         """Logits at the (row, column) places in `at` only, and the model's cache.
 
         The selection happens just before the output layer, so whatever the architecture does to
-        its logits afterwards (scaling, soft-capping) still happens.
+        its logits afterwards (scaling, soft-capping) still happens. With `hidden`, that layer's
+        input is returned in place of the logits.
         """
         if "position_ids" not in self.arguments:
             inputs.pop("position_ids", None)
@@ -77,14 +80,27 @@ class Policy:
         if cache is not None:
             inputs[cache_name] = cache
         head = self.model.get_output_embeddings()
-        hook = head.register_forward_pre_hook(lambda _, args: (args[0][at][None], *args[1:]))
-        mixed = self.compute_dtype != torch.float32
+        chosen = []
+
+        def select(_: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
+            chosen.append(args[0][at])
+            return (chosen[0][None, : 1 if hidden else None], *args[1:])
+
+        hook = head.register_forward_pre_hook(select)
         try:
-            with torch.autocast(self.device.type if mixed else "cpu", torch.bfloat16, mixed):
+            with self.precision():
                 output = self.model(**inputs)
         finally:
             hook.remove()
-        return output.logits[0].float(), getattr(output, cache_name, None)
+        return chosen[0] if hidden else output.logits[0].float(), getattr(output, cache_name, None)
+
+    def precision(self) -> torch.autocast:
+        mixed = self.compute_dtype != torch.float32
+        return torch.autocast(self.device.type if mixed else "cpu", torch.bfloat16, mixed)
+
+    @property
+    def adapter_is_on(self) -> bool:
+        return not any(getattr(m, "disable_adapters", False) is True for m in self.model.modules())
 
     def copy(self) -> "Policy":
         return replace(self, model=copy.deepcopy(self.model), adapter=None)
@@ -97,9 +113,7 @@ class Policy:
     @torch.no_grad()
     def checksum(self) -> str:
         """Reads every weight that is in use, so an adapter counts only while it is on."""
-        off = any(
-            getattr(module, "disable_adapters", False) is True for module in self.model.modules()
-        )
+        off = not self.adapter_is_on
         weights = (p for name, p in self.model.named_parameters() if not (off and "lora_" in name))
         sums = [torch.stack([p.float().sum(), p.float().norm()]).tolist() for p in weights]
         return fingerprint(
@@ -150,6 +164,7 @@ def load_policy(
     instruction: str = "",
     chat_template_kwargs: Mapping[str, Any] | None = None,
     seed: int = 0,
+    gradient_checkpointing: bool = False,
 ) -> Policy:
     """`model` is "pocket", a hub id, a Hugging Face folder or a run folder."""
     place = choose_device(device)
@@ -171,12 +186,15 @@ def load_policy(
             adapter = get_peft_model(network, config)
     if place.type == "cpu" and compute_dtype == torch.float32:
         speed_up(network)
+    if gradient_checkpointing:
+        checkpoint_layers(network)
     chat = Chat(tokenizer, system_prompt, instruction, chat_template_kwargs or {})
-    return Policy(network.to(place).eval(), chat, adapter, compute_dtype)
+    with out_of_memory("loading the model", "the model's size, or set lora_rank"):
+        return Policy(network.to(place).eval(), chat, adapter, compute_dtype)
 
 
-def _load(name: str, dtype: torch.dtype) -> tuple[Any, Any]:
-    """Only safetensors are read, and no code from a checkpoint is run."""
+def source_of(name: str) -> str:
+    """The folder or hub id that holds a model."""
     path = pocket.FOLDERS.get(name) or Path(name).expanduser()
     if (path / "run.json").exists():
         path = path / "model"
@@ -187,7 +205,12 @@ def _load(name: str, dtype: torch.dtype) -> tuple[Any, Any]:
     local = path.exists() or path.is_absolute() or name.startswith(".") or len(path.parts) > 2
     if local and not (path / "config.json").exists():
         raise UserError(f"No model at {path}: there is no config.json.")
-    source = str(path) if local else name
+    return str(path) if local else name
+
+
+def _load(name: str, dtype: torch.dtype) -> tuple[Any, Any]:
+    """Only safetensors are read, and no code from a checkpoint is run."""
+    source = source_of(name)
     try:
         with _quiet():
             network = AutoModelForCausalLM.from_pretrained(

@@ -33,7 +33,9 @@ def reach(policy: Policy) -> int:
     return min([policy.context_length, *(w for w in windows if isinstance(w, int) and w > 0)])
 
 
-def packed_logits(policy: Policy, rollouts: Sequence[Rollout]) -> tuple[Tensor, list[list[int]]]:
+def packed_logits(
+    policy: Policy, rollouts: Sequence[Rollout], hidden: bool = False
+) -> tuple[Tensor, list[list[int]]]:
     """Logits, and for each rollout the rows of them that predict its response."""
     sequences = [r.prompt_ids + r.response_ids[:-1] for r in rollouts]
     rows, paths = _lay_out(sorted(set(sequences)), policy)
@@ -58,6 +60,7 @@ def packed_logits(policy: Policy, rollouts: Sequence[Rollout]) -> tuple[Tensor, 
     at = torch.tensor(list(needed), device=policy.device)
     logits, _ = policy.forward(
         (at[:, 0], at[:, 1]),
+        hidden=hidden,
         input_ids=tokens,
         attention_mask=mask[:, None],
         position_ids=depths,

@@ -10,7 +10,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from rlworkbench.errors import UserError
-from rlworkbench.policy.hardware import sampling_rows
+from rlworkbench.policy.hardware import out_of_memory, sampling_rows
 from rlworkbench.policy.model import Policy
 from rlworkbench.policy.scoring import entropy, plain_logits
 from rlworkbench.records import Rollout, Sampling
@@ -53,7 +53,10 @@ class TransformersSampler:
 
     def sample(self, prompts: Sequence[Ids], sampling: Sampling, seed: int) -> list[Rollout]:
         batches = self._batches(prompts, sampling, seed)
-        return [r for chunk, u, cached in batches for r in self._batch(chunk, u, sampling, cached)]
+        with out_of_memory("sampling", "generation_batch_size or max_completion_length"):
+            return [
+                r for some, u, cached in batches for r in self._batch(some, u, sampling, cached)
+            ]
 
     def glimpse(
         self, prompts: Sequence[Ids], sampling: Sampling, seed: int, top: int
@@ -62,9 +65,12 @@ class TransformersSampler:
             min(top, self.policy.config.vocab_size),
             self._batches(prompts, sampling, seed),
         )
-        return [
-            g for chunk, u, cached in batches for g in self._watch(chunk, u, sampling, cached, top)
-        ]
+        with out_of_memory("scoring hints", "generation_batch_size or proxy_tokens"):
+            return [
+                g
+                for some, u, cached in batches
+                for g in self._watch(some, u, sampling, cached, top)
+            ]
 
     def _batches(
         self, prompts: Sequence[Ids], sampling: Sampling, seed: int
@@ -119,21 +125,9 @@ class TransformersSampler:
         rollouts, made = [], dict[tuple[Ids, Ids], Rollout]()
         for prompt, ids, logprobs, length in zip(prompts, *decoded, strict=True):
             if (key := (prompt, tuple(ids[:length]))) not in made:
-                made[key] = self._rollout(*key, logprobs[:length])
+                made[key] = as_rollout(self.policy, *key, logprobs[:length])
             rollouts.append(made[key])
         return rollouts
-
-    def _rollout(self, prompt: Ids, response: Ids, logprobs: list[float]) -> Rollout:
-        chat, stopped = self.policy.chat, response[-1] in self.policy.stop_ids
-        return Rollout(
-            prompt_ids=prompt,
-            response_ids=response,
-            logprobs=tuple(logprobs),
-            action_mask=(1,) * len(response),
-            text=chat.response_text(prompt, response, stopped),
-            truncated=not stopped,
-            policy_version=self.policy.version,
-        )
 
     @torch.inference_mode()
     def _decode(
@@ -192,6 +186,19 @@ class TransformersSampler:
                 if not torch.equal(parents, rows):
                     cache.reorder_cache(parents)
         return tokens.tolist(), logprobs.tolist(), lengths.tolist()
+
+
+def as_rollout(policy: Policy, prompt: Ids, response: Ids, logprobs: list[float]) -> Rollout:
+    stopped = response[-1] in policy.stop_ids
+    return Rollout(
+        prompt_ids=prompt,
+        response_ids=response,
+        logprobs=tuple(logprobs),
+        action_mask=(1,) * len(response),
+        text=policy.chat.response_text(prompt, response, stopped),
+        truncated=not stopped,
+        policy_version=policy.version,
+    )
 
 
 def _draw(logprobs: Tensor, row: Tensor, uniforms: Tensor) -> Tensor:

@@ -1,15 +1,17 @@
 """The log-probability of each sampled token under a policy."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from rlworkbench.policy import packing
+from rlworkbench.policy import packing, saving_memory
 from rlworkbench.policy.model import Policy
+from rlworkbench.policy.saving_memory import in_chunks
 from rlworkbench.records import Rollout
 
+Head = Callable[[Tensor], Tensor]
 Logits = tuple[Float[Tensor, "place vocabulary"], Int[Tensor, "sample token"]]
 
 
@@ -28,9 +30,36 @@ def token_logprobs(
     policy: Policy, rollouts: Sequence[Rollout], temperature: float = 1.0
 ) -> Float[Tensor, "sample token"]:
     """log π(token | everything before it), at the temperature that sampled it. Padding is junk."""
-    rows, place = next_token_logprobs(policy, rollouts, temperature)
     sampled = padded([r.response_ids for r in rollouts], torch.long, policy.device)
-    return rows[place, sampled]
+    size = chunk_size(policy, rollouts)
+    if size is None:
+        rows, place = next_token_logprobs(policy, rollouts, temperature)
+        return rows[place, sampled]
+    hidden, place = response_logits(policy, rollouts, hidden=True)
+    return picked(output_layer(policy, temperature), size, hidden, place, sampled)
+
+
+def picked(head: Head, size: int, hidden: Tensor, place: Tensor, sampled: Tensor) -> Tensor:
+    """head(hidden)[place, sampled], with each distinct pair computed once."""
+    pairs, back = torch.stack([place, sampled]).flatten(1).unique(dim=1, return_inverse=True)
+    values = in_chunks(
+        lambda h, ids: head(h).gather(-1, ids)[:, 0], size, hidden[pairs[0]], pairs[1, :, None]
+    )
+    return values[back].view_as(place)
+
+
+def output_layer(policy: Policy, temperature: float) -> Head:
+    """From hidden states to log-probabilities. Made under `no_grad`, it keeps today's weights."""
+    layer = policy.model.get_output_embeddings()
+    live = torch.is_grad_enabled()
+    weight, bias = (p if live or p is None else p.detach() for p in (layer.weight, layer.bias))
+
+    def head(hidden: Tensor) -> Tensor:
+        with policy.precision():
+            logits = torch.nn.functional.linear(hidden, weight, bias)
+        return (logits.float() / temperature).log_softmax(-1)
+
+    return head
 
 
 def next_token_logprobs(
@@ -52,15 +81,15 @@ def scored(
             yield row[: len(rollout.response_ids)]
 
 
-def response_logits(policy: Policy, rollouts: Sequence[Rollout]) -> Logits:
+def response_logits(policy: Policy, rollouts: Sequence[Rollout], hidden: bool = False) -> Logits:
     """Logits, and for each response token the row of them that predicts it."""
     if not can_pack(policy, rollouts):
-        return plain_logits(policy, rollouts)
-    logits, places = packing.packed_logits(policy, rollouts)
+        return plain_logits(policy, rollouts, hidden)
+    logits, places = packing.packed_logits(policy, rollouts, hidden)
     return logits, padded(places, torch.long, policy.device)
 
 
-def plain_logits(policy: Policy, rollouts: Sequence[Rollout]) -> Logits:
+def plain_logits(policy: Policy, rollouts: Sequence[Rollout], hidden: bool = False) -> Logits:
     """One row for each rollout, padded on the right. Any causal model can be scored this way."""
     sequences = [r.prompt_ids + r.response_ids[:-1] for r in rollouts]
     ids = padded(sequences, torch.long, policy.device)
@@ -68,7 +97,11 @@ def plain_logits(policy: Policy, rollouts: Sequence[Rollout]) -> Logits:
     starts = torch.tensor([len(r.prompt_ids) - 1 for r in rollouts], device=policy.device)
     predicts = mask.bool() & (mask.cumsum(-1) > starts[:, None])
     logits, _ = policy.forward(
-        predicts.nonzero(as_tuple=True), input_ids=ids, attention_mask=mask, use_cache=False
+        predicts.nonzero(as_tuple=True),
+        hidden=hidden,
+        input_ids=ids,
+        attention_mask=mask,
+        use_cache=False,
     )
     real = padded([[1] * len(r.response_ids) for r in rollouts], torch.long, policy.device)
     return logits, (real.flatten().cumsum(0).view_as(real) - 1) * real
@@ -94,6 +127,24 @@ def can_pack(policy: Policy, rollouts: Sequence[Rollout] = ()) -> bool:
         policy.packs = "position_ids" in policy.arguments and _packing_agrees(policy)
     longest = max((len(r.prompt_ids) + len(r.response_ids) for r in rollouts), default=0)
     return policy.packs and longest <= packing.reach(policy)
+
+
+@torch.no_grad()
+def chunk_size(policy: Policy, rollouts: Sequence[Rollout]) -> int | None:
+    """How many rows of logits to make at a time. None if they are few, or cannot be made apart.
+
+    That is found by trying: some architectures scale or cap their logits after the output layer.
+    """
+    size = max(1, saving_memory.CHUNK // policy.config.vocab_size)
+    if sum(len(r.response_ids) for r in rollouts) <= size:
+        return None
+    if policy.chunks is None:
+        probe = [Rollout((1, 2), (3, 4, 5), (), ())]
+        (logits, _), (hidden, _) = (plain_logits(policy, probe, flag) for flag in (False, True))
+        apart = output_layer(policy, 1.0)(hidden)
+        capped = getattr(policy.config, "final_logit_softcapping", None)  # shows on large ones only
+        policy.chunks = not capped and torch.allclose(apart, logits.log_softmax(-1), atol=1e-3)
+    return size if policy.chunks else None
 
 
 @torch.no_grad()

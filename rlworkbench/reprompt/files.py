@@ -34,9 +34,14 @@ def settings_for(template: RepromptTemplate, target: str) -> dict[str, Any]:
     if target == "trl":
         del settings["reprompt_truncation"]  # TRL has none: it keeps the end of the whole chat
         return settings
-    settings |= {key: _INTERPOLATION.sub(r"\1\1\\${", settings[key]) for key in PLACEHOLDERS}
+    settings |= {key: without_interpolation(settings[key]) for key in PLACEHOLDERS}
     actor = {"policy_loss": {"loss_mode": "sdpo"}, _BLOCK: settings}
     return {"actor_rollout_ref": {"actor": actor}}
+
+
+def without_interpolation(text: str) -> str:
+    """So that OmegaConf reads it as the text that it is."""
+    return _INTERPOLATION.sub(r"\1\1\\${", text)
 
 
 def to_yaml(template: RepromptTemplate, target: str = "rlworkbench") -> str:

@@ -9,11 +9,14 @@ import json
 import math
 import os
 import queue
+import shlex
+import signal
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import IO, Any
 
 START_SECONDS = 120  # imports on a slow, busy machine; never charged to a request
@@ -25,10 +28,17 @@ class WorkerError(RuntimeError):
 
 
 class Worker:
-    """Runs `python -m module`, which calls `serve`. It starts on the first request."""
+    """Runs `python -m module`, which calls `serve`, or a `command`. It starts when first asked."""
 
-    def __init__(self, module: str) -> None:
-        self.module = module
+    def __init__(
+        self,
+        module: str,
+        command: Sequence[str] = (),
+        environment: Mapping[str, str] | None = None,
+        log: Path | None = None,
+    ) -> None:
+        self.module, self.environment, self.log = module, environment, log
+        self.command = command or [sys.executable, "-P", "-m", module]
         self._forget()
         atexit.register(self.close)
         if hasattr(os, "register_at_fork"):
@@ -58,6 +68,8 @@ class Worker:
     def close(self) -> None:
         process, self._process = self._process, None
         if process is not None:
+            with contextlib.suppress(AttributeError, OSError):  # its children too, where possible
+                os.killpg(process.pid, signal.SIGKILL)
             process.kill()
             process.wait()
             with contextlib.suppress(OSError):
@@ -66,15 +78,17 @@ class Worker:
 
     def _start(self) -> None:
         self.close()
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", self.module],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            text=True,
-            env=os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
-            start_new_session=True,  # Ctrl-C is for the parent
-        )
+        one_thread = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        with open(self.log or os.devnull, "wb") as log:
+            self._process = subprocess.Popen(
+                self.command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+                env=self.environment or one_thread,
+                start_new_session=True,  # Ctrl-C is for the parent
+            )
         self._replies = queue.Queue()
         arguments = (self._process.stdout, self._replies)
         threading.Thread(target=_forward, args=arguments, daemon=True).start()
@@ -89,7 +103,7 @@ class Worker:
         except queue.Empty:
             raise TimeoutError from None
         if not line:
-            raise WorkerError(f"{self.module} exited; run `python -m {self.module}` to see why")
+            raise WorkerError(f"{self.module} exited; run `{shlex.join(self.command)}` to see why")
         return json.loads(line)
 
 

@@ -25,6 +25,8 @@ from rlworkbench.methods.supervised import Supervised
 from rlworkbench.policy.hardware import micro_batch_tokens
 from rlworkbench.policy.model import Policy, load_policy
 from rlworkbench.policy.sampler import Sampler, TransformersSampler
+from rlworkbench.policy.vllm_engine import why_unavailable
+from rlworkbench.policy.vllm_sampler import VllmSampler
 from rlworkbench.records import Problem, Status, Verdict
 from rlworkbench.rewards.grader import Grader, find_rule
 from rlworkbench.store import fingerprint
@@ -36,6 +38,7 @@ from rlworkbench.training.demonstrations import Demonstrations
 from rlworkbench.training.loop import Loop
 from rlworkbench.training.plugs import Collector, Reprompted, Sampled, Selector, Shuffled, Stored
 from rlworkbench.training.recipe import Function, Recipe
+from rlworkbench.training.resources import resources_of
 from rlworkbench.training.run import load_run
 
 
@@ -64,7 +67,7 @@ def _some(problems: Sequence[Problem], count: int | None, seed: int) -> Sequence
 
 
 def policy_of(recipe: Recipe) -> Policy:
-    return load_policy(
+    policy = load_policy(
         recipe.model,
         lora_rank=recipe.lora_rank,
         device=recipe.device,
@@ -73,11 +76,23 @@ def policy_of(recipe: Recipe) -> Policy:
         instruction=recipe.instruction,
         chat_template_kwargs=recipe.chat_template_kwargs,
         seed=recipe.seed,
+        gradient_checkpointing=resources_of(recipe).gradient_checkpointing,
     )
+    if recipe.sampler == "vllm" and (reason := why_unavailable(policy.device.type)):
+        logging.getLogger(__name__).warning("%s, so the built-in sampler is in use.", reason)
+    return policy
 
 
 def sampler_of(recipe: Recipe, policy: Policy) -> Sampler:
-    return TransformersSampler(policy, recipe.generation_batch_size)
+    """An engine holds one set of weights, so a blend of two policies is sampled here."""
+    how = resources_of(recipe)
+    if uses_vllm(recipe, policy) and type(policy) is Policy:
+        return VllmSampler(policy, how.vllm_gpu_memory_utilization, recipe.vllm_max_model_length)
+    return TransformersSampler(policy, how.generation_batch_size)
+
+
+def uses_vllm(recipe: Recipe, policy: Policy) -> bool:
+    return recipe.sampler == "vllm" and not why_unavailable(policy.device.type)
 
 
 def has_tools(recipe: Recipe, task: Task) -> bool:
@@ -96,7 +111,9 @@ def agent_of(recipe: Recipe, task: Task, policy: Policy) -> Agent | None:
 
 
 def micro_batch_of(recipe: Recipe, policy: Policy) -> int:
-    return recipe.micro_batch_tokens or micro_batch_tokens(policy.config, policy.device)
+    return resources_of(recipe).micro_batch_tokens or micro_batch_tokens(
+        policy.config, policy.device
+    )
 
 
 def verifier_of(recipe: Recipe, task: Task) -> Function:
@@ -158,6 +175,7 @@ def loop_of(
     grader: Grader,
     selector: Selector | None = None,
     agent: Agent | None = None,
+    sampler: Sampler | None = None,
 ) -> Loop:
     kinds: dict[str, Callable[..., PolicyGradient]] = {
         "ppo": PPO,
@@ -167,6 +185,9 @@ def loop_of(
     }
     kind = kinds.get(recipe.method, SeparateCredit if recipe.planner else PolicyGradient)
     objective = kind(policy, recipe.settings, recipe.sampling, micro_batch_of(recipe, policy))
+    sampled = not isinstance(objective, Supervised) and not recipe.rollouts_from
+    if sampled and uses_vllm(recipe, policy):
+        objective.importance_cap = recipe.vllm_importance_sampling_cap
     rates = {"policy": recipe.learning_rate, "critic": recipe.critic_learning_rate}
     groups: list[dict[str, Any]] = [
         {
@@ -177,7 +198,7 @@ def loop_of(
     ]
     optimizer = torch.optim.AdamW(groups, weight_decay=0.0, fused=policy.device.type != "mps")
     selector = selector or Shuffled(task.train, recipe.seed)
-    collector = _collector(recipe, task, policy, grader, agent)
+    collector = _collector(recipe, task, sampler or sampler_of(recipe, policy), grader, agent)
     if recipe.method == "sdpo":
         reprompter = Reprompter(policy, recipe.max_completion_length)
         collector = Reprompted(collector, feedback_of(recipe, task), reprompter, recipe.template)
@@ -202,13 +223,14 @@ def _demonstrations(
 
 
 def _collector(
-    recipe: Recipe, task: Task, policy: Policy, grader: Grader, agent: Agent | None
+    recipe: Recipe, task: Task, sampler: Sampler, grader: Grader, agent: Agent | None
 ) -> Collector:
+    policy = sampler.policy
     if recipe.method == "sft":
         return _demonstrations(recipe, policy, grader, agent)
     if recipe.rollouts_from is None:
         return Sampled(
-            sampler_of(recipe, policy),
+            sampler,
             grader,
             recipe.sampling,
             recipe.prompts_per_step,

@@ -40,7 +40,7 @@ class Best:
         if not self.weights or self.step == last_step:
             store.remove(folder)
             return
-        policy = policy_of(recipe.model_copy(update={"device": "cpu"}))
+        policy = policy_of(recipe.model_copy(update={"device": "cpu", "sampler": "builtin"}))
         for name, weight in policy.trainable().items():
             weight.copy_(self.weights[name])
         policy.export(folder)

@@ -12,6 +12,7 @@ from rlworkbench.errors import UserError
 from rlworkbench.evaluation.accuracy import Evaluation, evaluate, sample_groups
 from rlworkbench.policy.hardware import threads_for
 from rlworkbench.policy.model import Policy
+from rlworkbench.policy.sampler import Sampler
 from rlworkbench.records import Problem, Sampling
 from rlworkbench.rewards.grader import Verifier
 from rlworkbench.tasks.task import Task, find_verifier, task_to_score
@@ -34,11 +35,12 @@ def measure(
     recipe: Recipe,
     progress: str = "",
     agent: Agent | None = None,
+    sampler: Sampler | None = None,
 ) -> Evaluation:
     if agent and agent.dialect.policy is not policy:
         agent = replace(agent, dialect=Dialect(policy))
     return evaluate(
-        sampler_of(recipe, policy),
+        sampler if sampler and sampler.policy is policy else sampler_of(recipe, policy),
         problems,
         evaluator,
         Sampling(recipe.max_completion_length),

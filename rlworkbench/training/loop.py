@@ -1,6 +1,5 @@
 """The one loop. Every method is a choice of selector, collector and objective."""
 
-from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,9 +7,10 @@ import torch
 
 from rlworkbench.errors import UserError
 from rlworkbench.methods.objective import Batch, PolicyGradient
-from rlworkbench.policy.scoring import micro_batches
+from rlworkbench.policy.hardware import out_of_memory
 from rlworkbench.records import Group
 from rlworkbench.training.plugs import Collector, Selector, Stateful
+from rlworkbench.training.team import Team
 
 
 @dataclass
@@ -21,6 +21,7 @@ class Loop:
     optimizer: torch.optim.Optimizer
     num_iterations: int = 1
     max_grad_norm: float = 1.0
+    team: Team | None = None
 
     def step(self) -> tuple[list[Group], Batch, dict[str, float]]:
         groups = self.collector.collect(self.selector)  # sample, verify, reward
@@ -41,24 +42,26 @@ class Loop:
         ]
         if not all(norm.isfinite() for norm in norms):
             raise UserError("The gradient is not finite. Lower the learning rate.")
-        self.optimizer.step()
+        with out_of_memory("updating", "lora_rank, or set it if it is 0"):
+            self.optimizer.step()
         self.optimizer.zero_grad()
         self.objective.policy.version += 1
         return figures | {"grad_norm": float(norms[0])}
 
     def backward(self, batch: Batch) -> dict[str, float]:
-        """Accumulate the step's gradient, one micro-batch at a time."""
+        """Accumulate the step's gradient, in this process or shared among several."""
         objective, tokens = self.objective, float(batch.mask.sum())
         useful = objective.worth_computing(batch)
-        figures: Counter[str] = Counter()
-        for rows in micro_batches(objective.policy, useful.rollouts, objective.micro_batch_tokens):
-            part = useful.rows(rows)
-            loss, per_token = objective.loss(part)
-            loss.backward()
-            means = {
-                k: (v.detach() * part.mask).sum().item() / tokens for k, v in per_token.items()
+        sums = self.team.backward(objective, useful) if self.team else objective.backward(useful)
+        figures = {
+            name: value if name == "loss" else value / tokens for name, value in sums.items()
+        }
+        if batch.sampler_gap is not None and tokens:
+            gap = batch.sampler_gap.abs()
+            figures |= {
+                "sampler_gap": float(gap.sum()) / tokens,
+                "sampler_gap_max": float(gap.max()),
             }
-            figures.update({"loss": loss.item(), **means})
         zeros = dict.fromkeys(("loss", "grad_norm", "clipped"), 0.0)
         return {**zeros, **figures, "tokens_trained": float(useful.mask.sum())}
 

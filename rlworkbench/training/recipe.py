@@ -129,6 +129,13 @@ class Recipe(BaseModel):
     num_iterations: Count = 1
     micro_batch_tokens: Count | None = None
     generation_batch_size: Count | None = None
+    gradient_checkpointing: bool | None = None
+    preset: Literal["16gb", "24gb", "80gb"] | None = None
+
+    sampler: Literal["builtin", "vllm"] = "builtin"
+    vllm_gpu_memory_utilization: Annotated[float, Field(gt=0, lt=1)] | None = None
+    vllm_max_model_length: Count = 4096
+    vllm_importance_sampling_cap: Annotated[float, Field(ge=1)] = 2.0
 
     eval_problems: Count | None = None
     eval_samples: Count = 1
@@ -153,7 +160,7 @@ class Recipe(BaseModel):
 
     @field_validator(
         "method", "advantage", "loss_type", "dtype", "device", "distillation_mode",
-        "teacher_model_kind", "hints", "proxy_model", "gate", mode="before",
+        "teacher_model_kind", "hints", "proxy_model", "gate", "preset", "sampler", mode="before",
     )  # fmt: skip
     @classmethod
     def _any_case(cls, value: Any) -> Any:
@@ -221,6 +228,12 @@ def load_recipe(recipe: RecipeLike, /, **overrides: Any) -> Recipe:
             logging.getLogger(__name__).warning("No GPU in use, so this is a trial: %s.", listed)
         given |= smaller
     return _validate(given | overrides, recipe)
+
+
+def at_full_size(recipe: RecipeLike, /, **overrides: Any) -> Recipe:
+    """As `load_recipe`, for another machine: it is not cut down where this one has no GPU."""
+    given = dict(recipe) if isinstance(recipe, Recipe) else read_recipe(recipe)
+    return load_recipe(given | {"on_cpu": None}, **overrides)
 
 
 def _on_cpu(recipe: Recipe) -> bool:

@@ -34,11 +34,14 @@ from rlworkbench.training.hinted import Hinted
 from rlworkbench.training.metrics import step_metrics, teacher_metrics
 from rlworkbench.training.plugs import Selector
 from rlworkbench.training.recipe import Recipe, RecipeLike, load_recipe
+from rlworkbench.training.resources import announce_memory
 from rlworkbench.training.run import Run, load_run
+from rlworkbench.training.team import Team, join, together
 from rlworkbench.training.writer import Writer, open_writer
 
 Callback = Callable[[dict[str, Any]], None]
 log = logging.getLogger(__name__)
+STALE = 0.2  # nats a token between sampler and trainer: far more than rounding explains
 
 
 def train(
@@ -54,12 +57,33 @@ def train(
 
     An interrupt finishes the current step, saves, and returns the run so far. A second one
     returns at once, and the run then resumes from its last checkpoint.
+
+    Under `torchrun`, every process calls this. Only the first writes, and calls the callbacks.
     """
-    settings = load_recipe(recipe, **overrides)
-    folder = Path(out).expanduser() if out else None
-    if folder:
-        require_free(folder, layout.INFO, resume)  # before the wait for a model
-    session = Session(settings, callbacks, progress)
+    first, folder = join()[0] == 0, Path(out).expanduser() if out else None
+    with together():
+        settings = load_recipe(recipe, **overrides)
+        if folder and first:
+            require_free(folder, layout.INFO, resume)  # before the wait for a model
+        session = Session(settings, callbacks, progress and first)
+    if not (team := session.loop.team):
+        return _lead(session, folder, resume)
+    team.require_one_model()
+    outcome: Run | None = None
+    if first:
+        try:
+            return (outcome := _lead(session, folder, resume))
+        finally:
+            team.dismiss(outcome)
+    with threads_for(session.policy.model):
+        outcome = team.serve()
+    if outcome is None:
+        raise UserError("The first process stopped with an error.")
+    return outcome
+
+
+def _lead(session: "Session", folder: Path | None, resume: bool) -> Run:
+    settings = session.recipe
     if not resume:
         session.preflight()
     folder = folder or default_folder(f"{settings.name}-seed{settings.seed}", resume)
@@ -81,7 +105,11 @@ class Session:
         self.grader = assembly.grader_of(recipe, task)
         self.evaluator = find_verifier(assembly.evaluator_of(recipe, task))
         self.grader.try_on(task.train[0], assembly.has_tools(recipe, task))
+        announce_memory(recipe)
         self.policy = assembly.policy_of(recipe)
+        self.sampler = assembly.sampler_of(recipe, self.policy)
+        if join()[1] > 1:
+            self.sampler = Team(self.sampler)
         self.agent = assembly.agent_of(recipe, task, self.policy)
         self.task = assembly.without_long_prompts(task, self.policy, recipe, self.agent)
         parts = recipe, self.task, self.policy
@@ -89,11 +117,14 @@ class Session:
         if recipe.curriculum:
             splits = self.task.train, self.task.validation
             selector = Curriculum(*splits, self._measure, recipe.curriculum_every, recipe.seed)
-        self.loop = assembly.loop_of(*parts, self.grader, selector, self.agent)
+        self.loop = assembly.loop_of(*parts, self.grader, selector, self.agent, self.sampler)
         self.warm_up = assembly.warm_up_of(self.loop, recipe, self.grader, self.agent)
+        if isinstance(self.sampler, Team):
+            self.sampler.objectives = [self.loop.objective, self.warm_up.objective]
+            self.loop.team = self.warm_up.team = self.sampler
         self.gate: dict[str, Any] = {}
         self.step = self.samples = 0
-        self.best = Best()
+        self.best, self.warned_of_gap = Best(), False
         for warning in recipe.template.warnings if recipe.method == "sdpo" else ():
             log.warning("%s", warning)
 
@@ -133,7 +164,15 @@ class Session:
 
     def _measure(self, problems: Sequence[Problem], label: str = "", **other: Any) -> Evaluation:
         policy, agent = other.get("policy", self.policy), other.get("agent", self.agent)
-        return measure(policy, problems, self.evaluator, self.recipe, label * self.progress, agent)
+        return measure(
+            policy,
+            problems,
+            self.evaluator,
+            self.recipe,
+            label * self.progress,
+            agent,
+            self.sampler,
+        )
 
     def _done(self) -> bool:
         budget = self.recipe.max_samples
@@ -215,6 +254,9 @@ class Session:
         metrics: dict[str, Any] = {"step": step, **step_metrics(groups, written), **figures}
         metrics |= {"policy_version": self.policy.version, "seconds": time.monotonic() - start}
         metrics |= teacher_metrics(groups, loop.objective, self.grader.verifier, recipe, step)
+        if figures.get("sampler_gap", 0) > STALE and not self.warned_of_gap:
+            self.warned_of_gap = True
+            log.warning("vLLM disagrees with the trainer (see sampler_gap). Try sampler=builtin.")
         if isinstance(selector := self.loop.selector, Hinted):
             metrics |= selector.figures
             writer.hint_scores(step, selector.scores)
@@ -255,6 +297,8 @@ class Session:
             "vocabulary": assembly.vocabulary_of(self.policy),
             "parameters_trained": sum(p.numel() for n in networks for p in n.trainable().values()),
             "device": str(self.policy.device),
+            "sampler": "vllm" if assembly.uses_vllm(recipe, self.policy) else "builtin",
+            "processes": join()[1],
             "software": {name: version(name) for name in ("rlworkbench", "torch", "transformers")},
             "heldout_before": None,
             "heldout_after": None,

@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +20,14 @@ from rlworkbench.records import Group
 from rlworkbench.tasks.task import Task
 from rlworkbench.training import layout
 from rlworkbench.training.recipe import Recipe
+from rlworkbench.training.resources import Resources
 from rlworkbench.training.run import load_run, read_metrics
 
 # These may change on resuming, because they do not change what the steps so far did.
 _MAY_CHANGE = {"name", "steps", "max_samples", "checkpoint_every", "eval_every", "device"}
 _MAY_CHANGE |= {"teacher_eval_every", "score_cache", "gate"}
+_MAY_CHANGE |= {field.name for field in fields(Resources)} | {"preset", "sampler"}
+_MAY_CHANGE |= {"vllm_max_model_length"}
 _FINGERPRINTED = {"model", "data", "eval_data"}  # compared by content, so they may move
 AGENT_RESULTS = ("heldout_tools_off", "heldout_invalid_calls", "heldout_needless_calls")
 

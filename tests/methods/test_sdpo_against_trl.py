@@ -6,6 +6,7 @@ import yaml
 from datasets import Dataset
 
 from rlworkbench import RepromptTemplate, pocket
+from rlworkbench.methods.losses import truncated_importance
 from rlworkbench.methods.sdpo import losses
 from rlworkbench.methods.sdpo.context import as_the_teacher_reads
 from rlworkbench.policy.scoring import plain_logits
@@ -65,7 +66,7 @@ def test_per_token_losses_and_gradients_equal_trls(dtype, mode, alpha, k, tail):
         ours = losses.divergence(
             *losses.top_k(p, q, k if mode == "topk_logits" else 50, tail), alpha
         )
-    weights = losses.importance(picked(student, ids), old)
+    weights = truncated_importance(picked(student, ids), old)
     assert weights.max() == 2 and weights.min() < 0.5
     ours, theirs = ours * weights, trls_loss(mode, alpha, k, tail, student, teacher, ids, old)
     torch.testing.assert_close(ours, theirs, **close)

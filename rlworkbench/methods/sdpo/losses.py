@@ -56,8 +56,3 @@ def sequence_level(logprobs: PerToken, teacher_logprobs: PerToken, mask: PerToke
     """The policy gradient, with a response's mean credit on all of its tokens."""
     total = (credit(logprobs, teacher_logprobs) * mask).sum(-1, keepdim=True)
     return -total / mask.sum(-1, keepdim=True).clamp(min=1) * logprobs
-
-
-def importance(logprobs: PerToken, old_logprobs: PerToken, clip: float = 2.0) -> PerToken:
-    """min(p / p_old, clip), which corrects for samples drawn before the latest update."""
-    return (logprobs - old_logprobs).detach().exp().clamp(max=clip)

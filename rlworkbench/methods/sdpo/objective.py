@@ -7,14 +7,24 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rlworkbench.methods.losses import PerToken
+from rlworkbench.methods.losses import PerToken, truncated_importance
 from rlworkbench.methods.objective import Batch, PolicyGradient
 from rlworkbench.methods.sdpo import losses
 from rlworkbench.methods.sdpo.context import as_the_teacher_reads
 from rlworkbench.methods.sdpo.teachers import TEACHERS
 from rlworkbench.methods.settings import Distillation, Method
 from rlworkbench.policy.model import Policy
-from rlworkbench.policy.scoring import micro_batches, next_token_logprobs, padded
+from rlworkbench.policy.saving_memory import in_chunks
+from rlworkbench.policy.scoring import (
+    Head,
+    chunk_size,
+    micro_batches,
+    next_token_logprobs,
+    output_layer,
+    padded,
+    picked,
+    response_logits,
+)
 from rlworkbench.records import Group, Rollout, Sampling
 
 
@@ -48,24 +58,13 @@ class SelfDistillation(PolicyGradient):
 
     def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         how, taught = self.how, self._taught(batch)
-        q = self._teacher_logprobs(batch, taught)  # first, as it may borrow the student's model
-        rows, place = next_token_logprobs(self.policy, batch.rollouts, self.sampling.temperature)
-        sampled = padded([r.response_ids for r in batch.rollouts], torch.long, self.policy.device)
-        logprobs, at = rows[place, sampled] * batch.mask, taught.bool()
-        teacher_logprobs = logprobs.detach().masked_scatter(at, q.gather(-1, sampled[at][:, None]))
-
+        logprobs, teacher_logprobs, distil = self._compare(batch, taught)
         if how.distillation_mode == "sampled_token":
             distil = losses.token_level(logprobs, teacher_logprobs)
         elif how.distillation_mode == "sequence":
             distil = losses.sequence_level(logprobs, teacher_logprobs, taught)
-        else:
-            p = rows[place[at]]
-            if how.distillation_mode == "topk_logits":
-                p, q = losses.top_k(p, q, how.distillation_topk, how.distillation_add_tail)
-            per_token = losses.divergence(p, q, how.distillation_alpha)
-            distil = torch.zeros_like(logprobs).masked_scatter(at, per_token)
         if how.distillation_is_clip is not None:
-            distil = distil * losses.importance(
+            distil = distil * truncated_importance(
                 logprobs, batch.old_logprobs, how.distillation_is_clip
             )
 
@@ -76,19 +75,65 @@ class SelfDistillation(PolicyGradient):
         loss, figures = self.policy_loss(logprobs, rewarded)
         return loss + weight * (distil * taught * batch.weights).sum(), figures | {"credit": credit}
 
-    def _teacher_logprobs(self, batch: Batch, taught: PerToken) -> Tensor:
-        """The teacher's whole distribution at each taught token, in row order."""
+    def _compare(self, batch: Batch, taught: PerToken) -> tuple[PerToken, PerToken, PerToken]:
+        """The student's and the teacher's log-probabilities, and their logit-level divergence."""
+        how, policy, at = self.how, self.policy, taught.bool()
+        blends = how.teacher_model_kind == "trust_region"  # which has no one output layer
+        size = None if blends else chunk_size(policy, batch.rollouts)
+        theirs, teacher_head = self._teacher_states(batch, taught, size)  # it may borrow the model
+        mine, place, head = self._states(policy, batch.rollouts, size)
+        sampled = padded([r.response_ids for r in batch.rollouts], torch.long, policy.device)
+        logprobs = picked(head, size, mine, place, sampled) if size else mine[place, sampled]
+        logprobs = logprobs * batch.mask
+
+        def compare(own: Tensor, other: Tensor, ids: Tensor) -> Tensor:
+            q = teacher_head(other)
+            chosen = q.gather(-1, ids[:, None])[:, 0]
+            if not how.distillation_mode.endswith("logits"):
+                return torch.stack([chosen, torch.zeros_like(chosen)], -1)
+            p = head(own)
+            if how.distillation_mode == "topk_logits":
+                p, q = losses.top_k(p, q, how.distillation_topk, how.distillation_add_tail)
+            return torch.stack([chosen, losses.divergence(p, q, how.distillation_alpha)], -1)
+
+        if not at.any():
+            return logprobs, logprobs.detach(), torch.zeros_like(logprobs)
+        chosen, gap = in_chunks(compare, size, mine[place[at]], torch.cat(theirs), sampled[at]).T
+        teacher_logprobs = logprobs.detach().masked_scatter(at, chosen.detach())
+        return logprobs, teacher_logprobs, torch.zeros_like(logprobs).masked_scatter(at, gap)
+
+    def _states(
+        self, policy: Policy, rollouts: Sequence[Rollout], size: int | None
+    ) -> tuple[Tensor, Tensor, Head]:
+        """Rows, each token's row, and what makes a row a distribution, unless it is one already."""
+        temperature = self.sampling.temperature
+        if size is None:
+            return *next_token_logprobs(policy, rollouts, temperature), lambda rows: rows
+        return *response_logits(policy, rollouts, hidden=True), output_layer(policy, temperature)
+
+    def _teacher_states(
+        self, batch: Batch, taught: PerToken, size: int | None
+    ) -> tuple[list[Tensor], Head]:
+        """The teacher's row for each taught token, in order."""
         chosen = taught.any(-1).nonzero()[:, 0].tolist()
         rollouts = [as_the_teacher_reads(batch.rollouts[row]) for row in chosen]
-        found = []
+        found, head = [], lambda rows: rows
         with self.teacher.active() as teacher:
             for some in micro_batches(teacher, rollouts, 2 * self.micro_batch_tokens):
-                part = rollouts[some.start : some.stop]
-                rows, place = next_token_logprobs(teacher, part, self.sampling.temperature)
+                rows, place, head = self._states(teacher, rollouts[some.start : some.stop], size)
                 at = taught[chosen[some.start : some.stop], : place.shape[1]].bool()
                 found.append(rows[place[at]])
-        width = self.policy.model.get_output_embeddings().out_features
-        return torch.cat(found) if found else taught.new_zeros(0, width)
+        return found, head
+
+    def take_notes(self, rollouts: Sequence[Rollout]) -> list[Any]:
+        rows = [self._credit[id(rollout)].cpu() for rollout in rollouts]
+        for rollout in rollouts:
+            self._credit.pop(id(rollout), None)
+        return rows
+
+    def keep_notes(self, rollouts: Sequence[Rollout], notes: Sequence[Any]) -> None:
+        for rollout, row in zip(rollouts, notes, strict=True):
+            self._credit.setdefault(id(rollout), row)
 
     def finish(self, batch: Batch) -> Batch:
         self.teacher.follow()

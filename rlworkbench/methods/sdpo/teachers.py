@@ -76,6 +76,7 @@ class TrustRegion(Frozen):
     @contextmanager
     def active(self) -> Iterator[Policy]:
         shared = {field.name: getattr(self.policy, field.name) for field in fields(Policy)}
+        shared["chunks"] = False  # it has no one output layer
         with torch.no_grad():
             yield _Blend(**shared, initial=self.initial, rate=self.rate)
 
@@ -88,7 +89,7 @@ class _Blend(Policy):
     rate: float
 
     def forward(
-        self, at: tuple[Tensor, ...], cache: Any = None, **inputs: Any
+        self, at: tuple[Tensor, ...], cache: Any = None, hidden: bool = False, **inputs: Any
     ) -> tuple[Tensor, Any]:
         caches = cache or (None, None)
         with self.initial.active() as initial:

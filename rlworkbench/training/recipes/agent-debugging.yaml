@@ -3,6 +3,7 @@ version: 1
 model: Qwen/Qwen2.5-1.5B-Instruct
 data: debugging
 lora_rank: 16
+sampler: vllm
 method: grpo
 beta: 0.0
 reward: tools

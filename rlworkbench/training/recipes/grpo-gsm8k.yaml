@@ -4,6 +4,7 @@ model: Qwen/Qwen2.5-1.5B-Instruct
 data: gsm8k
 instruction: Work step by step, then give the final answer in \boxed{}.
 lora_rank: 16
+sampler: vllm
 method: grpo
 beta: 0.0
 steps: 300

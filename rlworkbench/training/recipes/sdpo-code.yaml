@@ -5,6 +5,7 @@ chat_template_kwargs: {enable_thinking: false}
 data: code
 instruction: Reply with one Python code block and nothing else.
 lora_rank: 16
+sampler: vllm
 method: sdpo
 steps: 100
 prompts_per_step: 8

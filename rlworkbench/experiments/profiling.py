@@ -1,0 +1,78 @@
+"""Where a training step's time and memory go, measured."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from rlworkbench import pocket
+from rlworkbench.policy.hardware import threads_for
+from rlworkbench.policy.memory import config_of
+from rlworkbench.policy.model import Policy
+from rlworkbench.policy.scoring import token_logprobs
+from rlworkbench.records import Rollout
+from rlworkbench.training.recipe import Recipe
+from rlworkbench.training.session import Session
+
+
+def step_seconds(recipe: Recipe, steps: int = 3) -> dict[str, float]:
+    """The mean time in each part of a step, after one step to warm up."""
+    session, spent = Session(recipe, (), progress=False), dict[str, float]()
+    loop = session.loop
+
+    def clock() -> float:
+        if session.policy.device.type == "cuda":
+            torch.cuda.synchronize()
+        return time.perf_counter()
+
+    def timed(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        def run(*arguments: Any) -> Any:
+            start, result = clock(), function(*arguments)
+            spent[name] = spent.get(name, 0) + (clock() - start) / steps
+            return result
+
+        return run
+
+    parts = {
+        "sampling": (session.sampler, "sample"),
+        "grading": (session.grader, "grade"),
+        "advantages": (loop.objective, "prepare"),
+        "forward and backward": (loop, "backward"),
+        "optimiser": (loop.optimizer, "step"),
+    }
+    with threads_for(session.policy.model):
+        loop.step()
+        for name, (owner, method) in parts.items():
+            vars(owner)[method] = timed(name, getattr(owner, method))
+        for _ in range(steps):
+            loop.step()
+    return {name: spent.get(name, 0.0) for name in parts}
+
+
+def save_random_model(shape: str, folder: Path, device: str) -> Path:
+    """An architecture with random weights and the pocket's tokenizer, for timing with no download."""
+    with torch.device(device):
+        AutoModelForCausalLM.from_config(config_of(shape)).bfloat16().save_pretrained(folder)
+    AutoTokenizer.from_pretrained(pocket.FOLDER).save_pretrained(folder)
+    return folder
+
+
+def kept_bytes(policy: Policy, rollouts: Sequence[Rollout]) -> int:
+    """What scoring these rollouts keeps for the backward pass, besides the weights."""
+    weights = {p.untyped_storage().data_ptr() for p in policy.model.parameters()}
+    kept = Counter[int]()
+
+    def note(tensor: Tensor) -> Tensor:
+        if (storage := tensor.untyped_storage()).data_ptr() not in weights:
+            kept[storage.data_ptr()] = storage.nbytes()
+        return tensor
+
+    token_logprobs(policy, rollouts[:1])  # its first use tries things out
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        token_logprobs(policy, rollouts)
+    return kept.total()

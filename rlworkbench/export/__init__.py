@@ -1,0 +1,1 @@
+"""A recipe as a job for another trainer. docs/scaling.md describes the folder."""

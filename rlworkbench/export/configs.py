@@ -1,0 +1,193 @@
+"""A recipe's settings under TRL's and verl's names, and what each cannot express."""
+
+from dataclasses import asdict
+from math import ceil
+from typing import Any
+
+from rlworkbench.reprompt.files import settings_for, without_interpolation
+from rlworkbench.training.recipe import Recipe
+from rlworkbench.training.resources import resources_of
+
+METHODS = {
+    "trl": ("grpo", "dr_grpo", "dapo", "sdpo"),
+    "verl": ("grpo", "dr_grpo", "dapo", "rloo", "ppo"),
+}
+_AGGREGATION = {
+    "grpo": "seq-mean-token-mean",
+    "dapo": "token-mean",
+    "dr_grpo": "seq-mean-token-sum-norm",
+    "sum": "seq-mean-token-sum",
+}
+_MICRO_BATCH = 8  # samples
+
+
+def objection(recipe: Recipe, target: str) -> str:
+    method = recipe.settings
+    found = {
+        f"only {', '.join(METHODS[target])} can be exported": recipe.method not in METHODS[target],
+        "it has no leave-one-out advantage or summed loss": target == "trl"
+        and (method.advantage == "leave_one_out" or method.loss_type == "sum"),
+        "it has no sequence-level distillation or trust-region teacher": recipe.method == "sdpo"
+        and (recipe.distillation_mode == "sequence" or recipe.teacher_model_kind == "trust_region"),
+    }
+    return next(filter(found.get, found), "")
+
+
+def differences(recipe: Recipe, target: str) -> list[str]:
+    """Settings that the export has to drop."""
+    method = recipe.settings
+    found = {
+        "dynamic sampling": method.dynamic_sampling and target == "trl",
+        "masking of truncated replies": method.mask_truncated_completions and target == "verl",
+        "KL bias correction": method.use_bias_correction_kl and target == "verl",
+        "feedback on each attempt (the teacher sees correct siblings only)": recipe.method
+        == "sdpo",
+        "max_samples": recipe.max_samples is not None,
+    }
+    return [*filter(found.get, found)]
+
+
+def trl_settings(recipe: Recipe, model: str) -> dict[str, Any]:
+    method, how, rank = recipe.settings, resources_of(recipe), recipe.lora_rank
+    samples = recipe.prompts_per_step * recipe.num_generations
+    micro_batch = max(size for size in range(1, _MICRO_BATCH + 1) if samples % size == 0)
+    on_cpu = recipe.device == "cpu"
+    same = ("seed", "learning_rate", "max_grad_norm", "num_generations", "num_iterations")
+    same += ("temperature", "max_completion_length", "chat_template_kwargs")  # type: ignore[assignment]
+    config = {name: getattr(recipe, name) for name in same} | {
+        "max_steps": recipe.steps * recipe.num_iterations,
+        "per_device_train_batch_size": micro_batch,
+        "gradient_accumulation_steps": samples // micro_batch,
+        "lr_scheduler_type": "constant",
+        "loss_type": method.loss_type,
+        "scale_rewards": "group" if method.advantage == "normalised" else "none",
+        "beta": method.beta,
+        "epsilon": method.epsilon,
+        "epsilon_high": method.upper_epsilon,
+        "mask_truncated_completions": method.mask_truncated_completions,
+        "disable_dropout": True,
+        "use_cpu": on_cpu,
+        "bf16": recipe.dtype == "bfloat16"
+        or (recipe.dtype == "auto" and not on_cpu and recipe.preset != "16gb"),
+        "gradient_checkpointing": how.gradient_checkpointing,
+        "use_vllm": recipe.sampler == "vllm" and not on_cpu,
+        "vllm_mode": "colocate",
+        "vllm_gpu_memory_utilization": how.vllm_gpu_memory_utilization,
+        "vllm_max_model_length": recipe.vllm_max_model_length,
+        "save_steps": recipe.checkpoint_every,
+        "save_total_limit": 1,
+        "logging_steps": 1,
+        "report_to": "none",
+    }
+    if distils := recipe.method == "sdpo":
+        config |= asdict(recipe.distillation) | settings_for(recipe.template, "trl")
+        config["teacher_model_kind"] = recipe.teacher_model_kind.replace("frozen", "base")
+        config["max_prompt_length"] = None  # longer prompts are already left out
+        if recipe.distillation_mode != "topk_logits":
+            config["distillation_topk"] = None
+        if recipe.distillation_mode == "sampled_token":
+            config["distillation_alpha"] = 1.0
+    else:
+        config["use_bias_correction_kl"] = method.use_bias_correction_kl
+    return {
+        "module": "trl.experimental.sdpo" if distils else "trl",
+        "trainer": "SDPO" if distils else "GRPO",
+        "model": model,
+        "lora": {"r": rank, "lora_alpha": 2 * rank, "target_modules": "all-linear"}
+        if rank
+        else None,
+        "config": config,
+    }
+
+
+def verl_settings(
+    recipe: Recipe, model: str, longest_prompt: int, problems: int, validates: bool
+) -> dict[str, Any]:
+    """A Hydra config on top of verl's own. Its files are found from the working folder."""
+    method, how, here = recipe.settings, resources_of(recipe), "${oc.env:PWD}"
+    model, rank = without_interpolation(model), recipe.lora_rank
+    prompts = min(recipe.prompts_per_step, problems)
+    update = {
+        "ppo_mini_batch_size": prompts,
+        "ppo_epochs": recipe.num_iterations,
+        "use_dynamic_bsz": True,
+        "ppo_max_token_len_per_gpu": max(
+            how.micro_batch_tokens or 8192, longest_prompt + recipe.max_completion_length
+        ),
+    }
+    optimiser = {"weight_decay": 0.0, "clip_grad": recipe.max_grad_norm}
+    estimator = {"gae": "gae", "leave_one_out": "rloo"}.get(method.advantage, "grpo")
+    options = {
+        k: without_interpolation(v) if isinstance(v, str) else v
+        for k, v in recipe.chat_template_kwargs.items()
+    }
+    critic_rate = (
+        recipe.learning_rate if recipe.critic_learning_rate is None else recipe.critic_learning_rate
+    )
+    return {
+        "hydra": {"searchpath": ["pkg://verl.trainer.config"]},
+        "defaults": ["ppo_trainer", "_self_"],
+        "data": {
+            "train_files": f"{here}/train.parquet",
+            "val_files": f"{here}/{'validation' if validates else 'train'}.parquet",
+            "train_batch_size": prompts,
+            "max_prompt_length": longest_prompt,
+            "max_response_length": recipe.max_completion_length,
+            "apply_chat_template_kwargs": options,
+            "seed": recipe.seed,
+        },
+        "actor_rollout_ref": {
+            "model": {
+                "path": model,
+                "lora_rank": rank,
+                "lora_alpha": 2 * rank,
+                "enable_gradient_checkpointing": how.gradient_checkpointing,
+            },
+            "actor": update
+            | {
+                "optim": optimiser | {"lr": recipe.learning_rate},
+                "clip_ratio": method.epsilon,
+                "clip_ratio_low": method.epsilon,
+                "clip_ratio_high": method.upper_epsilon,
+                "loss_agg_mode": _AGGREGATION[method.loss_type],
+                "loss_scale_factor": recipe.max_completion_length,
+                "use_kl_loss": bool(method.beta),
+                "kl_loss_coef": method.beta,
+            },
+            "rollout": {
+                "name": "vllm",
+                "n": recipe.num_generations,
+                "temperature": recipe.temperature,
+                "tensor_model_parallel_size": 1,
+                "gpu_memory_utilization": how.vllm_gpu_memory_utilization,
+                "calculate_log_probs": True,
+                "load_format": "safetensors",  # which LoRA needs
+            },
+        },
+        "critic": update | {"model": {"path": model}, "optim": optimiser | {"lr": critic_rate}},
+        "algorithm": {
+            "adv_estimator": estimator,
+            "norm_adv_by_std_in_grpo": method.advantage == "normalised",
+            "gamma": method.gamma,
+            "lam": method.lam,
+            "filter_groups": {"enable": method.dynamic_sampling},
+            "rollout_correction": {
+                "rollout_is": "token",
+                "rollout_is_threshold": recipe.vllm_importance_sampling_cap,
+            },
+        },
+        "reward": {
+            "custom_reward_function": {"path": f"{here}/verl_reward.py", "name": "compute_score"}
+        },
+        "trainer": {
+            "project_name": "rlworkbench",
+            "experiment_name": "export",
+            "logger": ["console"],
+            "nnodes": 1,
+            "n_gpus_per_node": 1,
+            "total_training_steps": recipe.steps,
+            "total_epochs": ceil(recipe.steps / (problems // prompts)) * (1 + recipe.max_resamples),
+            "save_freq": recipe.checkpoint_every,
+            "test_freq": recipe.eval_every if recipe.eval_every and validates else -1,
+        },
+    }

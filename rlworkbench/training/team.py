@@ -1,0 +1,181 @@
+"""Several processes on one run, as `torchrun` or `accelerate launch` starts them.
+
+The first process runs the one loop, and alone grades, steps the optimiser and writes. The others
+take shares of its sampling and its backward passes. A share's token weights were worked out for the
+whole step, so the gradients simply add up. Every process answers every order, even an empty one.
+"""
+
+import atexit
+import os
+import signal
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from rlworkbench.errors import UserError, one_line
+from rlworkbench.methods.objective import Batch, PolicyGradient
+from rlworkbench.policy.sampler import Glimpse, Ids, Sampler
+from rlworkbench.records import Rollout, Sampling
+from rlworkbench.store import derive_seed
+
+_PATIENCE = timedelta(days=1)  # helpers wait while the first process grades, gates or saves
+
+
+def join() -> tuple[int, int]:
+    """This process's rank, and how many there are. Orders go over gloo, and CUDA tensors NCCL."""
+    if int(os.environ.get("WORLD_SIZE", 1)) < 2:
+        return 0, 1
+    if not dist.is_initialized():
+        if torch.cuda.is_available():
+            torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+        backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
+        dist.init_process_group(backend, timeout=_PATIENCE)
+        atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+    return dist.get_rank(), dist.get_world_size()
+
+
+def shares(prompts: Sequence[Ids], costs: Sequence[int], count: int) -> list[list[int]]:
+    """Each process's places. Samples of one prompt stay together, as they share its tokens."""
+    groups: dict[Ids, list[int]] = {}
+    for place, prompt in enumerate(prompts):
+        groups.setdefault(prompt, []).append(place)
+    found, loads = [list[int]() for _ in range(count)], [0] * count
+    for places in sorted(groups.values(), key=lambda some: -sum(costs[i] for i in some)):
+        idlest = loads.index(min(loads))
+        found[idlest] += places
+        loads[idlest] += sum(costs[place] for place in places)
+    return [sorted(places) for places in found]
+
+
+def _gather(value: Any) -> list[Any]:
+    values = [None] * dist.get_world_size()
+    dist.all_gather_object(values, value)
+    return values
+
+
+@contextmanager
+def together() -> Iterator[None]:
+    """What fails in one process fails in all, so that none is left waiting."""
+    failure: BaseException | None = None
+    try:
+        yield
+    except Exception as error:
+        failure = error
+    said = str(failure) if isinstance(failure, UserError) else failure and one_line(failure)
+    reasons = _gather(said) if join()[1] > 1 else []
+    if failure:
+        raise failure
+    for rank, reason in enumerate(reasons):
+        if reason:
+            raise UserError(f"In process {rank}: {reason}")
+
+
+class Team:
+    """A sampler too. `objectives` are the same in every process, with the run's own first."""
+
+    def __init__(self, sampler: Sampler) -> None:
+        self.sampler, self.policy = sampler, sampler.policy
+        self.objectives: list[PolicyGradient] = []
+        (self.rank, self.size), self.synced = join(), False
+
+    def require_one_model(self) -> None:
+        if len(set(_gather(self.policy.fingerprint()))) > 1:
+            raise UserError("The processes loaded different models. Give each machine the same.")
+
+    def serve(self) -> Any:
+        """A helper's whole life. It returns what the first process dismissed it with."""
+        previous = signal.signal(signal.SIGINT, signal.SIG_IGN)  # the first one saves and stops
+        try:
+            while (order := self._receive())[0] != "dismiss":
+                with suppress(Exception):  # the first process has been told, and decides
+                    self._carry_out(*order)
+        finally:
+            signal.signal(signal.SIGINT, previous)
+        return order[1]
+
+    def dismiss(self, result: Any) -> None:
+        self._receive([("dismiss", result)] * self.size)
+
+    def _receive(self, orders: list[Any] | None = None) -> Any:
+        mine: list[Any] = [None]
+        dist.scatter_object_list(mine, orders)
+        return mine[0]
+
+    def _order(self, name: str, arguments: Sequence[tuple[Any, ...]]) -> list[Any]:
+        if not self.synced:
+            self.synced = True
+            self._carry_out(*self._receive([("sync", self.policy.version)] * self.size))
+        return self._carry_out(*self._receive([(name, *each) for each in arguments]))
+
+    def _carry_out(self, name: str, *arguments: Any) -> list[Any]:
+        with together():
+            result = getattr(self, f"_{name}")(*arguments)
+        return _gather(result)
+
+    @torch.no_grad()
+    def _sync(self, version: int) -> None:
+        """The trained weights, and any critic's and teacher's."""
+        self.policy.version = version
+        for part in self.objectives[0].state_dict().values():
+            for tensor in part.values() if isinstance(part, dict) else ():
+                dist.broadcast(tensor.data, 0)
+
+    def sample(self, prompts: Sequence[Ids], sampling: Sampling, seed: int) -> list[Rollout]:
+        places = shares(prompts, [1] * len(prompts), self.size)
+        orders = [
+            ([prompts[i] for i in some], sampling, derive_seed(seed, rank))
+            for rank, some in enumerate(places)
+        ]
+        return _in_order(places, self._order("sample", orders))
+
+    def _sample(self, prompts: Sequence[Ids], sampling: Sampling, seed: int) -> list[Rollout]:
+        return self.sampler.sample(prompts, sampling, seed)
+
+    def glimpse(
+        self, prompts: Sequence[Ids], sampling: Sampling, seed: int, top: int
+    ) -> list[Glimpse]:
+        return self.sampler.glimpse(prompts, sampling, seed, top)
+
+    def backward(self, objective: PolicyGradient, batch: Batch) -> Counter[str]:
+        """Leaves the whole batch's gradient in the first process."""
+        prompts, costs = [r.prompt_ids for r in batch.rollouts], batch.mask.sum(-1).int().tolist()
+        parts = [batch.rows(some).to("cpu") for some in shares(prompts, costs, self.size)]
+        which = self.objectives.index(objective)
+        totals = Counter[str]()
+        for part, (sums, notes) in zip(
+            parts, self._order("backward", [(which, p) for p in parts]), strict=True
+        ):
+            totals.update(sums)
+            objective.keep_notes(part.rollouts, notes)
+        self._order("add_up", [(which,)] * self.size)
+        self.synced = False  # the update, and any teacher's, come before the next order
+        return totals
+
+    def _backward(self, which: int, part: Batch) -> tuple[Counter[str], list[Any]]:
+        objective = self.objectives[which]
+        return objective.backward(part.to(self.policy.device)), objective.take_notes(part.rollouts)
+
+    def _add_up(self, which: int) -> None:
+        """A weight that no process reached keeps no gradient, as with one process."""
+        networks = self.objectives[which].networks().values()
+        weights = [p for network in networks for p in network.trainable().values()]
+        reached = torch.tensor([p.grad is not None for p in weights], dtype=torch.int32)
+        dist.all_reduce(reached)
+        for weight in (p for p, count in zip(weights, reached, strict=True) if count):
+            total = torch.zeros_like(weight) if weight.grad is None else weight.grad
+            dist.reduce(total, 0)
+            weight.grad = None if self.rank else total
+
+
+def _in_order(places: Sequence[Sequence[int]], results: Sequence[Sequence[Any]]) -> list[Any]:
+    found = {
+        i: r
+        for some, mine in zip(places, results, strict=True)
+        for i, r in zip(some, mine, strict=True)
+    }
+    return [found[place] for place in range(len(found))]

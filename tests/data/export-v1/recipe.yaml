@@ -1,0 +1,10 @@
+version: 1
+method: grpo
+overlong_buffer: null
+max_completion_length: 32
+system_prompt: ''
+instruction: ''
+chat_template_kwargs: {}
+reward: binary
+model: pocket
+verifier: answer

@@ -1,0 +1,71 @@
+"""Run by torchrun for test_processes.py. The first process writes what it found."""
+
+import json
+import sys
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+
+import rlworkbench as rw
+from rlworkbench.training.session import Session
+from rlworkbench.training.team import join
+
+FOLDER, DEVICE, FIRST = Path(sys.argv[1]), sys.argv[2], join()[0] == 0
+SMALL = {"prompts_per_step": 5, "eval_problems": 4, "eval_samples": 1, "eval_every": 0}
+SMALL |= {"device": DEVICE, "dtype": "float32"}
+
+
+def gradient_gap(**settings):
+    """Between two processes and one, on the same batch, after some shared updates."""
+    loop = Session(rw.load_recipe("grpo-market", **SMALL | settings), (), False).loop
+    if not FIRST:
+        return loop.team.serve()
+    loop.step(), loop.step()
+    batch = loop.objective.prepare(loop.collector.collect(loop.selector))
+    weights = [p for group in loop.optimizer.param_groups for p in group["params"]]
+    team, found = loop.team, []
+    for loop.team in (team, None):
+        loss = loop.backward(batch)["loss"]
+        found.append((loss, torch.cat([p.grad.flatten() for p in weights])))
+        loop.optimizer.zero_grad()
+    team.dismiss(None)
+    (shared_loss, shared), (loss, alone) = found
+    return max(float((shared - alone).norm() / alone.norm()), abs(shared_loss - loss))
+
+
+def fails(response):
+    raise rw.UserError("The reward gave up.")
+
+
+def outcome(**settings):
+    try:
+        return rw.train("grpo-market", progress=False, **SMALL | {"steps": 2} | settings).status
+    except rw.UserError as error:
+        return str(error)
+
+
+found = {
+    "grpo": gradient_gap(beta=0.1),
+    "dapo with LoRA": gradient_gap(method="dapo", lora_rank=4),
+    "ppo": gradient_gap(method="ppo"),
+    "sdpo": gradient_gap(method="sdpo"),
+    "one group": gradient_gap(method="sdpo", prompts_per_step=1),
+}
+ends = {
+    "all flat": outcome(reward=lambda response: 1.0),
+    "a failing reward": outcome(reward=fails),
+    "one process fails": outcome(model="pocket" if FIRST else "./nothing"),
+    "hints": outcome(hints="adakp", data="market-hard", gate="skip", train_problems=8),
+    "an agent": outcome(model="pocket-agent", data="errands", sft_steps=1),
+}
+how = SMALL | {"progress": False, "method": "sdpo"}
+whole = rw.train("grpo-market", steps=4, **how)
+for steps in (2, 4):
+    parts = rw.train("grpo-market", steps=steps, out=FOLDER / "parts", resume=True, **how)
+if FIRST:
+    a, b = (load_file(run.model_dir / "model.safetensors") for run in (whole, parts))
+    drift = max(float((a[name] - b[name]).abs().max()) for name in a)
+    credited = float(whole.rollouts["advantage"].dropna().ne(0).mean())
+    results = {"gaps": found, "ends": ends, "drift": drift, "credited": credited}
+    (FOLDER / "found.json").write_text(json.dumps(results))
