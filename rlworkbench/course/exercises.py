@@ -517,4 +517,53 @@ EXERCISES: dict[str, list[Case]] = {
         ),
         Case((["answer"], [1]), [0]),
     ],
+    # Lesson 13
+    "importance_weights": [
+        Case(
+            ([0.1, 0.3, 0.5], [0.4, 0.2, 0.1], 2),
+            [0.25, 1.5, 2],
+            [
+                ([0.25, 1.5, 5], "One weight is over the cap."),
+                ([2, 2 / 3, 0.2], "A token that the sampler drew too often should count less."),
+                ([0.5, 1.5, 2], "Only large weights are cut. A small one does no harm."),
+            ],
+        ),
+        Case(([0.9], [0.3], 1), [1]),
+    ],
+    "split_by_tokens": [
+        Case(
+            ([3, 4, 3, 2], 7),
+            [[3, 4], [3, 2]],
+            [
+                ([[3], [4], [3, 2]], "A micro-batch may use its whole budget."),
+                ([[3, 4, 3], [2]], "Look at the budget before you add a sample, not after."),
+                ([[3, 4]], "The last micro-batch counts too."),
+            ],
+        ),
+        Case(([9, 1], 5), [[9], [1]], [([[], [9], [1]], "No micro-batch should be empty.")]),
+    ],
+    "process_losses": [
+        Case(
+            ([[4], [1, 1, 1]],),
+            [1, 0.75],
+            [
+                ([4, 1], "Each process has divided by its own tokens."),
+                ([2, 0.5], "This weighs processes equally, and not tokens."),
+                ([2, 1.5], "The gradients are summed here, not averaged."),
+            ],
+        ),
+        Case(([[2, 4], []],), [3, 0], advice="A process with no tokens still takes part."),
+    ],
+    "tokens_to_compute": [
+        Case(
+            ([[1, 2, 3, 9], [1, 2, 4, 9], [1, 5]],),
+            7,
+            [
+                (10, "That is every token. Some beginnings are shared."),
+                (6, "The same token after a different beginning has other activations."),
+                (8, "Two sequences can share more than all three do."),
+            ],
+        ),
+        Case(([[1, 2], [1, 2]],), 2),
+    ],
 }

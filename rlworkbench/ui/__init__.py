@@ -23,6 +23,12 @@ from rlworkbench.ui.hint_views import (
 )
 from rlworkbench.ui.lab import reprompt_lab
 from rlworkbench.ui.live import LivePlot
+from rlworkbench.ui.memory_views import (
+    memory_explorer,
+    memory_figure,
+    preset_explorer,
+    preset_figure,
+)
 from rlworkbench.ui.reprompt_views import ranking_figure, reprompt_view
 from rlworkbench.ui.reward_views import online_figure, proxy_and_truth, reranked, reward_designer
 from rlworkbench.ui.search_views import (
@@ -34,7 +40,7 @@ from rlworkbench.ui.search_views import (
     search_explorer,
     stability,
 )
-from rlworkbench.ui.sft_views import calibration_figure, loss_mask, memory_explorer, memory_figure
+from rlworkbench.ui.sft_views import calibration_figure, loss_mask
 from rlworkbench.ui.text import samples, source, table
 
 __all__ = [
@@ -66,6 +72,8 @@ __all__ = [
     "outcomes",
     "play_by_hand",
     "preferences",
+    "preset_explorer",
+    "preset_figure",
     "proxy_and_truth",
     "ranking_figure",
     "reprompt_lab",
