@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: lab test check lint install studies exercises pocket
+.PHONY: lab test test-gpu test-vllm test-verl check lint install studies exercises pocket
 
 lab: $(READY)  ## open the course in JupyterLab
 	$(BIN)/rlwb lab
@@ -10,6 +10,23 @@ lab: $(READY)  ## open the course in JupyterLab
 test: lint  ## everything, with every lesson and solution
 	$(BIN)/mypy
 	$(BIN)/pytest
+
+test-gpu: $(READY)  ## on a CUDA GPU; nothing is downloaded
+	$(BIN)/pytest -m gpu
+	$(BIN)/python benchmarks/step_vs_trl.py --case gpu --at-least 2
+
+# vLLM and verl each pin their own libraries, so each gets an environment of its own.
+VLLM := $(if $(RLWB_VLLM_PYTHON),.venv,.venv-gpu)
+test-vllm: $(VLLM)/.installed  ## against a real vLLM engine
+	$(VLLM)/bin/pytest -m vllm tests/scale/test_vllm.py
+
+test-verl: .venv-verl/.installed  ## verl reads an export
+	.venv-verl/bin/pytest -m verl tests/scale/test_export.py
+
+.venv-gpu/.installed .venv-verl/.installed: .venv-%/.installed: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install pytest hypothesis --editable $(if $(filter gpu,$*),'.[gpu]',. verl==0.9.1)
+	touch $@
 
 check: lint  ## the quick subset
 	$(BIN)/pytest -q -m "not slow"

@@ -44,7 +44,8 @@ def main() -> None:
         command = [sys.executable, __file__, str(steps), str(problems)]
         found = json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
         print(
-            f"{steps} steps, {problems:,} problems: {found['seconds']:.1f} s, {found['peak_gb']:.2f} GB"
+            f"{steps} steps, {problems:,} problems:",
+            "{seconds:.1f} s, {peak_gb:.2f} GB".format(**found),
         )
 
 

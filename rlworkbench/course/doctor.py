@@ -92,11 +92,13 @@ def _gpu() -> tuple[bool, str]:
     import torch
 
     from rlworkbench.policy.hardware import available_devices
+    from rlworkbench.policy.vllm_engine import why_unavailable
 
     if "cuda" not in (devices := available_devices()):
         return False, f"no CUDA GPU; training can use: {', '.join(devices)}"
     card = torch.cuda.get_device_properties(0)
-    return True, f"{card.name}, {card.total_memory / 2**30:.0f} GB"
+    sampler = why_unavailable("cuda") or "vLLM is installed"
+    return True, f"{card.name}, {card.total_memory / 2**30:.0f} GB; {sampler}"
 
 
 def _gsm8k() -> tuple[bool, str]:

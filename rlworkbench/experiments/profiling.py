@@ -55,7 +55,7 @@ def step_seconds(recipe: Recipe, steps: int = 3) -> dict[str, float]:
 
 
 def save_random_model(shape: str, folder: Path, device: str) -> Path:
-    """An architecture with random weights and the pocket's tokenizer, for timing with no download."""
+    """Random weights and the pocket's tokenizer, for timing an architecture with no download."""
     with torch.device(device):
         AutoModelForCausalLM.from_config(config_of(shape)).bfloat16().save_pretrained(folder)
     AutoTokenizer.from_pretrained(pocket.FOLDER).save_pretrained(folder)

@@ -1,4 +1,4 @@
-"""Which tokens are taught, what training holds in memory, and whether confidence is earned."""
+"""Which tokens are taught, and whether confidence is earned."""
 
 from collections.abc import Sequence
 
