@@ -4,8 +4,8 @@
     python benchmarks/step_vs_trl.py --case no-flat-groups
 
 Each side has a process of its own. TRL gets the recipe's settings as `rlwb export` writes them,
-with no gradient checkpointing, and is tried at several micro-batch sizes. Speed is compared with its
-fastest setting, and peak memory with that same setting.
+with no gradient checkpointing, and is tried at several micro-batch sizes. Speed is compared with
+its fastest setting, and peak memory with that same setting. The lines above give every setting.
 """
 
 import argparse

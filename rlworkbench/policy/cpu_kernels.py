@@ -1,15 +1,17 @@
 """Faster linear layers and attention for float32 on a CPU, with the same mathematics."""
 
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface
 
-# With this few rows, as in decoding, MKL computes W·xᵀ up to twice as fast as x·Wᵀ.
-_FEW_ROWS = 48
 _WIDE = 128  # narrower layers gain nothing
+_MANY_TOKENS = 8  # fewer do not repay a copy of the weights
+_ROOM = 2**30  # bytes for such copies. Layers that do not fit are read as they are
 _PLAIN_ATTENTION = ("llama", "qwen2", "qwen3")
 
 
@@ -17,7 +19,7 @@ def speed_up(model: Any) -> None:
     """Swap in these functions wherever they apply."""
     for module in model.modules():
         base = getattr(module, "base_layer", module)
-        if type(base) is torch.nn.Linear and min(base.weight.shape) >= _WIDE:
+        if type(base) is torch.nn.Linear and suits(base.weight):
             module.forward = partial(_linear if module is base else _lora, module)
     config = model.config
     if (
@@ -43,18 +45,76 @@ def _attention(
     return output.reshape(rows, 1, heads, width), None
 
 
+def _product(x: Tensor, weight: Tensor) -> Tensor:
+    """x·Wᵀ by oneDNN, which is quicker than MKL with few rows, and on AMD's processors."""
+    return torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")
+
+
+@cache
+def _has_onednn() -> bool:
+    try:
+        return bool(_product(torch.ones(1, 2), torch.ones(1, 2)) == 2)
+    except (AttributeError, RuntimeError):
+        return False
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor, weight: Tensor) -> Tensor:
+        context.save_for_backward(x if weight.requires_grad else None, weight)
+        return _product(x, weight)
+
+    @staticmethod
+    def backward(context: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        (x, weight), (to_x, to_weight) = context.saved_tensors, context.needs_input_grad
+        return _product(grad, weight.T) if to_x else None, _product(
+            grad.T, x.T
+        ) if to_weight else None
+
+
+def suits(weight: Tensor) -> bool:
+    wide = weight.ndim == 2 and min(weight.shape) >= _WIDE
+    return wide and weight.is_cpu and weight.dtype == torch.float32 and _has_onednn()
+
+
+def linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """For a weight that `suits`."""
+    product = _Product.apply if torch.is_grad_enabled() else _product
+    y = product(rows, weight) if len(rows) else rows.new_zeros(0, len(weight))
+    return y if bias is None else y + bias
+
+
 def _linear(layer: Any, x: Tensor) -> Tensor:
-    if x.numel() > _FEW_ROWS * x.shape[-1] or not torch.backends.mkl.is_available():
-        return torch.nn.functional.linear(x, layer.weight, layer.bias)
-    y = (layer.weight @ x.flatten(end_dim=-2).T).T.contiguous().view(*x.shape[:-1], -1)
-    return y if layer.bias is None else y + layer.bias
+    weight = vars(layer).get("laid_out", layer.weight)
+    return linear(x.flatten(end_dim=-2), weight, layer.bias).unflatten(0, x.shape[:-1])
 
 
 def _lora(layer: Any, x: Tensor) -> Tensor:
     """Adds B·A·x inside the matrix product, where PEFT makes three more passes over the output."""
-    y = _linear(layer.base_layer, x)
-    if layer.disable_adapters or layer.merged:
-        return y
-    down = x.flatten(end_dim=-2) @ layer.lora_A.default.weight.T
-    up, scale = layer.lora_B.default.weight.T, layer.scaling["default"]
-    return torch.addmm(y.flatten(end_dim=-2), down, up, alpha=scale).view_as(y)
+    base = layer.base_layer
+    if layer.disable_adapters or layer.merged or "laid_out" in vars(base):
+        return _linear(base, x)
+    y = linear(rows := x.flatten(end_dim=-2), base.weight, base.bias)
+    down, up = rows @ layer.lora_A.default.weight.T, layer.lora_B.default.weight.T
+    return y.addmm_(down, up, alpha=layer.scaling["default"]).unflatten(0, x.shape[:-1])
+
+
+@contextmanager
+def for_decoding(model: Any, tokens: int) -> Iterator[None]:
+    """Decoding reads each weight once a token. So copy them, LoRA merged, in oneDNN's layout."""
+    tuned = [m for m in model.modules() if getattr(m.forward, "func", None) in (_linear, _lora)]
+    room = _ROOM if tokens >= _MANY_TOKENS else 0
+    try:
+        for layer in tuned:
+            base = getattr(layer, "base_layer", layer)
+            if "laid_out" in vars(base) or base.weight.nbytes > room:  # a LoRA layer comes first
+                continue
+            weight, room = base.weight.detach(), room - base.weight.nbytes
+            if base is not layer and not layer.disable_adapters and not layer.merged:
+                up, down = layer.lora_B.default.weight, layer.lora_A.default.weight
+                weight = weight.addmm(up.detach(), down.detach(), alpha=layer.scaling["default"])
+            base.laid_out = torch.ops.mkldnn._reorder_linear_weight(weight, 32)
+        yield
+    finally:
+        for layer in tuned:
+            vars(layer).pop("laid_out", None)

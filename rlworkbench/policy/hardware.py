@@ -64,7 +64,7 @@ def bytes_for_a_row(config: Any, length: int) -> int:
 
 def micro_batch_tokens(config: Any, device: torch.device) -> int:
     """How many tokens to backpropagate through at once: their activations should fit."""
-    return tokens_that_fit(config, spare_bytes(device))
+    return tokens_that_fit(config, spare_bytes(device) // (2 if device.type == "cpu" else 1))
 
 
 def tokens_that_fit(config: Any, spare: int) -> int:

@@ -10,6 +10,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from rlworkbench.errors import UserError
+from rlworkbench.policy.cpu_kernels import for_decoding
 from rlworkbench.policy.hardware import out_of_memory, sampling_rows
 from rlworkbench.policy.model import Policy
 from rlworkbench.policy.scoring import entropy, plain_logits
@@ -96,7 +97,8 @@ class TransformersSampler:
             largest[live.cpu(), step] = logprobs.topk(top).values[row].cpu()
             entropies[live.cpu(), step] = entropy(logprobs)[row].cpu()
 
-        ids, _, lengths = self._decode(prompts, uniforms, sampling, cached, note)
+        with for_decoding(self.policy.model, sampling.max_new_tokens):
+            ids, _, lengths = self._decode(prompts, uniforms, sampling, cached, note)
         return [
             Glimpse(tuple(ids[index][:length]), largest[index, :length], entropies[index, :length])
             for index, length in enumerate(lengths)
@@ -121,7 +123,8 @@ class TransformersSampler:
     def _batch(
         self, prompts: Sequence[Ids], uniforms: Tensor, sampling: Sampling, cached: bool
     ) -> list[Rollout]:
-        decoded = self._decode(prompts, uniforms, sampling, cached)
+        with for_decoding(self.policy.model, sampling.max_new_tokens):
+            decoded = self._decode(prompts, uniforms, sampling, cached)
         rollouts, made = [], dict[tuple[Ids, Ids], Rollout]()
         for prompt, ids, logprobs, length in zip(prompts, *decoded, strict=True):
             if (key := (prompt, tuple(ids[:length]))) not in made:

@@ -14,6 +14,11 @@ from rlworkbench.errors import UserError
 CHUNK = 2**26  # logits that may exist at once: 256 MB in float32
 
 
+def chunk(device: str) -> int:
+    """A CPU is quicker with chunks so small that its allocator reuses their memory."""
+    return min(CHUNK, 2**22) if device == "cpu" else CHUNK
+
+
 def checkpoint_layers(model: Any) -> None:
     """Keep only each layer's input. Transformers' own switch would also turn dropout on."""
     layers = [m for m in model.modules() if isinstance(m, GradientCheckpointingLayer)]

@@ -6,7 +6,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from rlworkbench.policy import packing, saving_memory
+from rlworkbench.policy import cpu_kernels, packing, saving_memory
 from rlworkbench.policy.model import Policy
 from rlworkbench.policy.saving_memory import in_chunks
 from rlworkbench.records import Rollout
@@ -54,9 +54,12 @@ def output_layer(policy: Policy, temperature: float) -> Head:
     live = torch.is_grad_enabled()
     weight, bias = (p if live or p is None else p.detach() for p in (layer.weight, layer.bias))
 
+    tuned = policy.compute_dtype == torch.float32 and cpu_kernels.suits(weight)
+    linear = cpu_kernels.linear if tuned else torch.nn.functional.linear
+
     def head(hidden: Tensor) -> Tensor:
         with policy.precision():
-            logits = torch.nn.functional.linear(hidden, weight, bias)
+            logits = linear(hidden, weight, bias)
         return (logits.float() / temperature).log_softmax(-1)
 
     return head
@@ -135,7 +138,7 @@ def chunk_size(policy: Policy, rollouts: Sequence[Rollout]) -> int | None:
 
     That is found by trying: some architectures scale or cap their logits after the output layer.
     """
-    size = max(1, saving_memory.CHUNK // policy.config.vocab_size)
+    size = max(1, saving_memory.chunk(policy.device.type) // policy.config.vocab_size)
     if sum(len(r.response_ids) for r in rollouts) <= size:
         return None
     if policy.chunks is None:
