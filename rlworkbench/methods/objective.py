@@ -112,7 +112,7 @@ class PolicyGradient:
                 loss, per_token = self.loss(part)
                 loss.backward()
             figures = {k: (v.detach() * part.mask).sum().item() for k, v in per_token.items()}
-            sums.update({"loss": loss.item(), **figures})  # type: ignore[arg-type]
+            sums.update({"loss": loss.item(), **figures})
         return sums
 
     def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:

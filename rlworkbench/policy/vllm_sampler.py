@@ -25,7 +25,7 @@ MAX_TOP = 1000  # the engine's own default is 20
 _RANKS = (8, 16, 32, 64, 128, 256, 512)  # those that its LoRA kernels are built for
 
 
-@dataclass(frozen=True)
+@dataclass
 class VllmSampler:
     policy: Policy
     memory_share: float = 0.3

@@ -60,7 +60,7 @@ def main() -> None:
         for line in sys.stdin:
             print(json.dumps(engine.answer(json.loads(line)[0])), file=replies, flush=True)
     except BaseException:
-        sys.excepthook(*sys.exc_info())  # type: ignore[arg-type]
+        sys.excepthook(*sys.exc_info())
     os.killpg(0, signal.SIGKILL)  # its own group: the parent has gone, or the engine has failed
 
 

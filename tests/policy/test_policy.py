@@ -87,6 +87,35 @@ def test_the_cpu_linear_layers_equal_pefts(tiny_model, monkeypatch, length):
         )
 
 
+@pytest.mark.parametrize("lora_rank", [0, 4])
+def test_the_tuned_path_samples_and_learns_as_the_plain_one(tiny_model, monkeypatch, lora_rank):
+    """Tuned kernels, merged LoRA, shared prefixes and chunks, against one padded pass."""
+    folder = tiny_model("llama", hidden_size=128, intermediate_size=128)
+    tuned = load_policy(folder, lora_rank=lora_rank, device="cpu")
+    monkeypatch.setattr("rlworkbench.policy.model.speed_up", lambda model: None)
+    monkeypatch.setattr("rlworkbench.policy.saving_memory.CHUNK", 5000)
+    plain = load_policy(folder, lora_rank=lora_rank, device="cpu")
+    for policy in (tuned, plain):
+        TransformersSampler(policy).sample([(5,)], Sampling(8), 0)  # no copy may outlive this
+        torch.manual_seed(0)
+        for weight in policy.trainable().values():
+            weight.data += 0.05 * torch.randn_like(weight)
+    rollouts = TransformersSampler(tuned).sample([(5, 6, 7)] * 4, Sampling(12), 0)
+    logits, place = scoring.plain_logits(plain, rollouts)
+    ids, sampled, mask = (
+        scoring.padded([getattr(r, name) for r in rollouts], torch.float32, "cpu")
+        for name in ("response_ids", "logprobs", "action_mask")
+    )
+    expected = logits.log_softmax(-1)[place, ids.long()] * mask
+    torch.testing.assert_close(sampled, expected, atol=1e-4, rtol=0)
+    found = scoring.token_logprobs(tuned, rollouts) * mask
+    a, b = (
+        torch.autograd.grad(x.sum(), [*p.trainable().values()])
+        for x, p in [(found, tuned), (expected, plain)]
+    )
+    torch.testing.assert_close(a, b, atol=1e-3, rtol=1e-3)
+
+
 def test_a_checkpoints_generation_config_does_not_leak(tiny_model):
     folder = tiny_model("llama", **SMALL)
     (folder / "generation_config.json").write_text(json.dumps({"top_k": 1, "do_sample": True}))
