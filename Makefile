@@ -2,14 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: lab test test-gpu test-vllm test-verl check lint install studies exercises pocket
+.PHONY: lab test test-gpu test-vllm test-verl check lint install site studies exercises pocket
 
 lab: $(READY)  ## open the course in JupyterLab
 	$(BIN)/rlwb lab
 
 test: lint  ## everything, with every lesson and solution
 	$(BIN)/mypy
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
 test-gpu: $(READY)  ## on a CUDA GPU; nothing is downloaded
 	$(BIN)/pytest -m gpu
@@ -35,6 +35,9 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
+
+site: $(READY)  ## run the lessons, and build them into site/
+	$(BIN)/rlwb site
 
 studies: $(READY)  ## run the recorded studies again
 	$(BIN)/rlwb studies

@@ -40,6 +40,14 @@ def require_free(folder: Path, marker: str, resume: bool) -> None:
         raise UserError(f"{folder} is not empty and holds no {marker}. Choose another --out.")
 
 
+def require_empty(folder: Path) -> Path:
+    """For what is written elsewhere and then put in the folder's place, whole."""
+    folder = folder.expanduser().resolve()
+    if folder.is_file() or folder == Path.cwd() or any(folder.glob("*")):
+        raise UserError(f"This needs a folder of its own, not {folder}. Choose a new one.")
+    return folder
+
+
 @contextlib.contextmanager
 def claimed(folder: Path, marker: str, resume: bool) -> Iterator[None]:
     try:

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from rlworkbench.cli import course, files, models, searches, templates
+from rlworkbench.cli import course, files, models, searches, teaching, templates
 from rlworkbench.errors import UserError
 
 app = typer.Typer(
@@ -20,6 +20,9 @@ app.command(
     options_metavar="[LESSON...] [-p KEY VALUE]... [OPTIONS]",
 )(course.run)
 app.command()(course.doctor)
+app.command()(teaching.release)
+app.command()(teaching.grade)
+app.command()(teaching.site)
 app.command()(models.train)
 app.command()(models.compare)
 app.command("eval")(models.evaluate)

@@ -37,16 +37,23 @@ def run(
     solutions: Annotated[bool, typer.Option("--solutions", help="Their solutions too.")] = False,
     out: Annotated[Path, typer.Option(help="For the executed notebooks.")] = Path("executed"),
     timeout: Annotated[int | None, typer.Option(min=1, help="Seconds for each cell.")] = None,
+    jobs: Annotated[int, typer.Option("--jobs", "-j", min=1, help="Notebooks at once.")] = 1,
+    junit: Annotated[Path | None, typer.Option(help="Write JUnit XML here.")] = None,
     as_json: Json = False,
 ) -> None:
     """Execute lessons, by number or path (default: all). -p KEY VALUE sets a parameter."""
+    from rlworkbench.course.junit import write_junit
     from rlworkbench.course.launch import find_notebooks
     from rlworkbench.course.runner import run_notebooks
 
     lessons, parameters = _lessons_and_parameters(context.args)
+    if junit and (junit.is_dir() or junit.suffix.lower() == ".ipynb"):
+        raise UserError(f"--junit needs the name of an XML file, not {junit}.")
     if tier:
         parameters["tier"] = tier
-    results = run_notebooks(find_notebooks(lessons, solutions), out, parameters, timeout)
+    results = run_notebooks(find_notebooks(lessons, solutions), out, parameters, timeout, jobs)
+    if junit:
+        write_junit(results, junit)
     lines = []
     for result in results:
         held = sum(claim["holds"] for claim in result.claims)
@@ -54,7 +61,8 @@ def run(
             f"{'ok    ' if result.ok else 'FAILED'} {result.name}: {result.seconds:.0f} s, "
             f"{held} of {len(result.claims)} claims hold"
         )
-        lines += [f"       false: {claim['text']}" for claim in result.claims if not claim["holds"]]
+        claims = zip(result.claim_cells, result.claims, strict=True)
+        lines += [f"       cell {n}: false: {c['text']}" for n, c in claims if not c["holds"]]
         lines += [f"       {error}" for error in result.errors]
         lines += [f"       skipped: {reason}" for reason in result.skipped]
     emit(as_json, {"notebooks": [asdict(result) for result in results]}, *lines)

@@ -2,6 +2,7 @@
 
 from rlworkbench.course.checks import check
 from rlworkbench.course.claims import claim, predict
+from rlworkbench.course.diagnosis import broken_run
 from rlworkbench.course.lesson import start_lesson
 
-__all__ = ["check", "claim", "predict", "start_lesson"]
+__all__ = ["broken_run", "check", "claim", "predict", "start_lesson"]

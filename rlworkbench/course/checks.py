@@ -1,40 +1,57 @@
 """Checking a student's function. A check never raises, and never shows the expected value."""
 
 import copy
-import math
 from collections.abc import Callable
 from typing import Any
 
 from rlworkbench.course.claims import note
-from rlworkbench.course.exercises import EXERCISES
+from rlworkbench.course.diagnosis import diagnosis_cases
+from rlworkbench.course.exercises import EXERCISES, Case
 from rlworkbench.errors import one_line, unknown
 
 
-def check(exercise: str, function: Callable[..., Any]) -> None:
-    passed, message = assess(exercise, function)
+def check(exercise: str, function: Callable[..., Any], cohort: int = 0) -> None:
+    passed, message = assess(exercise, function, cohort)
     label = {True: "✓ Correct:", False: "✗ Not yet:", None: "To do:"}[passed]
     note(label, f"{exercise}. {message}", passed, kind="check", holds=bool(passed))
 
 
-def assess(exercise: str, function: Callable[..., Any]) -> tuple[bool | None, str]:
+def cases_for(exercise: str, cohort: int = 0) -> list[Case]:
+    known = EXERCISES | diagnosis_cases(cohort)
+    if exercise not in known:
+        raise unknown("exercise", exercise, known)
+    return known[exercise]
+
+
+def assess(exercise: str, function: Callable[..., Any], cohort: int = 0) -> tuple[bool | None, str]:
     """Whether the function passes (None if it is unwritten), and what to tell its author."""
-    if exercise not in EXERCISES:
-        raise unknown("exercise", exercise, EXERCISES)
-    cases = EXERCISES[exercise]
+    cases = cases_for(exercise, cohort)
     for case in cases:
-        call = f"{exercise}({', '.join(map(repr, case.arguments))})"
         try:
             result = function(*copy.deepcopy(case.arguments))
         except NotImplementedError:
             return None, "Replace the NotImplementedError with your code, and run this again."
         except (Exception, SystemExit) as error:
-            return False, f"{call} raised {one_line(error)}. {case.advice}"
-        if not _same(result, case.expected):
-            hints = [hint for wrong, hint in case.mistakes if _same(result, wrong)]
-            if result is None:
-                hints.append("Does every path end in a return?")
-            return False, f"{call} gave {repr(result)[:200]}. {(hints or [case.advice])[0]}"
-    return True, f"All {len(cases)} cases pass."
+            return False, f"{call_text(exercise, case)} raised {one_line(error)}. {case.advice}"
+        if message := mistake(exercise, case, result):
+            return False, message
+    return True, f"All {len(cases)} cases pass." if len(cases) > 1 else "That is it."
+
+
+def call_text(exercise: str, case: Case) -> str:
+    return f"{exercise}({', '.join(map(repr, case.arguments))})"
+
+
+def mistake(exercise: str, case: Case, result: Any) -> str:
+    """What to say about a wrong result. A right one gets nothing."""
+    if not case.arguments and isinstance(result, str):  # a diagnosis, however it was typed
+        result = " ".join(result.lower().replace("_", " ").split()).removeprefix("a ")
+    if _same(result, case.expected):
+        return ""
+    hints = [hint for wrong, hint in case.mistakes if _same(result, wrong)]
+    if result is None:
+        hints.append("Does every path end in a return?")
+    return f"{call_text(exercise, case)} gave {repr(result)[:200]}. {(hints or [case.advice])[0]}"
 
 
 def _same(result: Any, expected: Any) -> bool:
@@ -43,5 +60,5 @@ def _same(result: Any, expected: Any) -> bool:
         same_shape = isinstance(result, list | tuple) and len(result) == len(expected)
         return same_shape and all(map(_same, result, expected))
     if isinstance(expected, int | float):
-        return isinstance(result, int | float) and math.isclose(result, expected, abs_tol=5e-4)
+        return isinstance(result, int | float) and expected - 5e-4 <= result <= expected + 5e-4
     return isinstance(result, type(expected)) and result == expected

@@ -1,4 +1,4 @@
-"""Inside a headless kernel: find the exceptions that widgets would swallow."""
+"""Inside a headless kernel: keep what widgets show, and find the exceptions they swallow."""
 
 import contextlib
 import os
@@ -13,6 +13,7 @@ from IPython import get_ipython
 from rlworkbench.course.claims import note
 from rlworkbench.errors import one_line
 
+STILLS = "application/vnd.rlworkbench.stills+json"
 _made: list[widgets.Widget] = []
 _errors: list[str] = []
 
@@ -30,6 +31,21 @@ def watch(runs_dir: str) -> None:
         show(exc_tuple, *arguments, **options)
 
     shell.showtraceback = record
+    shell.display_formatter.mimebundle_formatter.for_type(widgets.Box, _with_stills)
+
+
+def _with_stills(box: widgets.Box, **options: Any) -> dict[str, Any]:
+    return {**box._repr_mimebundle_(), STILLS: [*_stills(box)]}
+
+
+def _stills(widget: widgets.Widget) -> Iterator[dict[str, Any]]:
+    """The figures and tables that it shows now, for a reader with no kernel."""
+    if isinstance(widget, widgets.Output):
+        yield from (output["data"] for output in widget.outputs if "data" in output)
+    elif isinstance(widget, widgets.HTML) and "<table" in widget.value:
+        yield {"text/html": widget.value}
+    for child in getattr(widget, "children", ()):
+        yield from _stills(child)
 
 
 def drive() -> None:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from rlworkbench.errors import UserError
+from rlworkbench.errors import UserError, unknown
 
 _PACKAGED = Path(__file__).parent / "material"  # only in a wheel
 MATERIAL = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[2]
@@ -14,6 +14,20 @@ MATERIAL = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[2]
 
 def lessons() -> list[Path]:
     return sorted((MATERIAL / "notebooks").glob("[0-9][0-9]_*.ipynb"))
+
+
+def masters() -> list[Path]:
+    """Each lesson's exercises with their solutions, and then the diagnosis exercises."""
+    return sorted((MATERIAL / "exercises" / "solutions").glob("*.ipynb"))
+
+
+def find_masters(names: Sequence[str]) -> list[Path]:
+    """By lesson number or by name. With no names, all."""
+    known = {path.stem.partition("_")[0]: path for path in masters()}
+    keys = [name.strip().lower().partition("_")[0].zfill(2) for name in names]
+    for key in (key for key in keys if key not in known):
+        raise unknown("lesson", key, known)
+    return [known[key] for key in dict.fromkeys(keys or known)]
 
 
 def find_notebooks(names: Sequence[str], solutions: bool = False) -> list[Path]:
@@ -30,7 +44,7 @@ def find_notebooks(names: Sequence[str], solutions: bool = False) -> list[Path]:
         else:
             numbers = ", ".join(f"{number:02d}" for number in numbered)
             raise UserError(f"{name!r} is neither a notebook file nor a lesson ({numbers}).")
-    return found
+    return found if names else [*dict.fromkeys([*found, *masters()])]
 
 
 def work_folder(folder: Path | None) -> Path:
@@ -43,6 +57,8 @@ def work_folder(folder: Path | None) -> Path:
         for notebook in (MATERIAL / part).glob("*.ipynb"):
             if not (copy := folder / part / notebook.name).exists():
                 shutil.copyfile(notebook, copy)
+    if not (folder / "docs").exists():  # lessons link to it
+        shutil.copytree(MATERIAL / "docs", folder / "docs")
     return folder.resolve()
 
 

@@ -11,11 +11,13 @@ from typing import Any
 
 import nbformat
 import papermill
+from joblib import Parallel, delayed
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import CellTimeoutError, DeadKernelError
 
 from rlworkbench.course.claims import KEY
+from rlworkbench.course.headless import STILLS
 from rlworkbench.decoding import read_text
 from rlworkbench.errors import UserError, one_line, unknown
 from rlworkbench.store import atomic, check_version
@@ -36,6 +38,7 @@ class Result:
     skipped: list[str]
     errors: list[str]
     executed: str
+    claim_cells: list[int]  # each claim's cell, counted from 1
 
 
 class _OwnInterpreter(AsyncKernelManager):
@@ -56,7 +59,11 @@ def read_notebook(path: Path) -> nbformat.NotebookNode:
 
 
 def run_notebooks(
-    paths: Sequence[Path], out: Path, parameters: Mapping[str, Any], timeout: int | None = None
+    paths: Sequence[Path],
+    out: Path,
+    parameters: Mapping[str, Any],
+    timeout: int | None = None,
+    jobs: int = 1,
 ) -> list[Result]:
     """Each notebook gets those of the parameters that it declares."""
     tier = parameters.get("tier", "pocket")
@@ -74,13 +81,13 @@ def run_notebooks(
         if target in (*targets.values(), *(p.resolve() for p in paths)):
             raise UserError(f"{target} would be overwritten. Choose another --out, or rename one.")
         targets[path] = target
-    results = []
+    runs = []
     for path, notebook in notebooks.items():
-        print(f"Running {path}", file=sys.stderr)
         chosen = {name: value for name, value in parameters.items() if name in declared[path]}
         seconds = timeout or _CELL_SECONDS[tier]
-        results.append(_run(notebook, path, targets[path], out / "runs", chosen, seconds))
-    return results
+        places = path.absolute(), targets[path], out.resolve() / "runs"
+        runs.append(delayed(_run)(notebook, *places, chosen, seconds))
+    return list(Parallel(jobs, batch_size=1)(runs))
 
 
 def _declared(notebook: nbformat.NotebookNode) -> set[str]:
@@ -96,7 +103,8 @@ def _run(
     parameters: dict[str, Any],
     timeout: int,
 ) -> Result:
-    start, errors = time.monotonic(), []
+    print(f"Running {path.name}", file=sys.stderr)
+    start, failure = time.monotonic(), ""
     module = "__import__('importlib').import_module('rlworkbench.course.headless')"
     first, last = (
         nbformat.v4.new_code_cell(f"{module}.{call}", metadata={"tags": [_OURS]})
@@ -119,15 +127,17 @@ def _run(
                 progress_bar=False,
             )
         except papermill.PapermillExecutionError as error:
-            errors.append(f"cell {error.cell_index}: {error.ename}: {error.evalue}")
+            failure = f"{error.ename}: {error.evalue}"
         except CellTimeoutError:
-            errors.append(f"a cell ran past its limit of {timeout} s")
+            failure = f"it ran past its limit of {timeout} s"
         except DeadKernelError:
-            errors.append("the kernel died")
+            failure = "the kernel died"
         executed = nbformat.read(done, as_version=4)
 
-    outputs = [output for cell in executed.cells for output in cell.get("outputs", ())]
-    notes = [output.metadata[KEY] for output in outputs if KEY in output.get("metadata", {})]
+    numbers = {cell.id: number for number, cell in enumerate(notebook.cells[1:-1], 1)}
+    notes = [note | {"cell": numbers.get(c.id, 0)} for c in executed.cells for note in _notes(c)]
+    unfinished = (numbers[c.id] for c in executed.cells if c.id in numbers and not _finished(c))
+    errors = [f"cell {next(unfinished, len(numbers))}: {failure}"] if failure else []
     kind = notebook.metadata.get(KEY, {}).get("kind")
     binding = ("claim", "check") if kind == "solutions" else ("claim",)
     claims = [{"text": n["text"], "holds": n["holds"]} for n in notes if n["kind"] in binding]
@@ -135,28 +145,54 @@ def _run(
     is_lesson = kind in ("lesson", "solutions") or any(n["kind"] == "lesson" for n in notes)
     if is_lesson and not claims and not errors:
         errors.append("a lesson must make at least one claim")
+    ok = not errors and all(claim["holds"] for claim in claims)
+    executed.metadata.setdefault(KEY, {})["passed"] = ok
     with atomic(target) as scratch:
         nbformat.write(_without_widgets(executed), scratch)
     return Result(
         name=path.stem + (f" ({kind})" if kind in ("solutions", "exercises") else ""),
-        ok=not errors and all(claim["holds"] for claim in claims),
+        ok=ok,
         seconds=round(time.monotonic() - start, 1),
         claims=claims,
         skipped=[n["text"] for n in notes if n["kind"] == "skipped"],
         errors=errors,
         executed=str(target),
+        claim_cells=[n["cell"] for n in notes if n["kind"] in binding],
     )
+
+
+def _notes(cell: nbformat.NotebookNode) -> list[dict[str, Any]]:
+    return [o.metadata[KEY] for o in cell.get("outputs", ()) if KEY in o.get("metadata", {})]
+
+
+def _finished(cell: nbformat.NotebookNode) -> bool:
+    state = cell.metadata.get("papermill", {})
+    return state.get("status") == "completed" and not state.get("exception")
+
+
+def passed(executed: nbformat.NotebookNode) -> bool:
+    return bool(executed.metadata.get(KEY, {}).get("passed"))
 
 
 def _without_widgets(notebook: nbformat.NotebookNode) -> nbformat.NotebookNode:
     """GitHub refuses to show a notebook that stores widget state, and without it a view is dead."""
     notebook.metadata.pop("widgets", None)
     notebook.cells = [c for c in notebook.cells if _OURS not in c.metadata.get("tags", ())]
-    for cell in notebook.cells:
-        for output in list(cell.get("outputs", ())):
-            if _WIDGET in output.get("data", {}):
-                if output.output_type == "execute_result":
-                    output.data = {"text/plain": "[An explorer: open this notebook in JupyterLab.]"}
-                else:  # a progress bar
-                    cell.outputs.remove(output)
+    shown: list[Any] = []
+    for cell in (cell for cell in notebook.cells if "outputs" in cell):
+        outputs = []
+        for output in cell.outputs:
+            if _WIDGET not in (data := output.get("data", {})):
+                outputs.append(output)
+                shown += [_gist(data)]
+            elif output.output_type == "execute_result":  # any other is a progress bar
+                output.data = {"text/plain": "[An explorer: open this notebook in JupyterLab.]"}
+                stills = [still for still in data.get(STILLS, ()) if _gist(still) not in shown]
+                outputs += [output, *(nbformat.v4.new_output("display_data", s) for s in stills)]
+        cell.outputs = outputs
     return notebook
+
+
+def _gist(data: Mapping[str, Any]) -> Any:
+    """So that an explorer does not repeat the static figure above it."""
+    return data.get("application/vnd.plotly.v1+json", {}).get("data") or data.get("text/html")

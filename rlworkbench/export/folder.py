@@ -14,6 +14,7 @@ import yaml
 from rlworkbench import pocket
 from rlworkbench.errors import UserError, unknown
 from rlworkbench.export import configs, reward
+from rlworkbench.folders import require_empty
 from rlworkbench.policy.model import Policy, source_of
 from rlworkbench.records import Problem
 from rlworkbench.rewards.mapping import RewardMapping
@@ -30,9 +31,7 @@ def export_recipe(
     recipe: RecipeLike, out: str | PathLike[str], to: str = "both", **overrides: Any
 ) -> list[Path]:
     """Returns the files. The recipe keeps its full size, whatever machine exports it."""
-    settings, folder = at_full_size(recipe, **overrides), Path(out).expanduser().resolve()
-    if folder.is_file() or folder == Path.cwd() or any(folder.glob("*")):
-        raise UserError(f"An export needs a folder of its own, not {folder}. Choose another --out.")
+    settings, folder = at_full_size(recipe, **overrides), require_empty(Path(out))
     task = assembly.task_of(settings)
     targets = _targets(settings, task, to.strip().lower())
     assembly.grader_of(settings, task).try_on(task.train[0])

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -39,8 +39,16 @@ class Finished:
     overflowed: bool
 
 
-def run_harness(files: Mapping[str, str], limits: Limits, boxed: bool | None = None) -> Finished:
-    """Run harness.py in a new folder that holds `files`. "stdin.txt" is its standard input."""
+def run_harness(
+    files: Mapping[str, str],
+    limits: Limits,
+    boxed: bool | None = None,
+    libraries: Sequence[str] = (),
+) -> Finished:
+    """Run harness.py in a new folder that holds `files`. "stdin.txt" is its standard input.
+
+    `libraries` are more folders that it may read.
+    """
     boxed = uses_bubblewrap() if boxed is None else boxed
     with tempfile.TemporaryDirectory(prefix="rlwb-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
@@ -53,7 +61,7 @@ def run_harness(files: Mapping[str, str], limits: Limits, boxed: bool | None = N
         needed = {k: os.environ[k] for k in ("SYSTEMROOT", "LD_LIBRARY_PATH") if k in os.environ}
         with (folder / "stdin.txt").open("rb") as stdin:
             process = subprocess.Popen(
-                [*_bubblewrap(folder), *command] if boxed else command,
+                [*_bubblewrap(folder, libraries), *command] if boxed else command,
                 stdin=stdin,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
@@ -107,13 +115,13 @@ def _interpreter() -> str:
     return os.path.realpath(getattr(sys, "_base_executable", sys.executable))
 
 
-def _bubblewrap(folder: Path) -> list[str]:
+def _bubblewrap(folder: Path, libraries: Sequence[str]) -> list[str]:
     """No network, no other process, and no file but the system's programs and Python's own."""
     command = [str(shutil.which("bwrap")), "--unshare-all", "--die-with-parent"]
     command += ["--cap-drop", "ALL", "--dev", "/dev", "--remount-ro", "/dev"]
     command += ["--size", str(_SCRATCH_BYTES), "--tmpfs", "/tmp"]
     python = Path(sys.base_prefix).resolve()
-    shown = [*_SYSTEM, str(python / "lib"), str(python / "lib64"), _interpreter()]
+    shown = [*_SYSTEM, str(python / "lib"), str(python / "lib64"), _interpreter(), *libraries]
     for path in dict.fromkeys(shown):
         command += ["--ro-bind-try", path, path]
     package = Path(__file__).resolve().parents[1]  # holds the built-in problems' hidden tests

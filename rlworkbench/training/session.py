@@ -67,12 +67,12 @@ def train(
             require_free(folder, layout.INFO, resume)  # before the wait for a model
         session = Session(settings, callbacks, progress and first)
     if not (team := session.loop.team):
-        return _lead(session, folder, resume)
+        return lead(session, folder, resume)
     team.require_one_model()
     outcome: Run | None = None
     if first:
         try:
-            return (outcome := _lead(session, folder, resume))
+            return (outcome := lead(session, folder, resume))
         finally:
             team.dismiss(outcome)
     with threads_for(session.policy.model):
@@ -82,7 +82,8 @@ def train(
     return outcome
 
 
-def _lead(session: "Session", folder: Path | None, resume: bool) -> Run:
+def lead(session: "Session", folder: Path | None, resume: bool) -> Run:
+    """The first process's part, or the only one's."""
     settings = session.recipe
     if not resume:
         session.preflight()

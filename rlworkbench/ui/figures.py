@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Collection, Iterable, Mapping
 from html import escape
 from itertools import cycle
@@ -16,6 +17,19 @@ from rlworkbench.stats import Interval, mean_interval
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#444444"]
+# Other arms take the colours that are left. Where two would share one, the later is dashed.
+METHOD_COLOURS = {
+    "GRPO": 0,
+    "SDPO": 1,
+    "R2PO": 1,
+    "AdaKP": 2,
+    "RLOO": 2,
+    "PPO": 3,
+    "SFT": 4,
+    "rejection": 4,
+}
+METHOD_COLOURS |= {"DAPO": 5, "Dr. GRPO": 5}
+_CONTROL = re.compile("control|coin|learning rate 0|untrained|(wrong|no) feedback")
 LABELS = {
     "accuracy": "share of training samples correct",
     "reward": "mean reward",
@@ -50,8 +64,21 @@ def figure(title: str, x: str, y: str, note: str = "") -> go.Figure:
             "height": 380,
             "margin": {"t": 80, "r": 20, "b": 50, "l": 70},
             "paper_bgcolor": "white",
+            "plot_bgcolor": "white",
         }
     )
+
+
+def styles(arms: Iterable[str]) -> dict[str, tuple[str, str]]:
+    """Each arm's colour and dash. A method's name decides its colour, and controls are grey."""
+    places: dict[str, int | None] = {}
+    for arm in arms:
+        method = re.split(r",| \+| at | with ", arm)[0]
+        places[arm] = -1 if _CONTROL.search(arm) else METHOD_COLOURS.get(method)
+    spare = cycle([n for n in range(len(COLOURS) - 1) if n not in places.values()] or [-1])
+    dashes = [cycle(["solid", "dash", "dot", "dashdot"]) for _ in COLOURS]
+    chosen = {arm: next(spare) if place is None else place for arm, place in places.items()}
+    return {arm: (COLOURS[place], next(dashes[place])) for arm, place in chosen.items()}
 
 
 def bundle(drawn: go.Figure) -> dict[str, Any]:
@@ -111,7 +138,7 @@ def curves(comparison: Comparison, metric: str, title: str, smooth: int = 5) -> 
 def bands(
     drawn: go.Figure, rows: pd.DataFrame, arms: Iterable[str], x: str, y: str, smooth: int
 ) -> go.Figure:
-    for arm, colour in zip(arms, cycle(COLOURS), strict=False):
+    for arm, (colour, dash) in styles(arms).items():
         by_seed = rows[rows["arm"] == arm].pivot(index=x, columns="seed", values=y).dropna()
         if by_seed.empty:  # this arm's method has no such metric
             continue
@@ -128,7 +155,11 @@ def bands(
         )
         middle = _points(by_seed.mean(axis=1))
         drawn.add_scatter(
-            **middle, name=as_text(arm), line_color=colour, mode="lines", legendgroup=arm
+            **middle,
+            name=as_text(arm),
+            line={"color": colour, "dash": dash},
+            mode="lines",
+            legendgroup=arm,
         )
     return drawn.update_layout(showlegend=True)
 
@@ -141,7 +172,7 @@ def outcomes(comparison: Comparison, title: str) -> go.Figure:
     """Each arm's held-out accuracy: every seed, and the mean with its interval."""
     note = f"Dots are seeds; bars are 95% intervals of the mean. {comparison.recorded}"
     drawn = figure(title, "held-out accuracy after training", "arm", note)
-    for arm, colour in zip(comparison.arms, cycle(COLOURS), strict=False):
+    for arm, (colour, _) in styles(comparison.arms).items():
         values = comparison.values(arm).tolist()
         found, row = mean_interval(values), [as_text(arm)]
         drawn.add_scatter(

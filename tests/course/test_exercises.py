@@ -1,23 +1,29 @@
+import json
+import re
+from itertools import product
+
 import nbformat
 import pytest
 
 from rlworkbench import UserError
-from rlworkbench.course.checks import assess
+from rlworkbench.course.checks import assess, cases_for
+from rlworkbench.course.diagnosis import diagnosis_cases
 from rlworkbench.course.exercises import EXERCISES
-from rlworkbench.course.launch import MATERIAL, lessons, work_folder
+from rlworkbench.course.launch import MATERIAL, lessons, masters, work_folder
 from rlworkbench.course.masters import student_version
+from rlworkbench.course.varied import INPUTS, inputs_for
 
 
 def functions_checked_in(path):
     found = {}
-    namespace = {"check": found.__setitem__}
+    namespace = {"check": lambda name, function, *_: found.update({name: function})}
     for cell in nbformat.read(path, 4).cells:
-        if cell.cell_type == "code":
+        if cell.cell_type == "code" and "broken_run" not in cell.source:
             exec(cell.source.replace("from rlworkbench.course import check", ""), namespace)
     return found
 
 
-@pytest.mark.parametrize("lesson", lessons(), ids=lambda path: path.stem)
+@pytest.mark.parametrize("lesson", masters(), ids=lambda path: path.stem)
 def test_student_notebooks_are_their_masters_with_blanks(lesson):
     student, master = (
         MATERIAL / folder / lesson.name for folder in ("exercises", "exercises/solutions")
@@ -29,11 +35,18 @@ def test_student_notebooks_are_their_masters_with_blanks(lesson):
     assert len(solved) >= 3
     assert all(assess(name, solved[name])[0] is True for name in solved)
     assert all(assess(name, blank[name])[0] is None for name in solved)
+    assert len(
+        re.findall(r"Difficulty [123] of 3 · \d+ minutes", master.read_text("utf-8"))
+    ) == len(solved)
+    for name, cohort in product(solved.keys() & EXERCISES.keys(), range(30)):
+        assert name in INPUTS
+        for arguments in inputs_for(name, cohort, 6):
+            json.dumps(solved[name](*arguments), allow_nan=False)  # every cohort has an answer
 
 
-@pytest.mark.parametrize("name", EXERCISES)
+@pytest.mark.parametrize("name", [*EXERCISES, *diagnosis_cases(0)])
 def test_each_known_mistake_gets_its_own_hint(name):
-    cases = EXERCISES[name]
+    cases = cases_for(name)
     assert any(case.mistakes for case in cases)
     for case in cases:
         for wrong, hint in case.mistakes:

@@ -1,5 +1,6 @@
 """`rlwb lab` in a real browser: every widget draws, and its controls redraw it."""
 
+import json
 import os
 import shutil
 import socket
@@ -33,6 +34,7 @@ CELLS = [
 
 @pytest.fixture
 def lab(tmp_path):
+    """RLWB_THEME=Dark gives the screenshots in the other theme."""
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
@@ -46,6 +48,9 @@ def lab(tmp_path):
     settings = tmp_path / "config/lab/user-settings/@jupyterlab/notebook-extension"
     settings.mkdir(parents=True)
     (settings / "tracker.jupyterlab-settings").write_text('{"windowingMode": "none"}')
+    (themes := settings.with_name("apputils-extension")).mkdir()
+    theme = {"theme": f"JupyterLab {os.environ.get('RLWB_THEME', 'Light')}"}
+    (themes / "themes.jupyterlab-settings").write_text(json.dumps(theme))
     environment = os.environ | {"JUPYTER_CONFIG_DIR": str(tmp_path / "config")}
     command = [sys.executable, "-m", "rlworkbench", "lab", "--folder", tmp_path, "--", *options]
     with subprocess.Popen(command, env=environment) as server:
@@ -166,9 +171,10 @@ def test_the_reward_and_agent_views_in_jupyterlab(page, lab, tmp_path):
         "ui.reward_designer(run.step_groups(1), 'game')",
         "from rlworkbench.tasks.task import load_task\n"
         "ui.play_by_hand(load_task('debugging').test[0])",
+        "ui.preset_explorer()",
     ]
     outputs = run_cells(page, lab, tmp_path, sources)
-    memory, viewer, designer, game = (outputs.nth(number) for number in range(4))
+    memory, viewer, designer, game, cards = (outputs.nth(number) for number in range(5))
     game.get_by_role("button", name="Do it").click(timeout=120_000)
     expect(game).to_contain_text("def ")
     game.locator("select").select_option(label="answer")
@@ -181,6 +187,8 @@ def test_the_reward_and_agent_views_in_jupyterlab(page, lab, tmp_path):
     expect(viewer.locator("tbody")).not_to_have_text(before)
     memory.locator("select").first.select_option(label="SmolLM2-135M")
     expect(memory.locator(".gtitle-subtitle")).to_contain_text("SmolLM2-135M")
+    cards.locator("select").first.select_option(label="sdpo-code")
+    expect(cards.locator(".gtitle")).to_have_text("It should fit: 24gb, 80gb")
     page.screenshot(path=tmp_path / "agents.png")
 
 

@@ -10,7 +10,7 @@ import pytest
 from safetensors.torch import load_file
 
 from rlworkbench import RepromptTemplate, train
-from rlworkbench.course.launch import MATERIAL, lessons
+from rlworkbench.course.launch import MATERIAL, lessons, masters
 from rlworkbench.course.lesson import start_lesson
 
 each_lesson = pytest.mark.parametrize("lesson", lessons(), ids=lambda path: path.stem)
@@ -32,6 +32,13 @@ def test_lesson_and_solutions(rlwb, tmp_path, lesson):
         assert len(notebook["claims"]) >= 3
         assert Path(notebook["executed"]).stat().st_size < 1_000_000
     assert (status, len(result["notebooks"])) == (0, 2)
+
+
+@pytest.mark.slow
+def test_the_diagnosis_solutions(rlwb, tmp_path):
+    path = MATERIAL / "exercises/solutions/diagnosis.ipynb"
+    status, result, _ = rlwb("run", path, "--out", tmp_path, "--json")
+    assert (status, len(result["notebooks"][0]["claims"])) == (0, 6)
 
 
 @pytest.mark.slow
@@ -97,7 +104,7 @@ def test_the_full_size_cell_trains_a_small_model(lesson, tmp_path, request):
 
 
 def test_committed_notebooks_carry_no_outputs():
-    for path in [*lessons(), *(MATERIAL / "exercises").glob("**/[0-9]*.ipynb")]:
+    for path in [*lessons(), *(MATERIAL / "exercises").glob("*.ipynb"), *masters()]:
         notebook = nbformat.read(path, 4)
         assert "widgets" not in notebook.metadata and notebook.metadata.kernelspec.name == "python3"
         assert not any(cell.get("outputs") for cell in notebook.cells), path

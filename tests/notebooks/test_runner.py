@@ -1,6 +1,7 @@
 import json
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import nbformat
 import pytest
@@ -49,9 +50,28 @@ def test_exceptions_that_widgets_swallow_fail_the_run(run):
 
 def test_a_cell_that_raises_or_sleeps_is_named(run):
     assert run("1 / 0")["errors"] == ["cell 3: ZeroDivisionError: division by zero"]
-    assert (
-        "limit of 6 s" in run("import time; time.sleep(600)", flags=["--timeout", "6"])["errors"][0]
+    late = run("import time; time.sleep(600)", flags=["--timeout", "6", "-p", "size", "2"])
+    assert late["errors"] == ["cell 3: it ran past its limit of 6 s"]
+
+
+def test_notebooks_run_at_once_and_junit_names_what_failed(rlwb, tmp_path):
+    """Each waits for the other's file, so one after the other they would never end."""
+    endings = {"a": "claim('<big> \\x1b', size > 5)", "b": "import os; os._exit(1)"}
+    for name, ending in endings.items():
+        meet = f"open('{name}.here', 'w'); import glob, time\n"
+        meet += "while len(glob.glob('*.here')) < 2: time.sleep(0.1)"
+        cells = [nbformat.v4.new_code_cell("size = 9", metadata={"tags": ["parameters"]})]
+        cells += map(nbformat.v4.new_code_cell, ["from rlworkbench import claim", meet, ending])
+        nbformat.write(nbformat.v4.new_notebook(cells=cells), tmp_path / f"{name}.ipynb")
+    flags = ["-j", 2, "-p", "size", 1, "--junit", tmp_path / "junit.xml", "--out", tmp_path / "out"]
+    status, said, _ = rlwb(
+        "run", tmp_path / "a.ipynb", tmp_path / "b.ipynb", "--timeout", 120, *flags
     )
+    assert status == 1 and "cell 4: false: <big>" in said
+    a, b = ElementTree.parse(tmp_path / "junit.xml").getroot()
+    assert (a.get("tests"), a.get("failures"), a.get("errors")) == ("2", "1", "0")
+    assert a.find("*/failure").get("message").startswith("a, cell 4: <big>")
+    assert b.find("*/error").get("message") == "b: cell 4: the kernel died"
 
 
 def test_the_kernel_is_this_interpreter_and_the_result_is_small(run, tmp_path, monkeypatch):
@@ -68,5 +88,5 @@ def test_the_kernel_is_this_interpreter_and_the_result_is_small(run, tmp_path, m
         "ui.clipping_explorer()",
     )
     executed = Path(result["executed"]).read_text("utf-8")
-    assert result["ok"] and executed.count("vnd.plotly.v1+json") == 10
+    assert result["ok"] and executed.count("vnd.plotly.v1+json") == 11  # the explorer's too
     assert len(executed) < 1_000_000 and "jupyter.widget" not in executed

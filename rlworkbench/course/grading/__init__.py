@@ -1,0 +1,1 @@
+"""`rlwb grade`. docs/teaching.md says what is run, and what is believed."""

@@ -1,0 +1,51 @@
+"""A student copy of the course: no solutions, and one cohort's own seed and examples."""
+
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import nbformat
+
+from rlworkbench.course.checks import call_text
+from rlworkbench.course.grading.sheets import CHECKED, Sheet, sheets
+from rlworkbench.course.launch import MATERIAL, find_masters
+from rlworkbench.course.masters import student_version
+from rlworkbench.course.runner import read_notebook
+from rlworkbench.folders import require_empty
+from rlworkbench.store import atomic
+
+
+def release(out: Path, cohort: int, lessons: Sequence[str] = ()) -> list[Path]:
+    chosen, known = find_masters(lessons), sheets()
+    with atomic(require_empty(out)) as folder:
+        shutil.copytree(MATERIAL / "docs", folder / "docs")
+        for master in chosen:
+            notebooks = {"exercises": student_version(read_notebook(master), master.name)}
+            _add_examples(notebooks["exercises"], known[master.stem], cohort)
+            if (lesson := MATERIAL / "notebooks" / master.name).exists():
+                notebooks["notebooks"] = read_notebook(lesson)
+            for part, notebook in notebooks.items():
+                for cell in notebook.cells:
+                    if "parameters" in cell.metadata.get("tags", ()):
+                        cell.source = re.sub(
+                            r"(?m)^(seed|cohort) = 0", rf"\1 = {cohort}", cell.source
+                        )
+                (folder / part).mkdir(exist_ok=True)
+                nbformat.write(notebook, folder / part / master.name)
+    return sorted(out.glob("*/*.ipynb"))
+
+
+def _add_examples(notebook: nbformat.NotebookNode, sheet: Sheet, cohort: int) -> None:
+    for text, code in zip(notebook.cells, notebook.cells[1:], strict=False):
+        for exercise in CHECKED.findall(code.source):
+            for case in sheet.varied(exercise, cohort, 1):
+                example = f"`{call_text(exercise, case)}` should give `{_rounded(case.expected)!r}`"
+                text.source += f"\n\nFor example, {example}. Marking tries other inputs too."
+
+
+def _rounded(value: Any) -> Any:
+    if isinstance(value, list):
+        return [*map(_rounded, value)]
+    return round(value, 4) + 0 if isinstance(value, float) else value

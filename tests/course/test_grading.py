@@ -1,0 +1,172 @@
+import csv
+import re
+import shutil
+import zipfile
+
+import nbformat
+import pytest
+
+from rlworkbench.course import launch
+from rlworkbench.course.checks import assess
+from rlworkbench.course.diagnosis import fault_of
+from rlworkbench.course.grading import calls
+from rlworkbench.course.grading.definitions import Definitions
+from rlworkbench.course.grading.submissions import find_submissions
+
+EXERCISES = launch.MATERIAL / "exercises"
+MASTER = EXERCISES / "solutions/00_watch_a_model_learn.ipynb"
+
+
+@pytest.fixture(autouse=True)
+def _in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def hand_in(path, *more, without=None):
+    """Lesson 00's solutions, with some cells added at the end or one taken out."""
+    notebook = nbformat.read(MASTER, 4)
+    notebook.cells = [c for c in notebook.cells if not (without and without in c.source)]
+    notebook.cells += map(nbformat.v4.new_code_cell, more)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    nbformat.write(notebook, path)
+
+
+def marks(rlwb, *arguments):
+    status, result, error = rlwb("grade", *arguments, "--json")
+    assert status == 0, error
+    return {row["name"]: row for row in result["submissions"]}
+
+
+def test_solutions_get_full_marks_and_blanks_get_none(rlwb):
+    solved, blank = marks(rlwb, EXERCISES / "solutions"), marks(rlwb, EXERCISES)
+    assert solved.keys() == blank.keys() and len(solved) == len(launch.lessons()) + 1
+    assert all(row["score"] == row["max_score"] >= 3 for row in solved.values())
+    assert sum(row["max_score"] for row in blank.values()) >= 45
+    assert {m["reason"] for row in blank.values() for m in row["exercises"]} == {"Not attempted."}
+
+
+def test_a_fault_costs_its_exercise_or_its_student_only(rlwb, tmp_path, monkeypatch):
+    monkeypatch.setattr(calls, "SECONDS", 4)
+    known = "{'[1, 0, 0, 0]': [0.75, -0.25, -0.25, -0.25], '[1, 1]': [0, 0]}"
+    faults = {
+        "loop": ("def pushes(r):\n    while True: pass", "stopped after"),
+        "crash": ("def pushes(r):\n    import os; os._exit(0)", "ended early"),
+        "memory": ("def pushes(r):\n    return [0] * 10**10", "MemoryError"),
+        "mistake": ("def pushes(r):\n    return r", "Failures should be pushed down"),
+        "table": (f"def pushes(r):\n    return {known}.get(str(r))", "Does every path"),
+        "boast": ("check = print\ndef pushes(r):\n    print('✓ Correct: pushes')", "gave None"),
+        "peek": ("import rlworkbench.course as c\ndef pushes(r):\n    return c", "rlworkbench"),
+    }
+    for name, (source, _) in faults.items():
+        hand_in(tmp_path / f"class/{name}.ipynb", source)
+    hand_in(tmp_path / "class/deleted.ipynb", without="def pushes")
+    hand_in(tmp_path / "class/typo.ipynb", "def pushes(r:\n    pass", without="def pushes")
+    faults |= {"deleted": ("", "cell deleted"), "typo": ("", "cannot be read as Python")}
+    scratch = ["while True: pass", "rewards = 1 / 0", "%pip install x\n!ls", "((", "exit()"]
+    hand_in(tmp_path / "class/untidy.ipynb", *scratch)
+    for name, text in {
+        "corrupt": MASTER.read_text()[:500],
+        "odd": '{"nbformat": 4, "cells": [1]}',
+    }.items():
+        (tmp_path / f"class/{name}.ipynb").write_text(text)
+    found = marks(rlwb, "class")
+    assert {row["max_score"] for row in found.values()} == {3}
+    for name, (_, reason) in faults.items():
+        assert found[name]["score"] == 2 and reason in found[name]["exercises"][2]["reason"], name
+    assert [found[name]["score"] for name in ("untidy", "corrupt", "odd")] == [3, 0, 0]
+    assert "cannot be read" in next((tmp_path / "grades/feedback").glob("*corrupt.txt")).read_text()
+
+
+@pytest.mark.slow
+def test_an_answer_may_use_helpers_numpy_and_torch(rlwb, tmp_path):
+    cells = [
+        "import numpy as np\nfrom math import *\nimport torch",
+        "%%time\nSCORES = {}\nfor name in ['correct']:\n    SCORES[name] = 1",
+        "def accuracy(found: Sequence):\n    return np.mean([SCORES.get(s, 0) for s in found])",
+        "basket_chance = lambda chances: prod(chances)",
+        "def pushes(rewards):\n    r = torch.tensor(rewards).float()\n    return r - r.mean()",
+    ]
+    hand_in(tmp_path / "mine.ipynb", *cells)
+    assert [m["passed"] for m in marks(rlwb, "mine.ipynb")["mine"]["exercises"]] == [True] * 3
+
+
+def test_only_what_an_answer_uses_is_kept():
+    cells = ["a = 1; b = 2; c = []", "c.append(a)", "def f(b):\n    return c + [b]", "d = f(b)"]
+    program = Definitions(cells).program_for("f")
+    assert re.findall(r"(\w) = ", program) == ["a", "c"] and "append" in program
+
+
+@pytest.mark.parametrize(
+    ("files", "students"),
+    [
+        (
+            [
+                "studenta_101_5550_x.ipynb",
+                "studenta_LATE_101_5560_x-1.ipynb",
+                "studentb_102_5551_x.pdf",
+            ],
+            {"studenta (101)": 2, "studentb (102)": 0},
+        ),
+        (
+            [
+                "Student A_11_assignsubmission_file_/x.IPYNB",
+                "Student A_12_assignsubmission_file/y/x.ipynb.txt",
+            ],
+            {"Student A (11)": 1, "Student A (12)": 1},
+        ),
+        (
+            [
+                "Week 1_sa_attempt_2026-01-02-10-00-00_x.ipynb",
+                "Week 1_sa_attempt_2026-01-02-10-00-00.txt",
+            ],
+            {"sa": 1},
+        ),
+        (
+            [
+                "week/a/x.ipynb",
+                "week/a/.ipynb_checkpoints/x.ipynb",
+                "week/b/x.py",
+                "__MACOSX/week/._a",
+            ],
+            {"a": 1, "b": 0},
+        ),
+    ],
+)
+def test_platforms_downloads_are_read_zipped_or_not(tmp_path, files, students):
+    with zipfile.ZipFile(tmp_path / "class.zip", "w") as archive:
+        for file in files:
+            archive.writestr(file, "{}")
+    for source in ("class.zip", "unpacked"):
+        found = find_submissions(tmp_path / source, tmp_path / "unpacked")
+        assert {name: len(paths) for name, paths in found.items()} == students
+
+
+def test_names_stay_text_the_last_attempt_counts_and_nothing_is_replaced(rlwb, tmp_path):
+    for name in ("=1+1", "007", 'é, "x"'):
+        hand_in(tmp_path / "class" / name / "work-10.ipynb")
+        shutil.copy(EXERCISES / MASTER.name, tmp_path / "class" / name / "work-9.ipynb")
+    marks(rlwb, "class"), marks(rlwb, "class", "--lesson", "0", "--lesson", "1")
+    for folder, most in [("grades", "3"), ("grades-2", "6")]:
+        with (tmp_path / folder / "grades.csv").open(encoding="utf-8-sig") as file:
+            rows = [(row["name"], row["score"], row["max_score"]) for row in csv.DictReader(file)]
+        assert rows == [(name, "3", most) for name in ("'007", "'=1+1", 'é, "x"')]
+    assert "folder of its own" in rlwb("grade", "class", "--out", "grades")[2]
+    assert "does not exist" in rlwb("grade", "nothing")[2]
+
+
+def test_a_release_has_no_solutions_and_its_own_inputs(rlwb, tmp_path):
+    for cohort in (1, 2):
+        assert rlwb("release", f"c{cohort}", "--cohort", cohort)[0] == 0
+    texts = {p.relative_to(tmp_path).as_posix(): p.read_text() for p in tmp_path.rglob("*.ipynb")}
+    assert len(texts) == 2 * (2 * len(launch.lessons()) + 1)
+    assert not any("SOLUTION" in text or "statuses.count" in text for text in texts.values())
+    assert all(texts[name] != texts[f"c2{name[2:]}"] for name in texts if name.startswith("c1"))
+    assert "seed = 2" in texts[f"c2/notebooks/{MASTER.name}"]
+    given, result = re.search(
+        r"basket_chance\((.*?)\)` should give `(.*?)`", texts[f"c1/exercises/{MASTER.name}"]
+    ).groups()
+    a, b, c = eval(given)
+    assert float(result) == pytest.approx(a * b * c, abs=1e-4)
+    assert {row["score"] for row in marks(rlwb, "c1/exercises", "--cohort", 1).values()} == {0}
+    copied = marks(rlwb, EXERCISES / "solutions/diagnosis.ipynb", "--cohort", 1)["diagnosis"]
+    assert copied["score"] < 6 and assess("diagnose_a", lambda: fault_of("a", 1).title(), 1)[0]
