@@ -69,7 +69,7 @@ def _gather(source: Path, notebooks: Sequence[Path]) -> None:
         (source / part).mkdir()
     for path in notebooks:
         nbformat.write(_with_plots(read_notebook(path)), source / "notebooks" / path.name)
-    for folder in pocket.FOLDERS.values():
+    for folder in set(pocket.FOLDERS.values()):
         (card := source / "rlworkbench/pocket" / folder.name).mkdir(parents=True)
         shutil.copy(folder / "README.md", card)
     trees = (

@@ -26,7 +26,7 @@ class _MasksTheWorking(TransformersSampler):
 
 class _TooHot(TransformersSampler):
     def sample(self, prompts: Sequence[Ids], sampling: Sampling, seed: int) -> list[Rollout]:
-        return super().sample(prompts, replace(sampling, temperature=3.0), seed)
+        return super().sample(prompts, replace(sampling, temperature=2.2), seed)
 
 
 class _OneSeedForAGroup(TransformersSampler):
@@ -40,7 +40,8 @@ def _sampling_by(kind: type[TransformersSampler]) -> Callable[[Any], None]:
 
 
 def _cut_the_reprompt(loop: Any) -> None:
-    loop.collector.template = replace(loop.collector.template, max_reprompt_len=18)
+    """One token short, so that each correction loses its price."""
+    loop.collector.template = replace(loop.collector.template, max_reprompt_len=31)
 
 
 def _leak(loop: Any) -> None:

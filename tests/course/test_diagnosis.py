@@ -13,7 +13,7 @@ def signs_in(run):
         "temperature mismatch": metrics["clipped"].max() > 0,
         "flat groups": metrics["grad_norm"].max() == 0,
         "truncated reprompt": "reprompts_cut" in metrics and metrics["reprompts_cut"].mean() > 0.5,
-        "leaked answer": metrics["accuracy"][0] > run.heldout_after + 0.6,
+        "leaked answer": metrics["accuracy"].min() > run.heldout_after + 0.6,
         "hacked reward": paid.max().get(False, 0) > paid.min().get(True, 1),
     }
     return [name for name in SIGNS if found[name]]
