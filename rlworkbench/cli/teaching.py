@@ -16,7 +16,7 @@ Lessons = Annotated[
 
 
 def release(
-    out: Annotated[Path, typer.Argument(help="A new folder.")] = Path("student-copy"),
+    out: Annotated[Path, typer.Option(help="A new folder.")] = Path("student-copy"),
     cohort: Cohort = 0,
     lessons: Lessons = None,
     as_json: Json = False,

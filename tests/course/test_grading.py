@@ -156,7 +156,7 @@ def test_names_stay_text_the_last_attempt_counts_and_nothing_is_replaced(rlwb, t
 
 def test_a_release_has_no_solutions_and_its_own_inputs(rlwb, tmp_path):
     for cohort in (1, 2):
-        assert rlwb("release", f"c{cohort}", "--cohort", cohort)[0] == 0
+        assert rlwb("release", "--out", f"c{cohort}", "--cohort", cohort)[0] == 0
     texts = {p.relative_to(tmp_path).as_posix(): p.read_text() for p in tmp_path.rglob("*.ipynb")}
     assert len(texts) == 2 * (2 * len(launch.lessons()) + 1)
     assert not any("SOLUTION" in text or "statuses.count" in text for text in texts.values())
