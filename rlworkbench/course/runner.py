@@ -135,7 +135,9 @@ def _run(
         executed = nbformat.read(done, as_version=4)
 
     numbers = {cell.id: number for number, cell in enumerate(notebook.cells[1:-1], 1)}
-    notes = [note | {"cell": numbers.get(c.id, 0)} for c in executed.cells for note in _notes(c)]
+    notes: list[dict[str, Any]] = [
+        note | {"cell": numbers.get(c.id, 0)} for c in executed.cells for note in _notes(c)
+    ]
     unfinished = (numbers[c.id] for c in executed.cells if c.id in numbers and not _finished(c))
     errors = [f"cell {next(unfinished, len(numbers))}: {failure}"] if failure else []
     kind = notebook.metadata.get(KEY, {}).get("kind")

@@ -42,8 +42,8 @@ def build_site(out: Path, executed: Path, names: Sequence[str] = ()) -> Path:
     with tempfile.TemporaryDirectory() as name, atomic(out) as built:
         source = Path(name) / "source"
         _gather(source, [executed / p.name if p in wanted else p for p in lessons()])
-        command = [sys.executable, "-m", "sphinx", "-q", "-W", "-d", f"{name}/cache", source, built]
-        if subprocess.run(command, stdout=sys.__stderr__).returncode:
+        command = [sys.executable, "-m", "sphinx", "-q", "-W", "-d", f"{name}/cache"]
+        if subprocess.run([*command, str(source), str(built)], stdout=sys.__stderr__).returncode:
             raise UserError("Sphinx found the faults above, so no site was built.")
         (built / _MARKER).touch()
     return out / "index.html"
