@@ -18,8 +18,8 @@ _FIELDS = (
 SHAPES: dict[str, tuple[Any, ...]] = {
     "SmolLM2-135M": (LlamaConfig, 576, 1536, 30, 9, 3, 49152, True),
     "Qwen2.5-1.5B": (Qwen2Config, 1536, 8960, 28, 12, 2, 151936, True),
-    "Qwen2.5-7B": (Qwen2Config, 3584, 18944, 28, 28, 4, 152064, False),
     "Qwen3-4B": (Qwen3Config, 2560, 9728, 36, 32, 8, 151936, True),
+    "Qwen2.5-7B": (Qwen2Config, 3584, 18944, 28, 28, 4, 152064, False),
 }
 _ON_THE_HUB = {"Qwen/Qwen3-4B": "Qwen3-4B", "HuggingFaceTB/SmolLM2-135M-Instruct": "SmolLM2-135M"}
 _ON_THE_HUB |= {f"Qwen/{name}-Instruct": name for name in ("Qwen2.5-1.5B", "Qwen2.5-7B")}

@@ -18,18 +18,16 @@ from rlworkbench.stats import Interval, mean_interval
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#444444"]
 # Other arms take the colours that are left. Where two would share one, the later is dashed.
-METHOD_COLOURS = {
-    "GRPO": 0,
-    "SDPO": 1,
-    "R2PO": 1,
-    "AdaKP": 2,
-    "RLOO": 2,
-    "PPO": 3,
-    "SFT": 4,
-    "rejection": 4,
-}
-METHOD_COLOURS |= {"DAPO": 5, "Dr. GRPO": 5}
-_CONTROL = re.compile("control|coin|learning rate 0|untrained|(wrong|no) feedback")
+_METHODS = [
+    ("grpo", "after grpo", "no hints", "threetraj"),
+    ("sdpo", "self-distillation", "r2po"),
+    ("adakp", "rloo", "props"),
+    ("ppo", "random"),
+    ("sft", "rejection"),
+    ("dapo", "dr. grpo", "adakp + withdrawal", "adakp, live + withdrawal"),
+]
+METHOD_COLOURS = {name: place for place, names in enumerate(_METHODS) for name in names}
+_CONTROL = re.compile("control|coin|rate 0$|untrained|(wrong|no) feedback|all hints|random-search")
 LABELS = {
     "accuracy": "share of training samples correct",
     "reward": "mean reward",
@@ -73,8 +71,9 @@ def styles(arms: Iterable[str]) -> dict[str, tuple[str, str]]:
     """Each arm's colour and dash. A method's name decides its colour, and controls are grey."""
     places: dict[str, int | None] = {}
     for arm in arms:
-        method = re.split(r",| \+| at | with ", arm)[0]
-        places[arm] = -1 if _CONTROL.search(arm) else METHOD_COLOURS.get(method)
+        name = str(arm).lower()
+        method = name if name in METHOD_COLOURS else re.split(r",|-| \+| at | with ", name)[0]
+        places[arm] = -1 if _CONTROL.search(name) else METHOD_COLOURS.get(method)
     spare = cycle([n for n in range(len(COLOURS) - 1) if n not in places.values()] or [-1])
     dashes = [cycle(["solid", "dash", "dot", "dashdot"]) for _ in COLOURS]
     chosen = {arm: next(spare) if place is None else place for arm, place in places.items()}
@@ -98,11 +97,10 @@ def lines(
 ) -> go.Figure:
     """One line for each name, through its {x: y} points."""
     drawn = figure(title, x, y)
-    for name, points in series.items():
-        xs, ys = zip(*points.items(), strict=True)
-        drawn.add_scatter(
-            x=xs, y=ys, name=as_text(name), mode="lines+markers" if len(xs) < 20 else "lines"
-        )
+    for name, (colour, dash) in styles(series).items():
+        xs, ys = zip(*series[name].items(), strict=True)
+        mode, line = "lines+markers" if len(xs) < 20 else "lines", {"color": colour, "dash": dash}
+        drawn.add_scatter(x=xs, y=ys, name=as_text(name), mode=mode, line=line)
     return drawn.update_xaxes(type="log", tickvals=xs) if log_x else drawn
 
 
@@ -113,7 +111,7 @@ def scatter(
     drawn = figure(title, x, y, note)
     for (name, table), symbol in zip(series.items(), cycle(_SYMBOLS), strict=False):
         xs, ys, labels = (table[column].tolist() for column in table)
-        marker = {"size": 8, "opacity": 0.6, "symbol": symbol}
+        marker = {"size": 8, "opacity": 0.6, "symbol": symbol, "color": styles(series)[name][0]}
         drawn.add_scatter(
             x=xs, y=ys, text=[*map(as_text, labels)], name=as_text(name), marker=marker
         )

@@ -3,6 +3,7 @@ import pytest
 from rlworkbench import ui
 from rlworkbench.r2po.worlds.catalogue import find_world
 from rlworkbench.r2po.worlds.episodes import play
+from rlworkbench.ui.figures import styles
 
 
 def test_model_text_stays_text():
@@ -25,3 +26,11 @@ def test_an_animation_opens_on_its_last_frame(name):
     drawn = ui.animate_episode(world, params, 0, "title")
     assert int(drawn.frames[-1].name) == play(world, [params], [0])[0].episodes[0].length
     assert [trace.y for trace in drawn.data] == [trace.y for trace in drawn.frames[-1].data]
+
+
+def test_a_method_keeps_its_colour_and_no_two_arms_look_alike():
+    arms = ["mine", "SDPO", "GRPO, fresh", "grpo-hard", "coin flip", "yours"]
+    found = styles(arms)
+    assert all(styles([arm])[arm][0] == found[arm][0] for arm in arms[1:5])
+    assert found["grpo-hard"][0] == found["GRPO, fresh"][0] != found["SDPO"][0]
+    assert len(set(found.values())) == len(arms)
