@@ -78,7 +78,9 @@ def suits(weight: Tensor) -> bool:
 
 
 def linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """For a weight that `suits`."""
+    """For a weight that `suits`, or did so before someone moved or cast the model."""
+    if not rows.is_cpu or rows.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
+        return torch.nn.functional.linear(rows, weight, bias)
     product = _Product.apply if torch.is_grad_enabled() else _product
     y = product(rows, weight) if len(rows) else rows.new_zeros(0, len(weight))
     return y if bias is None else y + bias
@@ -96,7 +98,7 @@ def _lora(layer: Any, x: Tensor) -> Tensor:
         return _linear(base, x)
     y = linear(rows := x.flatten(end_dim=-2), base.weight, base.bias)
     down, up = rows @ layer.lora_A.default.weight.T, layer.lora_B.default.weight.T
-    return y.addmm_(down, up, alpha=layer.scaling["default"]).unflatten(0, x.shape[:-1])
+    return y.addmm_(down, up.to(y.dtype), alpha=layer.scaling["default"]).unflatten(0, x.shape[:-1])
 
 
 @contextmanager
@@ -107,7 +109,8 @@ def for_decoding(model: Any, tokens: int) -> Iterator[None]:
     try:
         for layer in tuned:
             base = getattr(layer, "base_layer", layer)
-            if "laid_out" in vars(base) or base.weight.nbytes > room:  # a LoRA layer comes first
+            done = "laid_out" in vars(base)  # by its LoRA layer, which comes first
+            if done or base.weight.nbytes > room or not suits(base.weight):
                 continue
             weight, room = base.weight.detach(), room - base.weight.nbytes
             if base is not layer and not layer.disable_adapters and not layer.merged:

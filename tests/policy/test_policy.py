@@ -85,6 +85,11 @@ def test_the_cpu_linear_layers_equal_pefts(tiny_model, monkeypatch, length):
         torch.testing.assert_close(
             tuned.model(ids).logits, plain.model(ids).logits, atol=1e-3, rtol=0
         )
+    with torch.autocast("cpu"):
+        assert tuned.model(ids).logits.dtype == torch.bfloat16
+    torch.testing.assert_close(
+        *(p.model.double()(ids).logits for p in (tuned, plain)), atol=1e-4, rtol=0
+    )
 
 
 @pytest.mark.parametrize("lora_rank", [0, 4])
