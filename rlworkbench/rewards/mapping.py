@@ -40,10 +40,10 @@ class RewardMapping(BaseModel):
         return f"{self.name}@{self.version}"
 
     def __call__(self, status: Status, components: Mapping[str, float]) -> Reward:
-        for name in sorted(self.weights.keys() - components.keys()):
-            raise UserError(f"{self.label} weighs {name}, which only an episode with tools has.")
         value = self.status.get(status, _BASE[status])
         if value is not None:
+            for name in sorted(self.weights.keys() & TOOL_REWARDS.keys() - components.keys()):
+                raise UserError(f"{self.label} weighs {name}: only an episode with tools has it.")
             value += sum(weight * components[name] for name, weight in self.weights.items())
         return Reward(value, components, self.label)
 

@@ -14,22 +14,22 @@ def write(path, prompts):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n == "code")) for n in BUILT_IN]
+    "name",
+    [pytest.param(n, marks=[pytest.mark.slow] * (n in ("code", "debugging"))) for n in BUILT_IN],
 )
 def test_built_in_splits_share_nothing_and_their_solutions_pass(name):
     task = load_task(name)
+    by_wording = name == "word-problems" or name.startswith("errands")  # as docs/agents.md says
     train, validation, test = (
-        {
-            tuple(sorted(re.findall(r"\w+", p.prompt))) if name != "word-problems" else p.prompt
-            for p in split
-        }
+        {tuple(sorted(re.findall(r"\w+", p.prompt))) if not by_wording else p.prompt for p in split}
         for split in (task.train, task.validation, task.test)
     )
     assert test and validation and not (train & test or train & validation or validation & test)
     for check in map(find_verifier, (task.verifier, task.evaluator)):
         assert all(check(p.solution, p, False).status == "correct" for p in task.test)
     perfect = {"partial": 1.0, "reasoning": 1.0}
-    assert name == "code" or all(task.process(p.solution, p) == perfect for p in task.test)
+    no_working = name in ("code", "debugging") or name.startswith("errands")
+    assert no_working or all(task.process(p.solution, p) == perfect for p in task.test)
 
 
 @pytest.mark.parametrize(
