@@ -16,6 +16,7 @@ html_theme = "furo"
 html_static_path = ["_static"]
 html_css_files = ["site.css"]
 html_math_renderer = "mathml"
+html_show_search_summary = False  # a browser may not fetch one local file from another
 html_show_copyright = html_copy_source = False
 
 

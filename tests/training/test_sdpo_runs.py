@@ -65,9 +65,10 @@ def test_the_best_checkpoint_is_kept_through_a_resume_and_a_collapse_warns(
     class Scripted(Evaluation):
         accuracy = property(lambda self: self.groups[0])
 
-    def scripted(policy, problems, evaluator, recipe, *label):
+    def scripted(policy, problems, evaluator, recipe, *_):
         real = measure(policy, problems, evaluator, recipe)
-        return real if label else Scripted([next(scores)])
+        validates = problems[0].prompt == second.problems("validation")[0].prompt
+        return Scripted([next(scores)]) if validates else real
 
     monkeypatch.setattr(session, "measure", scripted)
     early = train(quick, steps=2, out=tmp_path / "run", **settings)
