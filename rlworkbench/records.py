@@ -29,6 +29,24 @@ class Verdict:
 
 
 @dataclass(frozen=True)
+class Message:
+    """One turn of a conversation."""
+
+    role: str
+    content: str
+
+
+Messages = tuple[Message, ...]
+
+
+def transcript(said: str | Messages) -> str:
+    """Turns as text, each after its speaker's name. Text stays as it is."""
+    if isinstance(said, str):
+        return said
+    return "\n".join(f"{turn.role.title()}: {turn.content}" for turn in said)
+
+
+@dataclass(frozen=True)
 class Problem:
     """A question and its gold answer, both as text."""
 
@@ -41,6 +59,12 @@ class Problem:
     history: tuple[Mapping[str, str], ...] = field(default=(), hash=False)  # earlier messages
     extra: Mapping[str, Any] = field(default_factory=dict, hash=False)  # a file's other columns
     hints: tuple[str, ...] = ()  # those that the prompt shows; only a training selector sets them
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        """All that a template may insert, by key."""
+        own = {"answer": self.answer, "solution": self.solution, "kind": self.kind}
+        return own | {column_key(str(name)): value for name, value in self.extra.items()}
 
     def column(self, name: str) -> Any:
         """One of `extra`, however its header was cased or spaced. None if there is none."""
@@ -106,7 +130,7 @@ class Rollout:
     policy_version: int = 0  # updates applied to the weights that sampled it
     verdict: Verdict = Verdict(Status.infra_error, evidence="not graded")
     reward: Reward = Reward(None)
-    feedback: str = ""  # these two are filled in under SDPO only
+    feedback: str | Messages = ""  # these two are filled in under SDPO only
     teacher: TeacherPrompt | None = None
 
     @property

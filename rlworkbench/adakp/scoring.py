@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass, field
 from functools import partial
+from statistics import fmean
 
 from rlworkbench.adakp.cache import Cache
 from rlworkbench.adakp.entropy import bucket_entropy, tail_bound
@@ -71,6 +72,7 @@ class Proxy:
         """Every hint of every problem, in order. Only one batch is in memory at a time."""
         weights = self.sampler.policy.checksum() if self.cache.path else ""
         settings = [weights, type(self.sampler).__name__, self.how.proxy_tokens, self.how.proxy_top]
+        settings.append(self.how.proxy_samples)
         for batch in self._batches(problems):
             prompts = [ids for _, asked in batch for ids in asked.values()]
             stream = derive_seed(seed, prompts)
@@ -83,8 +85,12 @@ class Proxy:
 
     def _measure(self, prompts: Sequence[Ids], seed: int) -> list[tuple[float, float, int]]:
         top, vocabulary = self.how.proxy_top, self.sampler.policy.config.vocab_size
-        glimpses = self.sampler.glimpse(prompts, Sampling(self.how.proxy_tokens), seed, top or 1)
-        return [astuple(uncertainty(g, vocabulary, exact=top is None)) for g in glimpses]
+        count = self.how.proxy_samples
+        repeated = [ids for ids in prompts for _ in range(count)]
+        glimpses = self.sampler.glimpse(repeated, Sampling(self.how.proxy_tokens), seed, top or 1)
+        each = [astuple(uncertainty(g, vocabulary, exact=top is None)) for g in glimpses]
+        by_prompt = (zip(*each[at : at + count], strict=True) for at in range(0, len(each), count))
+        return [(fmean(entropy), fmean(bound), sum(tokens)) for entropy, bound, tokens in by_prompt]
 
     def _batches(
         self, problems: Iterable[Problem]
@@ -99,7 +105,7 @@ class Proxy:
             asked = {hint: policy.chat.encode(with_hints(problem, s)) for hint, s in shown.items()}
             asked = {hint: ids for hint, ids in asked.items() if len(ids) <= limit}
             batch.append((problem, asked if "" in asked and len(asked) > 1 else {}))
-            if (count := count + max(1, len(asked))) >= size:
+            if (count := count + max(1, len(asked)) * self.how.proxy_samples) >= size:
                 yield batch
                 batch, count = [], 0
         if batch:

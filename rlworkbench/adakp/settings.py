@@ -7,6 +7,7 @@ from dataclasses import dataclass
 class Hinting:
     hint_share: float = 0.4  # ρ_sel
     proxy_tokens: int = 50  # K
+    proxy_samples: int = 1  # responses whose entropies are averaged
     proxy_top: int | None = 20  # L; None is the exact entropy
     score_smoothing: float = 0.7  # the old score's weight
     retire_after: int = 2

@@ -72,19 +72,28 @@ def r2po(
 def salience(
     environment: Annotated[str, typer.Argument()] = "CartPole-v1",
     llm: Llm = "simulation",
-    cases: Annotated[int | None, typer.Option(help="Good policies. Default: 30.")] = None,
+    choice: Annotated[
+        bool,
+        typer.Option("--choice", help="Ask a local model only whether to change each policy."),
+    ] = False,
+    cases: Annotated[
+        int | None, typer.Option(help="Good policies. Default: 30, or 20 with --choice.")
+    ] = None,
     seed: int | None = None,
     settings: Settings = None,
     out: Out = None,
     resume: Resume = False,
     as_json: Json = False,
 ) -> None:
-    """Show a critic the same policies with different evidence, and measure its edits."""
-    from rlworkbench.r2po.probe import probe_salience
+    """Show a critic the same policies with different evidence, and measure what it does."""
+    from rlworkbench.r2po.probe import probe_choice, probe_salience
     from rlworkbench.r2po.settings import ProbeSettings
 
     given = _settings(ProbeSettings, environment, settings, cases=cases, seed=seed)
-    found = probe_salience(environment, llm, out=out, resume=resume, **given)
+    probe = probe_choice if choice else probe_salience
+    found = probe(environment, llm, out=out, resume=resume, **given)
     result = found.summary()
     last = "{skipped} skipped calls, {simulated_episodes:,} simulated episodes; stored in {out}"
+    if choice:
+        last = "{on_letters:.0%} of the probability was on the two letters; stored in {out}"
     emit(as_json, result, *repr(found).splitlines(), last.format(**result))

@@ -1,19 +1,24 @@
-"""`rlwb templates`: rank reprompt templates, or export one."""
+"""`rlwb templates`: rank reprompt templates, search for a better one, or export one."""
 
 import math
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from rlworkbench.cli.options import Columns, Encoding, Json, Settings, emit, overrides
+from rlworkbench.cli.options import Columns, Encoding, Json, Settings, emit, overrides, printable
 from rlworkbench.errors import UserError
+
+if TYPE_CHECKING:
+    from rlworkbench.experiments.ranking import Ranking
 
 
 def templates(
     names: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[TEMPLATE...]", help="YAML files or presets. Default: all presets."
+            metavar="[TEMPLATE...]",
+            help="YAML files or presets. Default: the recipe's, and all presets.",
         ),
     ] = None,
     recipe: Annotated[str | None, typer.Option(help="A built-in name, or a YAML file.")] = None,
@@ -30,43 +35,99 @@ def templates(
     check: Annotated[
         bool, typer.Option("--check", help="Exit with 1 unless each beats the controls.")
     ] = False,
+    beats: Annotated[
+        str | None,
+        typer.Option(metavar="TEMPLATE", help="Exit with 1 unless each clearly beats this one."),
+    ] = None,
+    search: Annotated[
+        bool, typer.Option("--search", help="Look for a better one, from the one named.")
+    ] = False,
+    budget: Annotated[int, typer.Option(min=1, help="Templates that a search may try.")] = 12,
+    out: Annotated[Path | None, typer.Option(help="Where a search saves its template.")] = None,
     export: Annotated[
         str | None, typer.Option(help="Print one as YAML instead, for trl, verl or rlworkbench.")
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Rank reprompt templates against controls, or export one."""
-    from rlworkbench.reprompt import PRESETS, find_template
+    """Rank reprompt templates against controls, search for a better one, or export one."""
+    from rlworkbench.reprompt import find_template
     from rlworkbench.reprompt.files import to_yaml
 
-    found = {name: find_template(name) for name in names or PRESETS}
+    found = {name: find_template(name) for name in names or ()}
     if export is not None:
         if len(found) != 1:
             raise UserError("Name the one template to export.")
         (template,), target = found.values(), export.lower()
-        emit(as_json, template.export(target), *to_yaml(template, target).splitlines())
-        return
-    from rlworkbench.experiments.ranking import MEASURES, rank_templates
+        return emit(as_json, template.export(target), *to_yaml(template, target).splitlines())
+    if beats is not None and (search or not found.keys() - {beats}):
+        raise UserError("--beats compares named templates: rlwb templates A --beats B")
+    if (search and len(found) > 1) or (out and not search):
+        raise UserError("--search starts from one template at most, and --out is for its result.")
+    if out and out.exists():
+        raise UserError(f"{out} exists already. Choose another --out.")
+    from rlworkbench.experiments.ranking import CONTROLS, STUDENT, rank_templates
+    from rlworkbench.experiments.template_search import FOUND, START, search_templates
+    from rlworkbench.folders import default_folder
 
     chosen = overrides(settings, column, seed=seed, encoding=encoding, model=model, data=data)
-    ranking = rank_templates(found, recipe=recipe, count=problems, samples=samples, **chosen)
-    weak = [name for name in found if not ranking.beats_controls(name)]
+    chosen |= {"recipe": recipe, "count": problems, "samples": samples}
+    if search:
+        searched = search_templates(next(iter(found.values()), None), budget=budget, **chosen)
+        out = out or default_folder("template") / "rlworkbench.yaml"
+        searched.template.save(out)
+        ranking, checked, pairs = searched.ranking, [FOUND], [(FOUND, START)]
+        result = {"tried": searched.tried.to_dict("records"), "out": str(out)}
+        lines = [*repr(searched).splitlines(), f"Saved as {out}"]
+    else:
+        rival = {} if beats is None else {beats: find_template(beats)}
+        ranking = rank_templates(found | rival, **chosen)
+        ranked = [name for name in ranking.names if name not in (STUDENT, *CONTROLS)]
+        checked = [name for name in found or ranked if name != beats]
+        if beats is not None:
+            pairs = [(name, beats) for name in checked]
+        elif found:
+            pairs = [(checked[0], other) for other in checked[1:]]
+        else:
+            pairs = [(next(name for name in ranked if name != "default"), "default")]
+        result = {}
+        lines = [*repr(ranking).splitlines(), *(ranking.verdict(*pair) for pair in pairs)]
+    weak = [name for name in checked if not ranking.beats_controls(name)]
+    if weak:
+        lines.append(f"Not clearly better than the controls: {', '.join(weak)}.")
+    emit(as_json, _summary(ranking, pairs) | result, *lines)
+    lost = beats is not None and not all(ranking.beats(*pair) for pair in pairs)
+    broken = ranking.feedback_fault and (check or beats is not None)
+    if broken:
+        typer.echo(f"The check fails: {printable(ranking.feedback_fault)}", err=True)
+    if lost or broken or (check and weak):
+        raise typer.Exit(1)
+
+
+def _summary(ranking: "Ranking", pairs: list[tuple[str, str]]) -> dict[str, Any]:
+    from rlworkbench.experiments.ranking import CONTROLS, MEASURES, STUDENT
+
+    controls = (STUDENT, *CONTROLS)
     rows = [
         {
             "name": name,
-            "control": name not in found,
-            "beats_controls": name in found and name not in weak,
+            "control": name in controls,
+            "beats_controls": name not in controls and ranking.beats_controls(name),
             **{measure: _plain(vars(ranking.interval(name, measure))) for measure in MEASURES},
         }
         for name in ranking.names
     ]
-    lines = repr(ranking).splitlines()
-    lines += [f"Not clearly better than the controls: {', '.join(weak)}."] * bool(weak)
-    lines += [f"{name}: {warning}" for name in found for warning in found[name].warnings]
-    scored = int(ranking.scores["problem"].nunique())
-    emit(as_json, {"model": ranking.model, "problems": scored, "templates": rows}, *lines)
-    if check and weak:
-        raise typer.Exit(1)
+    differences = [
+        {"name": name, "other": other, **_plain(vars(ranking.difference(name, other)))}
+        | {"beats": ranking.beats(name, other), "verdict": ranking.verdict(name, other)}
+        for name, other in pairs
+    ]
+    return {
+        "model": ranking.model,
+        "problems": int(ranking.scores["problem"].nunique()),
+        "templates": rows,
+        "differences": differences,
+        "warnings": list(ranking.warnings),
+    }
 
 
 def _plain(interval: dict[str, float]) -> dict[str, float | None]:

@@ -4,7 +4,7 @@ import json
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from os import PathLike
 from typing import Any
 
@@ -13,16 +13,18 @@ from torch import Tensor
 
 from rlworkbench import pocket
 from rlworkbench.errors import UserError
-from rlworkbench.evaluation.accuracy import TOO_LONG, sample_groups
+from rlworkbench.evaluation.accuracy import TOO_LONG, count_statuses, sample_groups
 from rlworkbench.folders import default_folder
 from rlworkbench.methods.sdpo.context import Reprompter
 from rlworkbench.methods.sdpo.losses import credit
+from rlworkbench.plugins import function_name
+from rlworkbench.policy.model import Policy
 from rlworkbench.policy.scoring import next_token_logprobs
-from rlworkbench.records import Group, Problem, Rollout
+from rlworkbench.records import Group, Messages, Problem, Rollout
 from rlworkbench.reprompt import Reprompt, RepromptTemplate
 from rlworkbench.store import derive_seed
 from rlworkbench.tasks.feedback import with_feedback
-from rlworkbench.tasks.task import is_built_in, task_to_score
+from rlworkbench.tasks.task import TEXT_VERIFIERS, Task, is_built_in, task_to_score
 from rlworkbench.training import assembly
 from rlworkbench.training.recipe import Recipe, RecipeLike, load_recipe
 from rlworkbench.training.recipe_files import read_recipe
@@ -61,6 +63,12 @@ def lab_recipe(
             recipe = {"extends": "sdpo-hard", "data": "market"}
         elif data in (None, "arithmetic"):
             recipe = "sdpo-arithmetic"
+        elif data == "commands" and is_built_in(data):
+            recipe = "sdpo-commands"
+        elif settings.get("verifier") in TEXT_VERIFIERS:
+            tokens = 16 if settings["verifier"] == "exact" else 32
+            recipe = {"extends": "sdpo-commands", "name": "sdpo-text", "system_prompt": ""}
+            recipe["max_completion_length"] = tokens
         else:
             recipe = {
                 "extends": "sdpo-arithmetic",
@@ -95,34 +103,48 @@ def _as_file(problems: Sequence[Any]) -> str:
 class Bench:
     """The teacher here is the untrained one: the student's own weights, reading the reprompt."""
 
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, recipe: Recipe, like: "Bench | None" = None) -> None:
+        """`like` is a bench whose model, prompted in the same way, is used and not loaded again."""
         self.recipe = recipe
         if is_built_in(recipe.data):  # choosing a template is tuning, so the test split stays out
-            task = assembly.task_of(recipe.model_copy(update={"eval_problems": None}))
+            task = self.task
             self.problems = [*task.validation, *task.train]
         else:
             task = task_to_score(recipe.data, recipe.columns, recipe.encoding, 0, split="train")
             self.problems = list(task.test)
-        self.runs_code = assembly.verifier_of(recipe, task) in ("code", "all_tests")
+            if recipe.feedback == "examples" or recipe.verifier in TEXT_VERIFIERS:
+                task = replace(task, train=self.task.train)  # where worked examples come from
+        self.columns, self.verifier = task.columns, assembly.verifier_of(recipe, task)
+        self.runs_code = self.verifier in ("code", "all_tests")
         self.grader = assembly.grader_of(recipe, task)
         self.grader.try_on(self.problems[0])
         self.feedback = assembly.feedback_of(recipe, task)
-        self.policy = assembly.policy_of(recipe.model_copy(update={"lora_rank": 0}))
+        untrained = recipe.model_copy(update={"lora_rank": 0})
+        self.policy: Policy = like.policy if like else assembly.policy_of(untrained)
         self.sampler = assembly.sampler_of(recipe, self.policy)
-        self.reprompter = Reprompter(self.policy, recipe.max_completion_length)
-        self.lock = threading.RLock()  # one pass through the model at a time
+        self.reprompter = Reprompter(self.policy, recipe.max_completion_length, self.columns)
+        self.lock: Any = like.lock if like else threading.RLock()  # one pass at a time
         self._groups: dict[int, Group] = {}
         self._pass = lru_cache(maxsize=64)(self._read)  # so an edit repeats the teacher's only
 
+    @cached_property
+    def task(self) -> Task:
+        """The splits that training would use."""
+        return assembly.task_of(self.recipe.model_copy(update={"eval_problems": None}))
+
+    def attempts(self, problems: Sequence[Problem], use: object) -> list[Group]:
+        """Graded attempts at any problems, with feedback. `use` seeds them."""
+        recipe, seed = self.recipe, derive_seed(self.recipe.seed, "bench", use)
+        settings = recipe.num_generations, recipe.sampling, seed, recipe.max_prompt_length
+        with self.lock:
+            sampled = sample_groups(self.sampler, problems, *settings)
+        return [self.graded(group) for group in sampled]
+
     def groups(self, indices: Sequence[int]) -> list[Group]:
-        """Graded attempts at these problems, with feedback. Each is sampled once, and kept."""
+        """The attempts at some of `problems`. Each is sampled once, and kept."""
         if missing := [index for index in indices if index not in self._groups]:
-            recipe, problems = self.recipe, [self.problems[index] for index in missing]
-            seed = derive_seed(recipe.seed, "bench", missing)
-            settings = recipe.num_generations, recipe.sampling, seed, recipe.max_prompt_length
-            with self.lock:
-                sampled = sample_groups(self.sampler, problems, *settings)
-            self._groups.update(zip(missing, map(self.graded, sampled), strict=True))
+            found = self.attempts([self.problems[index] for index in missing], missing)
+            self._groups.update(zip(missing, found, strict=True))
         return [self._groups[index] for index in indices]
 
     def group(self, index: int) -> Group:
@@ -134,6 +156,29 @@ class Bench:
     def graded(self, group: Group) -> Group:
         return with_feedback(self.grader.grade(group), self.feedback)
 
+    def grading(self, groups: Sequence[Group]) -> str:
+        """How these attempts were graded, in a line."""
+        counts = count_statuses(rollout for group in groups for rollout in group.rollouts)
+        name = self.verifier if isinstance(self.verifier, str) else function_name(self.verifier)
+        found = ", ".join(f"{count} {status}" for status, count in counts.items() if count)
+        return f"Graded by the verifier {name!r}: {found}."
+
+    def warnings(self, groups: Sequence[Group]) -> list[str]:
+        """What would make any template look useless on these attempts."""
+        rollouts = [rollout for group in groups for rollout in group.rollouts]
+        counts, found = count_statuses(rollouts), []
+        unreadable = counts["invalid"] + counts["infra_error"]
+        if 2 * unreadable > len(rollouts):
+            found.append(
+                f"The verifier could not read {unreadable} of {len(rollouts)} responses. If your "
+                "answers are words, choose the verifier 'phrase' (the answer is somewhere in the "
+                "reply) or 'exact' (it is the whole reply). If replies are cut off, allow more "
+                "tokens."
+            )
+        if self.feedback.fault:
+            found.append(self.feedback.fault)
+        return found
+
     def written(self, problem: Problem, responses: Sequence[str]) -> Group:
         """Responses that were typed, graded as if they had been sampled."""
         rollouts = tuple(self.policy.chat.written(problem, text) for text in responses)
@@ -144,7 +189,11 @@ class Bench:
         return self.graded(Group(problem, rollouts))
 
     def edited(
-        self, group: Group, sample: int, response: str | None = None, feedback: str | None = None
+        self,
+        group: Group,
+        sample: int,
+        response: str | None = None,
+        feedback: str | Messages | None = None,
     ) -> Group:
         """The group with one sample changed. A new response is graded and gets new feedback."""
         rollouts = list(group.rollouts)
@@ -158,7 +207,7 @@ class Bench:
         return self.reprompter.reprompt(template, group, sample)
 
     def teacher_ids(self, group: Group, reprompt: Reprompt) -> tuple[int, ...]:
-        return self.reprompter.encode(group.problem, reprompt.text)
+        return self.reprompter.encode(group.problem, reprompt.content)
 
     def credit(self, template: RepromptTemplate, group: Group, sample: int) -> list[TokenCredit]:
         """What SDPO would tell each token of one sample."""

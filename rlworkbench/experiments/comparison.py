@@ -40,6 +40,7 @@ class Comparison(ByArm):
     curves: pd.DataFrame  # one row for each arm, seed and step
     runs: Mapping[str, Sequence[Run]] = field(default_factory=dict)  # none in a recorded study
     recorded: str = ""  # when and where, if it was not run just now
+    stored_replies: pd.DataFrame | None = None
 
     @classmethod
     def of(cls, runs: Mapping[str, Sequence[Run]]) -> "Comparison":
@@ -57,6 +58,21 @@ class Comparison(ByArm):
     def __repr__(self) -> str:
         return "\n".join(filter(None, [self.table().to_string(index=False), self.recorded]))
 
+    @property
+    def replies(self) -> pd.DataFrame:
+        """A few held-out responses of each arm's first seed, before and after training."""
+        if self.stored_replies is not None:
+            return self.stored_replies
+        rows = []
+        for arm, (run, *_) in self.runs.items():
+            ends = (run.evaluation(name).groups[:6] for name in ("before", "after"))
+            for before, after in zip(*ends, strict=True):
+                for old, new in zip(before.rollouts[:1], after.rollouts[:1], strict=True):
+                    rows.append(
+                        (arm, after.problem.prompt, after.problem.answer, old.text, new.text)
+                    )
+        return pd.DataFrame(rows, columns=["arm", "prompt", "gold", "before", "after"])
+
     def samples_to_reach(self, arm: str, level: float) -> "pd.Series[float]":
         """For each seed, samples used until validation accuracy reached `level`, or infinity."""
         rows = self.only(arm).curves
@@ -73,7 +89,7 @@ class Comparison(ByArm):
             for table in (self.results, self.curves)
         )
         runs = {arm: self.runs[arm] for arm in arms if arm in self.runs}
-        return Comparison(results, curves, runs, self.recorded)
+        return Comparison(results, curves, runs, self.recorded, self.stored_replies)
 
     def table(self, *columns: str) -> pd.DataFrame:
         """Held-out accuracy with its 95% interval over seeds, and the means of any more columns."""

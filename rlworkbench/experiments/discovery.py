@@ -12,7 +12,7 @@ from rlworkbench.errors import UserError, unknown
 from rlworkbench.evaluation.accuracy import sample_groups
 from rlworkbench.methods.sdpo.context import Reprompter
 from rlworkbench.policy.hardware import threads_for
-from rlworkbench.records import Group, Problem, Rollout
+from rlworkbench.records import Group, Messages, Problem, Rollout, transcript
 from rlworkbench.stats import Interval, share_interval
 from rlworkbench.store import derive_seed
 from rlworkbench.tasks.feedback import with_feedback
@@ -124,16 +124,22 @@ class _Search:
 
     def multi_turn(self, problem: Problem, seed: int) -> list[Rollout]:
         """Every different piece of feedback so far is in the prompt. The oldest is cut first."""
-        reprompter = Reprompter(self.policy, self.recipe.max_completion_length)
+        reprompter = Reprompter(self.policy, self.recipe.max_completion_length, self.task.columns)
         template = replace(self.recipe.template, reprompt_truncation="left")
         tried: list[Rollout] = []
         while self._going(tried):
-            said = "\n".join(dict.fromkeys(r.feedback for r in tried if r.feedback))
-            so_far = Group(problem, (Rollout((), (), (), (), feedback=said),))
-            ids = reprompter.encode(problem, reprompter.reprompt(template, so_far, 0).text)
+            so_far = Group(problem, (Rollout((), (), (), (), feedback=_all_feedback(tried)),))
+            ids = reprompter.encode(problem, reprompter.reprompt(template, so_far, 0).content)
             answers = self.sampler.sample(
                 [ids], self.recipe.sampling, derive_seed(seed, len(tried))
             )
             graded = self.grader.grade(Group(problem, tuple(answers)))
             tried += with_feedback(graded, self.feedback).rollouts
         return tried
+
+
+def _all_feedback(tried: Sequence[Rollout]) -> str | Messages:
+    distinct = dict.fromkeys(rollout.feedback for rollout in tried if rollout.feedback)
+    if any(isinstance(said, str) for said in distinct):
+        return "\n".join(map(transcript, distinct))
+    return tuple(turn for said in distinct if not isinstance(said, str) for turn in said)

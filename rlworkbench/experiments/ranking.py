@@ -1,13 +1,10 @@
 """Rank reprompt templates by what their teachers do, beside controls that should do nothing."""
 
 import math
-import random
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate
 from os import PathLike
-from statistics import fmean
 from typing import Any
 
 import pandas as pd
@@ -15,23 +12,20 @@ from tqdm.auto import tqdm
 
 from rlworkbench.errors import UserError, unknown
 from rlworkbench.experiments.bench import Bench, Problems, lab_recipe
-from rlworkbench.methods.sdpo.losses import credit
+from rlworkbench.experiments.template_trial import MEASURES as MEASURES
+from rlworkbench.experiments.template_trial import Teaching, TemplateTrial
 from rlworkbench.policy.hardware import threads_for
-from rlworkbench.policy.scoring import scored
-from rlworkbench.records import Group, Rollout, Status
+from rlworkbench.records import Group
 from rlworkbench.reprompt import PRESETS, RepromptTemplate, find_template
 from rlworkbench.reprompt.presets import TemplateLike
 from rlworkbench.stats import Interval, mean_interval, share_interval
-from rlworkbench.store import derive_seed
-from rlworkbench.tasks.feedback import first_mistake, mislead
-from rlworkbench.training.assembly import micro_batch_of
 from rlworkbench.training.recipe import RecipeLike
 
 STUDENT = "no reprompt"
 CONTROLS = ("control: empty", "control: shuffled", "control: wrong feedback")
-MEASURES = ("accuracy", "credit_wrong", "credit_right", "credit_gap", "added_tokens", "had_teacher")
-Ids = tuple[int, ...]
-Teaching = Callable[[int, int], Ids]  # (group, sample) → the teacher's prompt
+Watcher = Callable[
+    [str, int, int], None
+]  # what is being scored, how many are done, and of how many
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,9 +33,11 @@ class Ranking:
     scores: pd.DataFrame  # one row for each template and problem
     model: str
     recorded: str = ""
+    warnings: tuple[str, ...] = ()  # about the grading, and the templates
+    feedback_fault: str = ""  # set if the feedback function mostly raised
 
     def __repr__(self) -> str:
-        return "\n".join([self.table().to_string(index=False), self.note])
+        return "\n".join([self.table().to_string(index=False), self.note, *self.warnings])
 
     @property
     def note(self) -> str:
@@ -69,6 +65,18 @@ class Ranking:
     def difference(self, name: str, other: str, measure: str = "accuracy") -> Interval:
         """Problem by problem, which tells two rows apart sooner than their own intervals do."""
         return _interval((self.values(name, measure) - self.values(other, measure)).dropna())
+
+    def beats(self, name: str, other: str) -> bool:
+        """Whether its teacher is clearly the more accurate."""
+        return self.difference(name, other).low > 0
+
+    def verdict(self, name: str, other: str) -> str:
+        gap = f"Teacher's accuracy, {name} minus {other}: {self.difference(name, other)}."
+        if self.beats(name, other):
+            return f"{name} beats {other}. {gap}"
+        if self.beats(other, name):
+            return f"{other} beats {name}. {gap}"
+        return f"No clear difference between {name} and {other}. {gap}"
 
     def beats_controls(self, name: str) -> bool:
         """Whether it clearly beats every control on accuracy, or every control on the gap."""
@@ -109,20 +117,25 @@ def rank_templates(
     progress: bool = True,
     **settings: Any,
 ) -> Ranking:
-    """Rank templates, by default the presets, on the first `count` problems.
+    """Rank templates on the first `count` problems: by default the recipe's, and the presets.
 
     `samples` is how often each teacher answers each problem. `settings` are a recipe's.
     """
+    loaded = lab_recipe(recipe, model, problems, **settings)
     single = isinstance(templates, str | PathLike | RepromptTemplate)
-    named: Any = [templates] if single else templates or PRESETS
+    named: Any = [templates] if single else templates or presets_after(loaded.template)
     if not isinstance(named, Mapping):
         named = {
             str(spec) if isinstance(spec, str | PathLike) else f"template {number}": spec
             for number, spec in enumerate(named, 1)
         }
     found = {name: find_template(spec) for name, spec in named.items()}
-    bench = Bench(lab_recipe(recipe, model, problems, **settings))
-    return rank(bench, found, count, samples, progress)
+    return rank(Bench(loaded), found, count, samples, progress)
+
+
+def presets_after(first: RepromptTemplate) -> dict[str, RepromptTemplate]:
+    name = next((name for name, preset in PRESETS.items() if preset == first), "the recipe's")
+    return {name: first} | PRESETS
 
 
 def rank(
@@ -131,140 +144,50 @@ def rank(
     count: int = 32,
     samples: int = 4,
     progress: bool = False,
+    watch: Watcher | None = None,
 ) -> Ranking:
     """Every row is scored on the same attempts. The controls use the first template's wording."""
-    for name in templates.keys() & {STUDENT, *CONTROLS}:
-        raise UserError(f"{name!r} is the name of a control. Call that template something else.")
+    require_some(count, samples)
+    with bench.lock, threads_for(bench.policy.model):
+        groups = bench.groups(range(min(count, len(bench.problems))))
+        return rank_on(bench, groups, templates, samples, progress, watch)
+
+
+def require_some(count: int, samples: int) -> None:
     if min(count, samples) < 1:
         raise UserError("A ranking needs at least one problem and one sample.")
-    with bench.lock, threads_for(bench.policy.model):
-        trial = _Trial(bench, bench.groups(range(min(count, len(bench.problems)))), samples)
-        first = next(iter(templates.values()))
-        controls = (trial.empty, trial.shuffled, trial.misled)
-        rows: dict[str, Teaching] = {
-            **{name: partial(trial.true, template) for name, template in templates.items()},
-            **{name: partial(make, first) for name, make in zip(CONTROLS, controls, strict=True)},
-            STUDENT: trial.unaided,
-        }
-        bar = tqdm(rows.items(), desc="templates", disable=not progress, leave=False)
-        scores = [{"template": name, **row} for name, teach in bar for row in trial.score(teach)]
-    return Ranking(pd.DataFrame(scores), bench.recipe.model)
 
 
-class _Trial:
-    """Of each problem, the first failed attempt, and the first correct one if there is one."""
-
-    def __init__(self, bench: Bench, groups: Sequence[Group], samples: int) -> None:
-        self.bench, self.samples, self.seed = bench, samples, bench.recipe.seed
-        self.groups = [group for group in groups if _first(group, correct=False) is not None]
-        if len(self.groups) < 2:
+def rank_on(
+    bench: Bench,
+    groups: Sequence[Group],
+    templates: Mapping[str, RepromptTemplate],
+    samples: int,
+    progress: bool = False,
+    watch: Watcher | None = None,
+) -> Ranking:
+    for name in (STUDENT, *CONTROLS):
+        if name in templates:
             raise UserError(
-                f"The model failed only {len(self.groups)} of {len(groups)} problems, and a "
-                "ranking needs failures on at least 2. Use more problems, or harder ones."
+                f"{name!r} is the name of a control. Call that template something else."
             )
-        order = random.Random(self.seed).sample(range(len(self.groups)), len(self.groups))
-        self.stranger = dict(zip(order, order[1:] + order[:1], strict=True))
-        self.failed = [_first(group, correct=False) or 0 for group in self.groups]
-        self.mistakes = {
-            (index, sample): self._mistake(index, group.rollouts[sample])
-            for index, group in enumerate(self.groups)
-            for sample in (self.failed[index], _first(group, correct=True))
-            if sample is not None
-        }
-        self._logprobs: dict[tuple[Ids, Ids], Any] = {}  # templates often agree on a prompt
-        self._accuracy: dict[tuple[int, Ids], float] = {}
-
-    def unaided(self, index: int, sample: int) -> Ids:
-        return self.groups[index].rollouts[sample].prompt_ids
-
-    def true(self, template: RepromptTemplate, index: int, sample: int) -> Ids:
-        return self._ids(template, self.groups[index], sample)
-
-    def empty(self, template: RepromptTemplate, index: int, sample: int) -> Ids:
-        """The wording, with nothing inserted in it."""
-        problem, reprompter = self.groups[index].problem, self.bench.reprompter
-        real = self.bench.reprompt(template, self.groups[index], sample)
-        wording = "".join(p.text for p in real.parts if p.kind not in ("solution", "feedback"))
-        return reprompter.encode(problem, wording)
-
-    def shuffled(self, template: RepromptTemplate, index: int, sample: int) -> Ids:
-        """The help that another problem's failure got."""
-        other = self.stranger[index]
-        borrowed = replace(self.groups[other], problem=self.groups[index].problem)
-        return self._ids(template, borrowed, self.failed[other])
-
-    def misled(self, template: RepromptTemplate, index: int, sample: int) -> Ids:
-        """This attempt's feedback made false, and no demonstration to correct it."""
-        group = self.groups[index]
-        failure, seed = group.rollouts[self.failed[index]], derive_seed(self.seed, "mislead", index)
-        false = mislead(failure.feedback or "?", failure.verdict, seed)
-        alone = Group(group.problem, (replace(group.rollouts[sample], feedback=false),))
-        told = replace(
-            template, include_environment_feedback=True, dont_reprompt_on_self_success=True
-        )
-        return self._ids(told, alone, 0)
-
-    def _ids(self, template: RepromptTemplate, group: Group, sample: int) -> Ids:
-        return self.bench.teacher_ids(group, self.bench.reprompt(template, group, sample))
-
-    def score(self, teach: Teaching) -> list[dict[str, float]]:
-        told = {attempt: teach(*attempt) for attempt in self.mistakes}
-        prompts = [told[attempt] for attempt in enumerate(self.failed)]
-        self._answer(prompts)
-        pairs = {}  # what the student and the teacher each read
-        for (index, sample), ids in told.items():
-            r = self.groups[index].rollouts[sample]
-            pairs[index, sample] = (r.prompt_ids, r.response_ids), (ids, r.response_ids)
-        self._read(pair for both in pairs.values() for pair in both)
-        wrong, right = ([list[float]() for _ in self.groups] for _ in range(2))
-        for (index, sample), mistake in self.mistakes.items():
-            p, q = (self._logprobs[pair] for pair in pairs[index, sample])
-            credits = credit(p, q).tolist()
-            right[index] += credits[: mistake.start]
-            wrong[index] += credits[mistake]
-        rows = []
-        for index, ids in enumerate(prompts):
-            own = self.unaided(index, self.failed[index])
-            bad, good = (fmean(found[index] or [math.nan]) for found in (wrong, right))
-            values = self._accuracy[index, ids], bad, good, good - bad, len(ids) - len(own)
-            rows.append(
-                {"problem": index, **dict(zip(MEASURES, (*values, ids != own), strict=True))}
-            )
-        return rows
-
-    def _mistake(self, index: int, rollout: Rollout) -> slice:
-        """The tokens of the first mistake. Those before it are right; later ones are unknown."""
-        pieces = self.bench.pieces(rollout)
-        if rollout.correct:
-            return slice(len(pieces), len(pieces))
-        start, stop = first_mistake("".join(pieces), self.groups[index].problem, rollout.verdict)
-        ends = list(accumulate(map(len, pieces)))
-        first = min(sum(end <= start for end in ends), len(ends) - 1)
-        return slice(first, max(first, sum(end < stop for end in ends)) + 1)
-
-    def _answer(self, prompts: Sequence[Ids]) -> None:
-        """Sample each new prompt afresh, since the student's own attempts were picked to fail."""
-        new = [key for key in enumerate(prompts) if key not in self._accuracy]
-        repeated = [ids for _, ids in new for _ in range(self.samples)]
-        bench, seed = self.bench, derive_seed(self.seed, "teachers")
-        answers = iter(bench.sampler.sample(repeated, bench.recipe.sampling, seed))
-        for index, ids in new:
-            mine = tuple(next(answers) for _ in range(self.samples))
-            graded = bench.grader.grade(Group(self.groups[index].problem, mine))
-            self._accuracy[index, ids] = fmean(rollout.correct for rollout in graded.rollouts)
-
-    def _read(self, pairs: Iterable[tuple[Ids, Ids]]) -> None:
-        new = [pair for pair in dict.fromkeys(pairs) if pair not in self._logprobs]
-        policy, recipe = self.bench.policy, self.bench.recipe
-        rollouts = [Rollout(*pair, (), ()) for pair in new]
-        found = scored(policy, rollouts, micro_batch_of(recipe, policy), recipe.temperature)
-        self._logprobs.update(zip(new, found, strict=True))
-
-
-def _first(group: Group, correct: bool) -> int | None:
-    graded = (
-        (index, r)
-        for index, r in enumerate(group.rollouts)
-        if r.verdict.status != Status.infra_error
+    trial, first = TemplateTrial(bench, groups, samples), next(iter(templates.values()))
+    controls = (trial.empty, trial.shuffled, trial.misled)
+    rows: dict[str, Teaching] = {
+        **{name: partial(trial.true, template) for name, template in templates.items()},
+        **{name: partial(make, first) for name, make in zip(CONTROLS, controls, strict=True)},
+        STUDENT: trial.unaided,
+    }
+    scores = []
+    for done, name in enumerate(tqdm(rows, desc="templates", disable=not progress, leave=False)):
+        if watch:
+            watch(name, done, len(rows))
+        scores += [{"template": name, **row} for row in trial.score(rows[name])]
+    warnings = bench.warnings(groups) + [
+        f"{name}: {warning}"
+        for name, template in templates.items()
+        for warning in template.warnings_for(bench.columns)
+    ]
+    return Ranking(
+        pd.DataFrame(scores), bench.recipe.model, "", tuple(warnings), bench.feedback.fault
     )
-    return next((index for index, rollout in graded if rollout.correct is correct), None)

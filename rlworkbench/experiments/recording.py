@@ -25,82 +25,107 @@ from rlworkbench.folders import runs_folder
 from rlworkbench.r2po.probe import probe_salience
 from rlworkbench.r2po.salience import Salience
 from rlworkbench.r2po.settings import ProbeSettings, SearchSettings
-from rlworkbench.reprompt import PRESETS
+from rlworkbench.reprompt import RepromptTemplate
 from rlworkbench.training.hinting import gate
-from rlworkbench.training.recipe import load_recipe
+from rlworkbench.training.recipe import is_unchanged, load_recipe
 
 VERSION = 1
 FOLDER = Path(__file__).parent / "recorded"
 
 
 @dataclass(frozen=True)
-class _Named:
+class Recorded:
     name: str
 
     @property
     def path(self) -> Path:
         return FOLDER / f"{self.name}.json"
 
+    def run(self) -> Any:
+        raise NotImplementedError
+
+    def definition(self) -> dict[str, Any]:
+        """All that the results depend on, besides the code."""
+        raise NotImplementedError
+
+    def measure(self) -> dict[str, Any]:
+        """Run, and give what the result file holds."""
+        raise NotImplementedError
+
+    def read(self, content: Mapping[str, Any], where: str) -> Any:
+        """What `run` returned, from the result file."""
+        raise NotImplementedError
+
 
 @dataclass(frozen=True)
-class Study(_Named):
-    """Training runs of the pocket model: every arm with every seed."""
+class Study(Recorded):
+    """Training runs: every arm with every seed."""
 
     recipe: str
     arms: Mapping[str, Mapping[str, Any]]
     settings: Mapping[str, Any] = field(default_factory=dict)
     seeds: tuple[int, ...] = (0, 1, 2, 3, 4)
     metrics: tuple[str, ...] = ("accuracy", "flat_groups", "entropy", "clipped", "samples")
+    workers: int | None = None
 
     def run(self, **options: Any) -> Comparison:
+        options = {"workers": self.workers, **options}
         return compare(self.recipe, self.arms, self.seeds, **{**self.settings, **options})
 
     def definition(self) -> dict[str, Any]:
-        """All that the results depend on, besides the code."""
         recipes = {
             name: load_recipe(self.recipe, **{**self.settings, **arm})
             for name, arm in self.arms.items()
         }
-        weights = (
-            pocket.FOLDERS[load_recipe(self.recipe).model] / "model.safetensors"
-        ).read_bytes()
-        found = {
-            "seeds": self.seeds,
-            "pocket_sha256": hashlib.sha256(weights).hexdigest(),
-            "recipes": {name: r.to_dict() | asdict(r.settings) for name, r in recipes.items()},
+        found: dict[str, Any] = {"seeds": self.seeds}
+        if folder := pocket.FOLDERS.get(load_recipe(self.recipe).model):
+            weights = (folder / "model.safetensors").read_bytes()
+            found["pocket_sha256"] = hashlib.sha256(weights).hexdigest()
+        return found | {
+            "recipes": {n: r.to_dict() | asdict(r.settings) for n, r in recipes.items()}
         }
-        return dict(json.loads(json.dumps(found)))
 
     def measure(self) -> dict[str, Any]:
         with tempfile.TemporaryDirectory() as folder:
             found = self.run(out=folder)
+            replies = found.replies.to_dict("records")
         curves = found.curves.reindex(columns=["arm", "seed", "step", *self.metrics])
-        return {"results": found.results.round(5).to_dict("records"), "curves": _as_csv(curves)}
+        results = found.results.round(5).to_dict("records")
+        return {"results": results, "curves": as_csv(curves), "replies": replies}
 
     def read(self, content: Mapping[str, Any], where: str) -> Comparison:
-        note = f"Recorded study '{self.name}': pocket model, {where}."
+        model = load_recipe(self.recipe).model
+        model = "pocket model" if model in pocket.FOLDERS else model.rpartition("/")[2]
+        note = f"Recorded study '{self.name}': {model}, {where}."
         curves = pd.read_csv(io.StringIO(content["curves"]))
-        return Comparison(pd.DataFrame(content["results"]), curves, recorded=note)
+        replies = pd.DataFrame(content.get("replies"))
+        return Comparison(pd.DataFrame(content["results"]), curves, {}, note, replies)
 
 
 @dataclass(frozen=True)
-class RankingStudy(_Named):
-    """The preset templates, ranked on a recipe's model and problems."""
+class RankingStudy(Recorded):
+    """Templates, ranked on a recipe's model and problems. The controls follow the first."""
 
     recipe: str
     count: int
+    templates: Mapping[str, RepromptTemplate]
     samples: int = 4
 
     def run(self) -> Ranking:
-        return rank_templates(recipe=self.recipe, count=self.count, samples=self.samples)
+        return rank_templates(
+            self.templates, recipe=self.recipe, count=self.count, samples=self.samples
+        )
 
     def definition(self) -> dict[str, Any]:
-        recipes = {name: load_recipe(self.recipe, template=name).to_dict() for name in PRESETS}
+        recipes = {
+            name: load_recipe(self.recipe, template=template).to_dict()
+            for name, template in self.templates.items()
+        }
         return {"problems": self.count, "samples": self.samples, "recipes": recipes}
 
     def measure(self) -> dict[str, Any]:
         found = self.run()
-        return {"model": found.model, "scores": _as_csv(found.scores)}
+        return {"model": found.model, "scores": as_csv(found.scores)}
 
     def read(self, content: Mapping[str, Any], where: str) -> Ranking:
         scores = pd.read_csv(io.StringIO(content["scores"]))
@@ -108,16 +133,17 @@ class RankingStudy(_Named):
 
 
 @dataclass(frozen=True)
-class GateStudy(_Named):
+class GateStudy(Recorded):
     """AdaKP's gate, on a recipe's model and problems."""
 
     recipe: str
+    settings: Mapping[str, Any] = field(default_factory=dict)
 
     def run(self) -> Gate:
-        return gate(self.recipe, progress=True)
+        return gate(self.recipe, progress=True, **self.settings)
 
     def definition(self) -> dict[str, Any]:
-        return {"recipes": {"gate": load_recipe(self.recipe).to_dict()}}
+        return {"recipes": {"gate": load_recipe(self.recipe, **self.settings).to_dict()}}
 
     def measure(self) -> dict[str, Any]:
         found = self.run()
@@ -135,7 +161,7 @@ class GateStudy(_Named):
 
 
 @dataclass(frozen=True)
-class SearchStudy(_Named):
+class SearchStudy(Recorded):
     """Policy searches by the simulation: every arm with every seed."""
 
     arms: Mapping[str, Mapping[str, Any]]
@@ -153,7 +179,7 @@ class SearchStudy(_Named):
     def measure(self) -> dict[str, Any]:
         found = self.run()
         curves = found.curves if self.curves else found.curves.head(0)
-        return {"results": _as_csv(found.results), "curves": _as_csv(curves)}
+        return {"results": as_csv(found.results), "curves": as_csv(curves)}
 
     def read(self, content: Mapping[str, Any], where: str) -> Searches:
         results, curves = (pd.read_csv(io.StringIO(content[key])) for key in ("results", "curves"))
@@ -161,7 +187,7 @@ class SearchStudy(_Named):
 
 
 @dataclass(frozen=True)
-class ProbeStudy(_Named):
+class ProbeStudy(Recorded):
     """The salience probe. It is stored in the runs folder too, so a slow one can be resumed."""
 
     settings: Mapping[str, Any]
@@ -179,7 +205,7 @@ class ProbeStudy(_Named):
         cases = self.run(
             out=None if simulated else runs_folder() / self.name, resume=not simulated
         ).cases
-        return {"cases": _as_csv(cases.drop(columns=["policy", "revision"] * simulated))}
+        return {"cases": as_csv(cases.drop(columns=["policy", "revision"] * simulated))}
 
     def read(self, content: Mapping[str, Any], where: str) -> Salience:
         cases, note = (
@@ -189,14 +215,11 @@ class ProbeStudy(_Named):
         return Salience(cases, self.settings["environment"], self.llm, recorded=note)
 
 
-AnyStudy = Study | RankingStudy | GateStudy | SearchStudy | ProbeStudy
-
-
-def _as_csv(table: pd.DataFrame) -> str:
+def as_csv(table: pd.DataFrame) -> str:
     return str(table.round(3).to_csv(index=False, lineterminator="\n"))
 
 
-def record(study: AnyStudy) -> Any:
+def record(study: Recorded) -> Any:
     """Run the study, and replace its result file."""
     content = {
         "date": date.today().isoformat(),
@@ -208,15 +231,16 @@ def record(study: AnyStudy) -> Any:
     return load_study(study)
 
 
-def load_study(study: AnyStudy) -> Any:
+def load_study(study: Recorded) -> Any:
     """What the study's `run` returned."""
     content = store.read_json(study.path, VERSION)
     return study.read(content, f"{content['hardware']}, {content['date']}")
 
 
-def changes_since_recording(study: AnyStudy) -> list[str]:
+def changes_since_recording(study: Recorded) -> list[str]:
     """What no longer matches the result file. A setting that was added later is no change."""
-    then, now = store.read_json(study.path, VERSION)["definition"], study.definition()
+    then = store.read_json(study.path, VERSION)["definition"]
+    now = json.loads(json.dumps(study.definition()))
     changed = [key for key in now if key != "recipes" and then[key] != now[key]]
     if then["recipes"].keys() != now["recipes"].keys():
         return [*changed, "arms"]
@@ -224,5 +248,5 @@ def changes_since_recording(study: AnyStudy) -> list[str]:
         f"{arm}: {name}"
         for arm, recipe in then["recipes"].items()
         for name, value in recipe.items()
-        if now["recipes"][arm].get(name) != value
+        if not is_unchanged(name, value, now["recipes"][arm].get(name))
     ]

@@ -1,15 +1,17 @@
 """The recorded studies: comparisons too slow for a lesson, shipped as the results of real runs."""
 
+from dataclasses import replace
 from typing import Any
 
 from rlworkbench.errors import unknown
 from rlworkbench.experiments import hacks
 from rlworkbench.experiments.controls import coin_flip
+from rlworkbench.experiments.model_studies import ChoiceStudy, CritiqueStudy, SelectionStudy
 from rlworkbench.experiments.recording import (
-    AnyStudy,
     GateStudy,
     ProbeStudy,
     RankingStudy,
+    Recorded,
     SearchStudy,
     Study,
     changes_since_recording,
@@ -18,6 +20,8 @@ from rlworkbench.experiments.recording import (
 )
 from rlworkbench.r2po.settings import BASELINES, VARIANTS
 from rlworkbench.r2po.worlds.catalogue import WORLDS
+from rlworkbench.records import Message
+from rlworkbench.reprompt import PRESETS, RepromptTemplate
 from rlworkbench.training.recipe import load_recipe
 
 __all__ = ["STUDIES", "Study", "changes_since_recording", "find_study", "load_study", "record"]
@@ -52,7 +56,38 @@ _FEW = {"iterations": 15, "episodes": 4, "warmup": 15, "fresh_episodes": 10}
 _BUDGETS = dict.fromkeys(WORLDS, _FEW) | {"Swimmer-v5": _FEW | {"iterations": 3, "episodes": 1}}
 _BUDGETS |= {name: {"iterations": 15} for name in ("CartPole-v1", "Pong")}
 _BUDGETS |= {name: {"iterations": 100} for name in ("FrozenLake-v1", "Maze", "Nim")}
-STUDIES: dict[str, AnyStudy] = {
+_ONE_MESSAGE = {name: preset for name, preset in PRESETS.items() if not preset.is_conversation}
+_TURNS = PRESETS["examples-as-turns"]
+_EXAMPLES = Message("user", "{feedback}")
+_SHAPES = {
+    **{name: PRESETS[name] for name in ("examples-as-turns", "default", "bare", "question-last")},
+    **{name: PRESETS[name] for name in ("system-help", "retry-dialogue")},
+    "told the answer": RepromptTemplate("{prompt}\n\nThe correct reply is {column.answer}"),
+    "turns, then an instruction": replace(
+        _TURNS,
+        reprompt_template=(
+            _EXAMPLES,
+            Message("user", "{prompt}\n\nNow solve the original question correctly."),
+        ),
+    ),
+    "turns, then the failed attempt": replace(
+        _TURNS,
+        reprompt_template=(
+            _EXAMPLES,
+            Message("user", "{prompt}"),
+            Message("assistant", "{response}"),
+            Message("user", "That is wrong. {prompt}"),
+        ),
+    ),
+}
+CRITICS = {
+    "smollm3": "HuggingFaceTB/SmolLM3-3B",
+    "granite": "ibm-granite/granite-3.3-2b-instruct",
+    "smollm2": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
+    "olmo": "allenai/OLMo-2-0425-1B-Instruct",
+}
+FLAWED_POLICIES = {"A": (0, 0, 0, 0, 0, 6, 0, 0.1, 0, 0), "B": (0, 0, 0, 0, 0, 3, 0, 1, 0, 0.1)}
+STUDIES: dict[str, Recorded] = {
     study.name: study
     for study in (
         Study(
@@ -85,7 +120,7 @@ STUDIES: dict[str, AnyStudy] = {
             },
             _SHORT | {"steps": 50},
         ),
-        RankingStudy("templates", "sdpo-arithmetic", count=64),
+        RankingStudy("templates", "sdpo-arithmetic", 64, _ONE_MESSAGE),
         Study(
             "sdpo",
             "sdpo-hard",
@@ -257,11 +292,53 @@ STUDIES: dict[str, AnyStudy] = {
             {"environment": "CartPole-v1", "cases": 10, "steps_shown": 3, "reason_tokens": 0},
             llm="HuggingFaceTB/SmolLM2-1.7B-Instruct",
         ),
+        RankingStudy("templates-commands", "sdpo-commands", 48, _SHAPES),
+        Study(
+            "sdpo-commands",
+            "sdpo-commands",
+            {
+                "SDPO": {},
+                "SDPO, default template": {"template": RepromptTemplate()},
+                "SDPO, wrong feedback": {"feedback": "wrong"},
+                "GRPO": {"method": "grpo"},
+                "SFT on the examples": {"method": "sft", "data": "commands-usage"},
+            },
+            seeds=(0, 1, 2),
+            metrics=("accuracy", "teacher_accuracy", "flat_groups", "samples"),
+            workers=2,
+        ),
+        GateStudy("gate-commands", "adakp-commands"),
+        GateStudy("gate-commands-one", "adakp-commands", {"proxy_samples": 1}),
+        SelectionStudy("hints-as-turns", "adakp-commands", 48),
+        SelectionStudy("hints-in-a-block", "adakp-commands", 24, {"hint_format": "block"}),
+        Study(
+            "adakp-commands",
+            "adakp-commands",
+            {
+                "no hints": {"hints": "none"},
+                "all hints": _PAPER | {"hints": "all"},
+                "random": _PAPER | {"hints": "random"},
+                "AdaKP": _PAPER,
+                "random + withdrawal": {"hints": "random"},
+                "AdaKP + withdrawal": {},
+            },
+            {"gate": "skip"},
+            seeds=(0, 1, 2),
+            metrics=("accuracy", "flat_groups", "hints_shown"),
+            workers=2,
+        ),
+        *(ChoiceStudy(f"choice-{name}", llm) for name, llm in CRITICS.items()),
+        CritiqueStudy(
+            "critiques",
+            CRITICS["smollm3"],
+            {"environment": "CartPole-v1", "cases": 10, "reason_tokens": 320},
+            FLAWED_POLICIES,
+        ),
     )
 }
 
 
-def find_study(name: str) -> AnyStudy:
+def find_study(name: str) -> Recorded:
     if name not in STUDIES:
         raise unknown("study", name, STUDIES)
     return STUDIES[name]

@@ -1,9 +1,11 @@
 """A recipe's settings under TRL's and verl's names, and what each cannot express."""
 
+from collections.abc import Collection
 from dataclasses import asdict
 from math import ceil
 from typing import Any
 
+from rlworkbench.reprompt import files
 from rlworkbench.reprompt.files import settings_for, without_interpolation
 from rlworkbench.training.recipe import Recipe
 from rlworkbench.training.resources import resources_of
@@ -21,7 +23,7 @@ _AGGREGATION = {
 _MICRO_BATCH = 8  # samples
 
 
-def objection(recipe: Recipe, target: str) -> str:
+def objection(recipe: Recipe, target: str, columns: Collection[str] = ()) -> str:
     method = recipe.settings
     found = {
         f"only {', '.join(METHODS[target])} can be exported": recipe.method not in METHODS[target],
@@ -30,7 +32,8 @@ def objection(recipe: Recipe, target: str) -> str:
         "it has no sequence-level distillation or trust-region teacher": recipe.method == "sdpo"
         and (recipe.distillation_mode == "sequence" or recipe.teacher_model_kind == "trust_region"),
     }
-    return next(filter(found.get, found), "")
+    about_template = files.objection(recipe.template, columns) if recipe.method == "sdpo" else ""
+    return next(filter(found.get, found), about_template)
 
 
 def differences(recipe: Recipe, target: str) -> list[str]:

@@ -73,7 +73,8 @@ def _targets(recipe: Recipe, task: Task, to: str) -> list[str]:
     }
     if used := ", ".join(filter(ours.get, ours)):
         raise UserError(f"Only this trainer has {used}. Leave that out, or scale with torchrun.")
-    objections = {name: configs.objection(recipe, name) for name in SCRIPTS if to in ("both", name)}
+    wanted = [name for name in SCRIPTS if to in ("both", name)]
+    objections = {name: configs.objection(recipe, name, task.columns) for name in wanted}
     refusal = " ".join(f"No export to {name}: {why}." for name, why in objections.items() if why)
     if all(objections.values()):
         raise UserError(refusal)

@@ -7,7 +7,7 @@ from typing import Any
 
 from rlworkbench.errors import UserError, one_line
 from rlworkbench.records import Problem, Rollout
-from rlworkbench.tasks.hints import compose_prompt
+from rlworkbench.tasks.hints import compose_prompt, hint_turns
 
 
 @dataclass(frozen=True)
@@ -16,10 +16,13 @@ class Chat:
     system_prompt: str = ""  # for problems that bring none of their own
     instruction: str = ""  # follows every prompt
     template_options: Mapping[str, Any] = field(default_factory=dict)
+    hint_format: str = "block"  # in the question, or "turns" before it
 
     def messages(self, problem: Problem) -> list[Mapping[str, Any]]:
-        content = compose_prompt(problem.prompt, problem.hints, self.instruction)
-        messages = [*problem.history, {"role": "user", "content": content}]
+        in_block = problem.hints if self.hint_format == "block" else ()
+        earlier = hint_turns(problem.hints) if self.hint_format == "turns" else []
+        content = compose_prompt(problem.prompt, in_block, self.instruction)
+        messages = [*problem.history, *earlier, {"role": "user", "content": content}]
         if self.system_prompt and messages[0]["role"] != "system":
             messages.insert(0, {"role": "system", "content": self.system_prompt})
         return messages

@@ -165,12 +165,18 @@ def load_policy(
     chat_template_kwargs: Mapping[str, Any] | None = None,
     seed: int = 0,
     gradient_checkpointing: bool = False,
+    hint_format: str = "block",
+    inference: bool = False,
 ) -> Policy:
-    """`model` is "pocket", a hub id, a Hugging Face folder or a run folder."""
+    """`model` is "pocket", a hub id, a Hugging Face folder or a run folder.
+
+    With `inference` it will not be trained, so its weights are kept in `dtype`.
+    """
     place = choose_device(device)
     compute_dtype = choose_dtype(dtype, place)
     # Trained weights stay in float32: a bfloat16 weight cannot register a small update.
-    network, tokenizer = _load(str(model), compute_dtype if lora_rank else torch.float32)
+    stored_dtype = compute_dtype if lora_rank or inference else torch.float32
+    network, tokenizer = _load(str(model), stored_dtype)
     adapter = None
     if lora_rank:
         from peft import LoraConfig, get_peft_model
@@ -188,7 +194,7 @@ def load_policy(
         speed_up(network)
     if gradient_checkpointing:
         checkpoint_layers(network)
-    chat = Chat(tokenizer, system_prompt, instruction, chat_template_kwargs or {})
+    chat = Chat(tokenizer, system_prompt, instruction, chat_template_kwargs or {}, hint_format)
     with out_of_memory("loading the model", "the model's size, or set lora_rank"):
         return Policy(network.to(place).eval(), chat, adapter, compute_dtype)
 

@@ -18,11 +18,11 @@ def require_luck(world: World, how: ProbeSettings) -> None:
 
 
 def good_level(world: World, how: ProbeSettings) -> float:
-    """Within a fifth of the optimum: the true one, where it can be computed."""
+    """Near the optimum: the true one, where it can be computed."""
     best = world.optimum
     if world.space.whole:
         best = world.transitions.expected_return(world.max_steps)
-    return best - abs(best) / 5 if how.good is None else how.good
+    return best - abs(best) * how.margin if how.good is None else how.good
 
 
 def good_case(world: World, how: ProbeSettings, number: int) -> Trial:

@@ -1,8 +1,9 @@
 """The causal probe: one policy and its episodes, shown to a critic in different ways."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,70 +13,119 @@ from tqdm.auto import trange
 from rlworkbench import folders, store
 from rlworkbench.r2po.answerers import find_answerer
 from rlworkbench.r2po.cases import bad_case, good_case, require_luck
-from rlworkbench.r2po.evidence import evidence_pack
+from rlworkbench.r2po.choices import Choices
+from rlworkbench.r2po.evidence import Showing, evidence_pack
 from rlworkbench.r2po.prompts import Request
 from rlworkbench.r2po.replies import Answerer, ask
 from rlworkbench.r2po.resuming import known_folder, require_same, resumable
 from rlworkbench.r2po.salience import CONDITIONS, CONTROL, CONTROL_SHOWN_AS, Salience
-from rlworkbench.r2po.settings import ProbeSettings
-from rlworkbench.r2po.worlds.catalogue import World
-from rlworkbench.r2po.worlds.episodes import play, seeds_for
+from rlworkbench.r2po.settings import ChoiceSettings, ProbeSettings
+from rlworkbench.r2po.worlds.episodes import Trial, play, seeds_for
 
 VERSION = 1
-INFO = "probe.json"
+INFO, CHOICE_INFO = "probe.json", "choice.json"
 _MAY_CHANGE = {"cases", "timeout", "retries", "max_tokens", "device"}
+Folder = str | os.PathLike[str] | None
+Row = dict[str, Any]
 
 
 def probe_salience(
     environment: str = "CartPole-v1",
     llm: str | Answerer = "simulation",
     *,
-    out: str | os.PathLike[str] | None = None,
+    out: Folder = None,
     resume: bool = False,
     progress: bool = True,
     **settings: Any,
 ) -> Salience:
-    """Each case is stored as it finishes, with its prompts and replies."""
-    how = ProbeSettings.checked(environment=environment, **settings)
-    require_luck(how.world(), how)
-    name, then = f"salience-{how.environment}-seed{how.seed}".lower(), {}
-    folder = known_folder(out, name, INFO, resume)
-    if folder and _case_file(folder, 0).exists():
-        then = store.read_json(folder / INFO, VERSION)
-        stored = {key: then[key] for key in then.keys() & ProbeSettings.model_fields.keys()}
-        how = ProbeSettings.checked(**stored | settings | {"environment": environment})
-    answerer, world, rows = find_answerer(llm, how), how.world(), []
-    folder = folder or folders.default_folder(name)
-    with folders.claimed(folder, INFO, resume):
-        now = how.model_dump() | {"llm": answerer.name}
-        require_same(folder, then, now, _MAY_CHANGE)
-        store.write_json(folder / INFO, VERSION, now)
-        for number in trange(how.cases, disable=not progress, leave=False):
-            path = _case_file(folder, number)
-            if not path.exists():
-                with resumable(number, "cases", folder):
-                    store.write_rows(path, [*_case(world, how, answerer, number)])
-            rows += [row | {"attempts": len(row["attempts"])} for row in store.read_rows(path)]
-    return Salience(pd.DataFrame(rows), world.name, answerer.name, folder)
+    """Ask for edits, and play them. Each case is stored as it finishes, with its replies."""
+    stored = _Stored(ProbeSettings, INFO, "salience", environment, settings, out, resume)
+    answerer = find_answerer(llm, stored.how)
+    rows = stored.rows(answerer.name, partial(_case, stored.how, answerer), progress)
+    cases = pd.DataFrame(row | {"attempts": len(row["attempts"])} for row in rows)
+    return Salience(cases, stored.how.environment, answerer.name, stored.folder)
+
+
+def probe_choice(
+    environment: str,
+    llm: str,
+    *,
+    out: Folder = None,
+    resume: bool = False,
+    progress: bool = True,
+    **settings: Any,
+) -> Choices:
+    """Ask a local model only whether to change each policy. Nothing is generated."""
+    from rlworkbench.r2po.choosing import Chooser
+
+    stored = _Stored(ChoiceSettings, CHOICE_INFO, "choice", environment, settings, out, resume)
+    rows = stored.rows(llm, Chooser(llm, stored.how).case, progress)
+    return Choices(pd.DataFrame(rows), stored.how.environment, llm, stored.folder)
+
+
+class _Stored:
+    """A probe's folder. One that is resumed keeps the settings that are not given again."""
+
+    def __init__(
+        self,
+        kind: type[ProbeSettings],
+        info: str,
+        prefix: str,
+        environment: str,
+        settings: Mapping[str, Any],
+        out: Folder,
+        resume: bool,
+    ) -> None:
+        self.how = kind.checked(environment=environment, **settings)
+        require_luck(self.how.world(), self.how)
+        self.name = f"{prefix}-{self.how.environment}-seed{self.how.seed}".lower()
+        self.info, self.resume, self.then = info, resume, dict[str, Any]()
+        self.folder = known_folder(out, self.name, info, resume)
+        if self.folder and _case_file(self.folder, 0).exists():
+            self.then = store.read_json(self.folder / info, VERSION)
+            kept = {key: value for key, value in self.then.items() if key in kind.model_fields}
+            self.how = kind.checked(**{**kept, **settings, "environment": environment})
+
+    def rows(self, llm: str, case: Callable[[int], Iterable[Row]], progress: bool) -> list[Row]:
+        """Every case's rows. Those that are not in the folder yet are made, and stored."""
+        folder = self.folder = self.folder or folders.default_folder(self.name)
+        rows = []
+        with folders.claimed(folder, self.info, self.resume):
+            now = self.how.model_dump() | {"llm": llm}
+            require_same(folder, self.then, now, _MAY_CHANGE)
+            store.write_json(folder / self.info, VERSION, now)
+            for number in trange(self.how.cases, disable=not progress, leave=False):
+                path = _case_file(folder, number)
+                if not path.exists():
+                    with resumable(number, "cases", folder):
+                        store.write_rows(path, [*case(number)])
+                rows += store.read_rows(path)
+        return rows
 
 
 def _case_file(folder: Path, number: int) -> Path:
     return folder / "cases" / f"{number:06d}.jsonl.gz"
 
 
-def _case(
-    world: World, how: ProbeSettings, answerer: Answerer, number: int
-) -> Iterator[dict[str, Any]]:
-    good, bad = good_case(world, how, number), bad_case(world, how, number)
+def _case(how: ProbeSettings, answerer: Answerer, number: int) -> Iterator[Row]:
+    good, bad = good_case(how.world(), how, number), bad_case(how.world(), how, number)
     asked = {name: (good, showing) for name, showing in CONDITIONS.items()}
     asked[CONTROL] = bad, CONDITIONS[CONTROL_SHOWN_AS]
+    return revisions(how, answerer, number, asked)
+
+
+def revisions(
+    how: ProbeSettings, answerer: Answerer, number: int, asked: Mapping[str, tuple[Trial, Showing]]
+) -> Iterator[Row]:
+    """The critic's reply under each condition, and what its edit does on fresh episodes."""
+    world = how.world()
     blank = Request(
         world, store.derive_seed(how.seed, "probe", number), steps_shown=how.steps_shown
     )
     packs = [evidence_pack(*pair, world.threshold) for pair in asked.values()]
     answers = ask(answerer, [replace(blank, evidence=pack) for pack in packs], how.retries)
     # Every policy meets the same fresh episodes, so one that was not edited changes by exactly 0.
-    policies = [*{good.params, bad.params, *(a.params for a in answers if a.params)}]
+    policies = [*{pack.params for pack in packs} | {a.params for a in answers if a.params}]
     seeds = seeds_for(how.fresh_episodes, how.seed, "fresh", number)
     fresh = {trial.params: trial.mean for trial in play(world, policies, seeds)}
     for (condition, (trial, _)), answer in zip(asked.items(), answers, strict=True):

@@ -9,7 +9,7 @@ import numpy as np
 
 from rlworkbench.r2po.evidence import Evidence, Statistics
 from rlworkbench.r2po.worlds.catalogue import World
-from rlworkbench.r2po.worlds.episodes import Move, trajectory
+from rlworkbench.r2po.worlds.episodes import Episode, Move, trajectory
 from rlworkbench.r2po.worlds.policies import Params
 
 Tried = tuple[Params, float]  # a policy and its mean return
@@ -63,12 +63,11 @@ def _critic(request: Request, evidence: Evidence) -> list[str]:
 
 def evidence_text(world: World, evidence: Evidence, steps: int) -> list[str]:
     parts = [
-        f"Its {which} episode: return {_number(episode.total)}, {episode.length} steps, "
-        f"{episode.ending}.\n{_moves(trajectory(world, evidence.params, episode.seed), steps)}"
+        episode_text(world, evidence.params, f"Its {which} episode", episode, steps)
         for which, episode in evidence.shown.items()
     ]
     if evidence.statistics:
-        parts.append(_statistics(evidence.statistics))
+        parts.append(statistics_text(evidence.statistics))
     if evidence.threshold is not None:
         parts.append(
             f"Rule: if the mean return is {_number(evidence.threshold)} or more and most episodes "
@@ -77,12 +76,19 @@ def evidence_text(world: World, evidence: Evidence, steps: int) -> list[str]:
     return parts
 
 
+def episode_text(world: World, params: Params, heading: str, episode: Episode, steps: int) -> str:
+    return (
+        f"{heading}: return {_number(episode.total)}, {episode.length} steps, {episode.ending}.\n"
+        + _moves(trajectory(world, params, episode.seed), steps)
+    )
+
+
 def _history(request: Request) -> str:
     lines = [f"{request.world.space.text(p)} scored {_number(mean)}" for p, mean in request.history]
     return "\n".join(["Tried so far, oldest first:", *lines]) if lines else ""
 
 
-def _statistics(found: Statistics) -> str:
+def statistics_text(found: Statistics) -> str:
     returns, lengths = (
         "mean {}, from {} to {}".format(*map(_number, spread))
         for spread in (found.returns, found.lengths)

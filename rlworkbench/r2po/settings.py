@@ -1,7 +1,7 @@
 """The variants as settings of one loop, and every other setting."""
 
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
 
@@ -60,6 +60,7 @@ class Asking(BaseModel):
     reason_tokens: Annotated[int, Field(ge=0, le=4096)] = 48
     timeout: Annotated[float, Field(gt=0, le=86_400)] = 300
     device: str = "auto"
+    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
 
     @classmethod
     def checked(cls, **given: Any) -> Self:
@@ -89,3 +90,15 @@ class SearchSettings(Asking):
 class ProbeSettings(Asking):
     cases: Annotated[int, Field(ge=2, le=100_000)] = 30
     good: FiniteFloat | None = None
+
+    margin: ClassVar[float] = 0.2  # unless `good` is set, a good policy is this near the optimum
+
+
+class ChoiceSettings(ProbeSettings):
+    """Its policies are so good that leaving them alone is right: on CartPole, the paper's τ_c."""
+
+    cases: Annotated[int, Field(ge=2, le=100_000)] = 20
+    steps_shown: Annotated[int, Field(ge=2, le=1000)] = 4
+    dtype: Literal["auto", "float32", "bfloat16"] = "bfloat16"
+
+    margin: ClassVar[float] = 0.04

@@ -2,27 +2,32 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
 
 from rlworkbench.errors import UserError
-from rlworkbench.reprompt.template import Part, RepromptTemplate
+from rlworkbench.records import Message, Messages, transcript
+from rlworkbench.reprompt.conversation import FilledTurn, Part, content_of, exchanges, tidy
+from rlworkbench.reprompt.template import RepromptTemplate
 
 _THINKING = re.compile(r"<(/?)think>")
+HELP = ("solution", "feedback", "column")  # the kinds of part that make a teacher
 
 
 @dataclass(frozen=True)
 class Budget:
     """What the model's side says about a teacher's prompt."""
 
-    count: Callable[[str], int]  # its tokens, with system messages and the assistant header
+    count: Callable[[str | Messages], int]  # its tokens, with the system message and headers
     room: int = 2**62  # the model's positions, less the response's
     reserved: Sequence[str] = ()  # control tokens, which inserted text must not spell
 
 
 @dataclass(frozen=True)
 class Reprompt:
-    parts: tuple[Part, ...]
+    turns: tuple[FilledTurn, ...]  # they take the place of the user's last message
     demonstration: int | None = None  # the sibling that is shown, counted from 0
     feedback: bool = False
     stripped: tuple[str, ...] = ()
@@ -30,22 +35,39 @@ class Reprompt:
     unplaced: tuple[str, ...] = ()  # help that was chosen, and that the template has no place for
 
     @property
+    def parts(self) -> tuple[Part, ...]:
+        return tuple(part for turn in self.turns for part in turn.parts)
+
+    @property
+    def content(self) -> str | Messages:
+        return content_of(self.turns)
+
+    @property
     def text(self) -> str:
-        return "".join(part.text for part in self.parts)
+        return transcript(self.content)
+
+    def without_help(self, prompt: str) -> str | Messages:
+        """The same wording, with no help inserted in it."""
+        emptied = [
+            FilledTurn(role, tuple(part for part in parts if part.kind not in HELP))
+            for role, parts in self.turns
+        ]
+        return content_of(tidy(emptied, prompt))
 
     @property
     def has_teacher(self) -> bool:
         """Unplaced help counts, as in the reference: the teacher then reads the wording alone."""
-        return self.demonstration is not None or self.feedback or bool(self.unplaced)
+        return any(part.kind in HELP for part in self.parts) or bool(self.unplaced)
 
     @property
     def why(self) -> str:
-        shown = (
-            []
-            if self.demonstration is None
-            else [f"demonstration from sample {self.demonstration}"]
-        )
-        shown += ["feedback"] * self.feedback
+        shown = []
+        if self.demonstration is not None:
+            shown.append(f"demonstration from sample {self.demonstration}")
+        if self.feedback:
+            shown.append("feedback")
+        if any(part.kind == "column" for part in self.parts):
+            shown.append("a column")
         nothing = (
             "wording only" if self.unplaced else "no teacher: neither a demonstration nor feedback"
         )
@@ -82,35 +104,63 @@ def reprompt_for(
     responses: Sequence[str],
     rewards: Sequence[float | None],
     sample: int,
-    feedback: str | None = None,
+    feedback: str | Messages | None = None,
     budget: Budget | None = None,
+    values: Mapping[str, Part] | None = None,
 ) -> Reprompt:
-    """The reprompt of `responses[sample]`. Without a budget nothing is counted or cut."""
+    """The reprompt of `responses[sample]`. Without a budget nothing is counted or cut.
+
+    `values` are those of `template.values`: the response, and the problem's columns.
+    """
     reserved = budget.reserved if budget else ()
-    feedback, from_feedback = _without(reserved, feedback or "")
-    sibling, shown = choose_help(template, rewards, sample, feedback)
+    said, from_feedback = _without(reserved, feedback or "")
+    sibling, shown = choose_help(template, rewards, sample, transcript(said))
     solution, stripped = "", list[str]()
     if sibling is not None:
-        solution, stripped = _without(reserved, responses[sibling])
-        if template.remove_thinking_from_demonstration:
-            solution, thoughts = without_thinking(solution)
-            stripped += thoughts
+        solution, stripped = _attempt(template, reserved, responses[sibling])
         if not solution.strip():  # nothing is left to show, so the next success stands in
             rest = [None if index == sibling else r for index, r in enumerate(rewards)]
-            found = reprompt_for(template, prompt, responses, rest, sample, feedback, budget)
+            found = reprompt_for(template, prompt, responses, rest, sample, said, budget, values)
             return replace(found, stripped=(*stripped, *found.stripped))
-    inserted = {"solution": solution, "feedback": feedback if shown else ""}
-    kept, cut = _fit(template, prompt, inserted, budget) if budget else (inserted, ())
-    parts = tuple(template.parts(prompt, **kept))
-    placed = {part.kind for part in parts}
+    stripped += from_feedback if shown else []
+    inserted: dict[str, Any] = {"solution": solution, "feedback": said if shown else ""}
+    values = values or {}
+    for name, (kind, text) in values.items():
+        if kind != "system":
+            inserted[name], gone = (
+                _attempt(template, reserved, text)
+                if kind == "response"
+                else _without(reserved, text)
+            )
+            stripped += gone
+
+    def fill(texts: Mapping[str, Any]) -> tuple[FilledTurn, ...]:
+        named = {name: Part(kind, texts.get(name, text)) for name, (kind, text) in values.items()}
+        return template.turns_if_helped(prompt, texts["solution"], texts["feedback"], named)
+
+    kept, cut = _fit(template, inserted, fill, budget) if budget else (inserted, ())
+    turns = fill(kept)
+    placed = {part.kind for turn in turns for part in turn.parts}
+    chosen = [kind for kind in ("solution", "feedback") if transcript(kept[kind]).strip()]
     return Reprompt(
-        parts=parts,
+        turns=turns,
         demonstration=sibling if "solution" in placed else None,
         feedback="feedback" in placed,
-        unplaced=tuple(kind for kind, text in kept.items() if text.strip() and kind not in placed),
-        stripped=(*stripped, *from_feedback * shown),
+        unplaced=tuple(kind for kind in chosen if kind not in placed),
+        stripped=tuple(stripped),
         cut=cut,
     )
+
+
+def _attempt(
+    template: RepromptTemplate, reserved: Sequence[str], response: str
+) -> tuple[str, list[str]]:
+    """A response as a teacher is shown it, and what was stripped from it."""
+    text, stripped = _without(reserved, response)
+    if template.remove_thinking_from_demonstration:
+        text, thoughts = without_thinking(text)
+        stripped += thoughts
+    return text, stripped
 
 
 def without_thinking(text: str) -> tuple[str, list[str]]:
@@ -126,42 +176,60 @@ def without_thinking(text: str) -> tuple[str, list[str]]:
     return ((kept + text[position:]).strip() if thoughts else text), thoughts
 
 
-def _without(reserved: Sequence[str], text: str) -> tuple[str, list[str]]:
+def _without(reserved: Sequence[str], said: Any) -> tuple[Any, list[str]]:
     """A space takes a control token's place, so that its neighbours cannot join into another."""
-    found = [token for token in reserved if token in text]
+    whole = transcript(said)
+    found = [token for token in reserved if token in whole]
     for token in found:
-        text = text.replace(token, " ")
-    return text, found
+        if isinstance(said, str):
+            said = said.replace(token, " ")
+        else:
+            said = tuple(Message(turn.role, turn.content.replace(token, " ")) for turn in said)
+    return said, found
 
 
 def _fit(
-    template: RepromptTemplate, prompt: str, inserted: dict[str, str], budget: Budget
-) -> tuple[dict[str, str], tuple[Part, ...]]:
-    """Cut inserted text only, so the question, the wording and the assistant header survive."""
+    template: RepromptTemplate,
+    inserted: dict[str, str | Messages],
+    fill: Callable[[Mapping[str, Any]], Sequence[FilledTurn]],
+    budget: Budget,
+) -> tuple[dict[str, str | Messages], tuple[Part, ...]]:
+    """Cut inserted text only, so the question, the wording and the assistant header survive.
+
+    Text is cut by the character, and turns by the whole exchange.
+    """
     limit = min(template.max_reprompt_len, budget.room)
     if not any(inserted.values()):
         return inserted, ()
-    if (tokens := budget.count(template.render(prompt, **inserted))) <= limit:
+    if (tokens := budget.count(content_of(fill(inserted)))) <= limit:
         return inserted, ()
     if template.reprompt_truncation == "error":
         raise UserError(
             f"A reprompt has {tokens} tokens, over the limit of {limit}, and reprompt_truncation "
             "is 'error'. Raise max_reprompt_len, or choose 'right' or 'left'."
         )
-    right = template.reprompt_truncation == "right"
-    order = sorted(inserted, key=lambda kind: template.reprompt_template.find(f"{{{kind}}}"))
+    right, wording = template.reprompt_truncation == "right", template.text_of("reprompt_template")
+    order = sorted(inserted, key=lambda name: wording.find(f"{{{name}}}"))
+    order = order[::-1] if right else order
+    order.sort(key=lambda name: name != "response")  # the failed attempt goes before any help
+    units = {k: said if isinstance(said, str) else exchanges(said) for k, said in inserted.items()}
 
-    def without(characters: int) -> tuple[dict[str, str], tuple[Part, ...]]:
+    def joined(some: Any) -> str | Messages:
+        return some if isinstance(some, str) else tuple(chain(*some))
+
+    def without(count: int) -> tuple[dict[str, str | Messages], tuple[Part, ...]]:
         kept, cut = {}, []
-        for kind in reversed(order) if right else order:
-            text = inserted[kind]
-            lost = min(characters, len(text))
-            edge, characters = len(text) - lost if right else lost, characters - lost
-            kept[kind], gone = (text[:edge], text[edge:]) if right else (text[edge:], text[:edge])
-            cut += [Part(kind, gone)] * bool(gone)
+        for name in order:
+            whole = units[name]
+            lost = min(count, len(whole))
+            edge, count = len(whole) - lost if right else lost, count - lost
+            stays, gone = (whole[:edge], whole[edge:]) if right else (whole[edge:], whole[:edge])
+            kept[name] = joined(stays)
+            if gone:
+                cut.append(Part(name, transcript(joined(gone))))
         return kept, tuple(cut)
 
-    def fits(characters: int) -> bool:
-        return budget.count(template.render(prompt, **without(characters)[0])) <= limit
+    def fits(count: int) -> bool:
+        return budget.count(content_of(fill(without(count)[0]))) <= limit
 
-    return without(bisect_left(range(sum(map(len, inserted.values()))), True, key=fits))
+    return without(bisect_left(range(sum(map(len, units.values()))), True, key=fits))

@@ -2,8 +2,8 @@
 
 import logging
 import re
-from collections.abc import Mapping
-from dataclasses import asdict, fields
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, fields, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -17,11 +17,21 @@ from rlworkbench.reprompt.template import RepromptTemplate
 from rlworkbench.store import atomic, check_version
 from rlworkbench.yaml_files import read_settings
 
-VERSION = 1
+VERSION = 2
 TARGETS = ("rlworkbench", "trl", "verl")
-KINDS = {field.name: str(field.type) for field in fields(RepromptTemplate)}
+KINDS = {field.name: type(field.default).__name__ for field in fields(RepromptTemplate)}
+FILLS = "fill_response_and_columns"  # format 1, TRL and verl have all the other settings
 _BLOCK = "self_distillation"
 _INTERPOLATION = re.compile(r"(?<!\\)(\\*)\$\{")  # OmegaConf's, which reads verl's configs
+
+
+def objection(template: RepromptTemplate, columns: Collection[str] = ()) -> str:
+    """Why TRL and verl cannot express a template, for problems with these columns."""
+    if template.is_conversation:
+        return "its template is one user message, and this one is a list of turns"
+    if filled := template.values("", dict.fromkeys(columns)):
+        return f"its template cannot fill in {{{next(iter(filled))}}}"
+    return ""
 
 
 def settings_for(template: RepromptTemplate, target: str) -> dict[str, Any]:
@@ -30,6 +40,11 @@ def settings_for(template: RepromptTemplate, target: str) -> dict[str, Any]:
     settings = asdict(template)
     if target == "rlworkbench":
         return {"version": VERSION, **settings}
+    if why := objection(template):
+        raise UserError(f"No export to {target}: {why}. Save it for rlworkbench instead.")
+    if settings.pop(FILLS) and (names := _may_be_filled(template)):
+        message = "%s reads {%s} with its braces, even if the data has such a column."
+        logging.getLogger(__name__).warning(message, target, names[0])
     settings |= {key: to_format_string(key, settings[key]) for key in PLACEHOLDERS}
     if target == "trl":
         del settings["reprompt_truncation"]  # TRL has none: it keeps the end of the whole chat
@@ -61,22 +76,40 @@ def write_template(template: RepromptTemplate, path: Path, target: str) -> None:
 
 
 def read_template(path: Path) -> RepromptTemplate:
+    """`path` may be the folder that the lab exports."""
+    if path.is_dir():
+        path = path / f"{TARGETS[0]}.yaml"
     content = read_settings(path, 'reprompt_template: "{prompt}{solution}{feedback}"')
     blocks = _blocks(content, set())
     try:
         if len(blocks) > 1:
             raise UserError(f"there are {len(blocks)} different {_BLOCK} blocks. Keep one.")
         if not blocks and "version" in content:
-            check_version(content.pop("version"), VERSION, "the file")
-            return from_settings(content)
-        settings = _ours_among(blocks[0] if blocks else content)
+            check_version(version := content.pop("version"), VERSION, "the file")
+            template = from_settings(content)
+            return as_format_1(template) if version == 1 and FILLS not in content else template
+        settings, written = _ours_among(blocks[0] if blocks else content), ""
         for key, value in settings.items():
             if isinstance(value, str):
                 value = _without_escapes(key, value) if blocks else value
                 settings[key] = from_format_string(key, value) if key in PLACEHOLDERS else value
-        return from_settings(settings)
+                written += value
+        template = from_settings(settings)
+        doubled = any(f"{{{{{name}}}}}" in written for name in template.other_names)
+        return as_format_1(template) if doubled else template
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
+
+
+def as_format_1(template: RepromptTemplate) -> RepromptTemplate:
+    """There every other name in braces is text, and it stays so."""
+    if template.is_conversation or not _may_be_filled(template):
+        return template
+    return replace(template, fill_response_and_columns=False)
+
+
+def _may_be_filled(template: RepromptTemplate) -> list[str]:
+    return [*template.values("", dict.fromkeys(template.other_names))]
 
 
 def from_settings(settings: Mapping[str, Any]) -> RepromptTemplate:

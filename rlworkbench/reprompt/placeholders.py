@@ -3,6 +3,7 @@
 import re
 import string
 from difflib import get_close_matches
+from functools import lru_cache
 
 from rlworkbench.errors import UserError
 
@@ -16,6 +17,11 @@ _ALL = [name for names in PLACEHOLDERS.values() for name in names]
 _BRACED = re.compile(
     r"(?:\\[A-Za-z]{2,}|[_^])(?:\{[^{}]*\})+|\{ *(?P<name>[A-Za-z][\w -]{2,60}?) *(?:![rsa])?\}"
 )
+COLUMN = "column."  # {column.NAME} is a column wherever it stands, and whatever it is called
+# A plain {NAME} may be one too, unless it is LaTeX's argument, doubled, or a single letter.
+_PLAIN_NAME = re.compile(
+    r"(?:\\[A-Za-z]{2,}|[_^])(?:\{[^{}]*\})+|\{\{[^{}]*\}\}|\{(?P<name>[^\W\d][\w -]{1,60})\}"
+)
 
 
 def split(key: str, text: str) -> list[str]:
@@ -23,12 +29,27 @@ def split(key: str, text: str) -> list[str]:
     return re.split(rf"\{{({'|'.join(PLACEHOLDERS[key])})\}}", text)
 
 
+@lru_cache(maxsize=1024)
+def split_all(key: str, text: str) -> tuple[str, ...]:
+    """As `split`, with every other name that could be filled in."""
+    certain = "|".join([*PLACEHOLDERS[key], re.escape(COLUMN) + r"[^{}\n]{1,100}"])
+    pieces = []
+    for place, piece in enumerate(re.split(rf"\{{({certain})\}}", text)):
+        start = 0
+        for match in () if place % 2 else _PLAIN_NAME.finditer(piece):
+            if match["name"]:
+                pieces += [piece[start : match.start()], match["name"]]
+                start = match.end()
+        pieces.append(piece[start:])
+    return tuple(pieces)
+
+
 def refuse_misspellings(key: str, text: str) -> None:
     """A name in braces is text, unless it resembles a placeholder or stands in for the main one."""
     valid = PLACEHOLDERS[key]
     lacks_main = valid[0] not in split(key, text)[1::2]
     for match in _BRACED.finditer(text):
-        if not match["name"] or match[0][1:-1] in valid:
+        if not match["name"] or match[0][1:-1] in (*valid, "response", "system"):
             continue
         name = match["name"].lower()
         near = get_close_matches(name, valid, n=1, cutoff=0.75)
@@ -38,7 +59,10 @@ def refuse_misspellings(key: str, text: str) -> None:
         elif lacks_main and name.isidentifier():
             near = [valid[0]]
         if near:
-            raise UserError(f"Unknown placeholder {match[0]} in {key}. Did you mean {{{near[0]}}}?")
+            raise UserError(
+                f"Unknown placeholder {match[0]} in {key}. Did you mean {{{near[0]}}}? For a "
+                f"column of that name, write {{{COLUMN}{match['name']}}}."
+            )
 
 
 def to_format_string(key: str, text: str) -> str:

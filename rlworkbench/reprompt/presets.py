@@ -1,16 +1,21 @@
-"""Templates to start from, each differing from the default in one idea."""
+"""Templates to start from: seven that rewrite the last message, and four conversations."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from rlworkbench.errors import UserError, unknown
-from rlworkbench.reprompt.files import from_settings
+from rlworkbench.records import Message
+from rlworkbench.reprompt.files import FILLS, KINDS, as_format_1, from_settings
 from rlworkbench.reprompt.template import RepromptTemplate
 
 TemplateLike = RepromptTemplate | str | PathLike[str] | Mapping[str, Any]
 
+_QUESTION = Message("user", "{prompt}")
+_SIBLING = (_QUESTION, Message("assistant", "{solution}"))  # with no sibling, both turns drop out
+_BARE = ("{successful_previous_attempt}", "{feedback_raw}")
 PRESETS = {
     "default": RepromptTemplate(),
     "bare": RepromptTemplate(
@@ -27,23 +32,49 @@ PRESETS = {
     "both-parts": RepromptTemplate(environment_feedback_only_without_solution=False),
     "solution-only": RepromptTemplate(include_environment_feedback=False),
     "feedback-only": RepromptTemplate(success_reward_threshold=1000.0),  # which no sample reaches
+    "examples-as-turns": RepromptTemplate(
+        (Message("user", "{feedback}"), *_SIBLING, _QUESTION),
+        *_BARE,
+        environment_feedback_only_without_solution=False,
+    ),
+    "retry-dialogue": RepromptTemplate(
+        (
+            _QUESTION,
+            Message("assistant", "{response}"),
+            Message("user", "{solution}{feedback}{prompt}"),
+        ),
+        "Here is a correct solution:\n{successful_previous_attempt}\n\n",
+        "That is wrong.\n{feedback_raw}\n\n",
+    ),
+    "sibling-as-turn": RepromptTemplate(
+        (*_SIBLING, _QUESTION), *_BARE, include_environment_feedback=False
+    ),
+    "system-help": RepromptTemplate(
+        (Message("system", "{system}{solution}{feedback}"), _QUESTION),
+        feedback_template="\n\n{feedback_raw}",
+    ),
 }
 
 
 def find_template(spec: TemplateLike) -> RepromptTemplate:
-    """From a name, a YAML file, or settings over the template that their `extends` names."""
+    """From a name, a file or folder, turns, or settings over the one that `extends` names."""
     if isinstance(spec, RepromptTemplate):
         return spec
     if isinstance(spec, Mapping):
         base = find_template(spec.get("extends", "default"))
-        return from_settings({**vars(base), **{k: v for k, v in spec.items() if k != "extends"}})
+        given = {key: value for key, value in spec.items() if key != "extends"}
+        template = from_settings(vars(base) | given)
+        from_an_old_run = spec.keys() == KINDS.keys() - {FILLS}
+        return as_format_1(template) if from_an_old_run else template
+    if isinstance(spec, list | tuple):
+        return replace(PRESETS["examples-as-turns"], reprompt_template=tuple(spec))
     if not isinstance(spec, str | PathLike):
-        raise UserError(f"A template is a preset's name, a file or settings, not {spec!r}.")
+        raise UserError(f"A template is a preset's name, a file, turns or settings, not {spec!r}.")
     if spec in PRESETS:
         return PRESETS[str(spec)]
     if "{" in str(spec):
         raise UserError("Give a template's text as its reprompt_template setting.")
     path = Path(spec).expanduser()
-    if not path.suffix and not path.is_file():
+    if not path.suffix and not path.exists():
         raise unknown("template", str(spec), PRESETS)
     return RepromptTemplate.load(path)

@@ -13,12 +13,13 @@ from rlworkbench.records import Problem, Status, Verdict
 from rlworkbench.rewards.components import maths_process
 from rlworkbench.rewards.grader import Verifier, as_verifier
 from rlworkbench.store import fingerprint
-from rlworkbench.tasks import debugging, errands, generated, market
+from rlworkbench.tasks import commands, debugging, errands, generated, market
 from rlworkbench.tasks.problems import load_problems, load_split
 from rlworkbench.tasks.tables import SUFFIXES
 from rlworkbench.verifiers.answer import check_answer, stated_number
 from rlworkbench.verifiers.code import all_tests, visible_tests
 from rlworkbench.verifiers.code_tests import has_tests, tests_in
+from rlworkbench.verifiers.phrases import check_exact, check_phrase
 from rlworkbench.verifiers.tool_calls import check_tool_call, is_tool_call
 
 Problems = Sequence[Problem]
@@ -37,6 +38,12 @@ class Task:
     overlap: int = 0  # training problems removed because they are test problems too
     too_long: int = 0  # training problems removed because their prompts do not fit
     fault: str = ""  # why no built-in check suits it, so that the user must bring one
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that any of its problems has."""
+        problems = (*self.train, *self.validation, *self.test)
+        return list(dict.fromkeys(name for problem in problems for name in problem.columns))
 
 
 def final_answer(response: str, gold: str, truncated: bool = False) -> Verdict:
@@ -63,6 +70,9 @@ VERIFIERS: dict[str, Callable[..., Verdict]] = {
     "answer": final_answer,
     "strict": strict_answer,
     "number": final_number,
+    "exact": check_exact,
+    "phrase": check_phrase,
+    "command": check_exact,  # under its own name, since it comes with its own feedback
     "receipt": market.check_receipt,
     "any_order": market.check_any_order,
     "solution": market.matches_solution,
@@ -70,12 +80,14 @@ VERIFIERS: dict[str, Callable[..., Verdict]] = {
     "all_tests": all_tests,
     "tool_call": check_tool_call,
 }
+TEXT_VERIFIERS = ("exact", "phrase")
 CODE_PROBLEMS = Path(__file__).with_name("code_problems.jsonl")
 # A user's own folder may well have one of these names.
-_COMMON_NAMES = ("code", "errands", "debugging")
+_COMMON_NAMES = ("code", "errands", "debugging", "commands")
 BUILT_IN = (
     "market", "market-hard", "market-wrong-hints", "market-staples", "market-any-order",
-    "arithmetic", "word-problems", "errands-staged", "errands-open", *_COMMON_NAMES,
+    "arithmetic", "word-problems", "errands-staged", "errands-open", "commands-usage",
+    *_COMMON_NAMES,
 )  # fmt: skip
 
 
@@ -215,6 +227,13 @@ def _built_in(name: str, seed: int) -> Task:
         programs = load_problems(CODE_PROBLEMS)
         programs = debugging.with_bugs(programs) if name == "debugging" else programs
         return _suited(Task(*split([(_key(p), p) for p in programs], seed)))
+    if name.startswith("commands"):
+        train, validation, test = commands.requests()
+        if name == "commands-usage":
+            train = [
+                example for command in commands.WORDINGS for example in commands.usage(command)
+            ]
+        return Task(train, validation, test, "command", "command")
     if name == "arithmetic":
         return Task(*split(generated.sums(), seed), "number", "number")
     stories = [(_key(problem), problem) for problem in generated.word_problems()]

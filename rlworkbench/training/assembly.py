@@ -32,7 +32,7 @@ from rlworkbench.rewards.grader import Grader, find_rule
 from rlworkbench.store import fingerprint
 from rlworkbench.tasks.augmentations import augmented
 from rlworkbench.tasks.feedback import Feedback, find_feedback
-from rlworkbench.tasks.task import Task, find_verifier, load_task
+from rlworkbench.tasks.task import TEXT_VERIFIERS, Task, find_verifier, load_task
 from rlworkbench.tasks.toolbox import find_tools
 from rlworkbench.training.demonstrations import Demonstrations
 from rlworkbench.training.loop import Loop
@@ -77,6 +77,7 @@ def policy_of(recipe: Recipe) -> Policy:
         chat_template_kwargs=recipe.chat_template_kwargs,
         seed=recipe.seed,
         gradient_checkpointing=resources_of(recipe).gradient_checkpointing,
+        hint_format=recipe.hint_format,
     )
     if recipe.sampler == "vllm" and (reason := why_unavailable(policy.device.type)):
         logging.getLogger(__name__).warning("%s, so the built-in sampler is in use.", reason)
@@ -121,6 +122,9 @@ def verifier_of(recipe: Recipe, task: Task) -> Function:
 
 
 def evaluator_of(recipe: Recipe, task: Task) -> Function:
+    """Answers that need a text verifier would be misread by the task's own evaluator."""
+    if recipe.verifier in TEXT_VERIFIERS:
+        return recipe.evaluator or str(recipe.verifier)
     return recipe.evaluator or _checked(recipe, task).evaluator
 
 
@@ -138,8 +142,9 @@ def _checked(recipe: Recipe, task: Task) -> Task:
 
 def feedback_of(recipe: Recipe, task: Task) -> Feedback:
     """The recipe's feedback, tried on one failure so that a misnamed argument fails early."""
-    feedback = find_feedback(recipe.feedback, verifier_of(recipe, task))
+    feedback = find_feedback(recipe.feedback, verifier_of(recipe, task), task.train)
     feedback("", (task.train or task.test)[0], Verdict(Status.invalid, evidence="empty"))
+    feedback.calls.clear()
     return feedback
 
 
@@ -200,7 +205,7 @@ def loop_of(
     selector = selector or Shuffled(task.train, recipe.seed)
     collector = _collector(recipe, task, sampler or sampler_of(recipe, policy), grader, agent)
     if recipe.method == "sdpo":
-        reprompter = Reprompter(policy, recipe.max_completion_length)
+        reprompter = Reprompter(policy, recipe.max_completion_length, task.columns)
         collector = Reprompted(collector, feedback_of(recipe, task), reprompter, recipe.template)
     return Loop(
         selector, collector, objective, optimizer, recipe.num_iterations, recipe.max_grad_norm

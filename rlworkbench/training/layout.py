@@ -6,6 +6,8 @@ from typing import Any
 
 from rlworkbench.records import (
     Group,
+    Message,
+    Messages,
     Problem,
     Reward,
     Rollout,
@@ -46,6 +48,7 @@ def group_to_json(group: Group, advantages: Mapping[int, float]) -> dict[str, An
             "turns": [_turn_to_json(turn) for turn in r.turns],
             "verdict": vars(r.verdict),
             "reward": vars(r.reward),
+            "feedback": r.feedback if isinstance(r.feedback, str) else [*map(vars, r.feedback)],
             "teacher": r.teacher and vars(r.teacher),
             "advantage": None if group.dropped else advantages.get(id(r)),
         }
@@ -68,10 +71,15 @@ def group_from_json(row: dict[str, Any]) -> Group:
         verdict = Verdict(**stored["verdict"] | {"status": Status(stored["verdict"]["status"])})
         turns = tuple(Turn(**_with_tuples(turn)) for turn in stored["turns"])
         fields |= {"verdict": verdict, "reward": Reward(**stored["reward"]), "turns": turns}
+        fields["feedback"] = feedback_from_json(stored.get("feedback", ""))
         if teacher := stored.get("teacher"):
             fields["teacher"] = TeacherPrompt(**_with_tuples(teacher))
         rollouts.append(Rollout(**fields))
     return Group(problem_from_json(row["problem"]), tuple(rollouts), row["dropped"])
+
+
+def feedback_from_json(stored: str | list[dict[str, str]]) -> str | Messages:
+    return stored if isinstance(stored, str) else tuple(Message(**turn) for turn in stored)
 
 
 def problem_from_json(row: dict[str, Any]) -> Problem:

@@ -91,10 +91,12 @@ class Recipe(BaseModel):
     teacher_eval_every: Whole = 10
 
     hints: Literal["none", "adakp", "all", "random", "leave_one_out", "css", "file"] = "none"
+    hint_format: Literal["block", "turns"] = "block"
     hint_share: Annotated[float, Field(gt=0, le=1)] = Hinting.hint_share
     hint_samples: Annotated[int, Field(ge=1, le=10**5)] = Hinting.hint_samples
     proxy_model: Literal["frozen", "live"] = "frozen"
     proxy_tokens: Annotated[int, Field(ge=1, le=4096)] = Hinting.proxy_tokens
+    proxy_samples: Annotated[int, Field(ge=1, le=1024)] = Hinting.proxy_samples
     proxy_top: Annotated[int, Field(ge=1, le=1000)] | None = Hinting.proxy_top
     score_cache: bool = True
     score_smoothing: Annotated[float, Field(ge=0, lt=1)] = Hinting.score_smoothing
@@ -160,7 +162,8 @@ class Recipe(BaseModel):
 
     @field_validator(
         "method", "advantage", "loss_type", "dtype", "device", "distillation_mode",
-        "teacher_model_kind", "hints", "proxy_model", "gate", "preset", "sampler", mode="before",
+        "teacher_model_kind", "hints", "proxy_model", "gate", "preset", "sampler", "hint_format",
+        mode="before",
     )  # fmt: skip
     @classmethod
     def _any_case(cls, value: Any) -> Any:
@@ -209,6 +212,13 @@ class Recipe(BaseModel):
 
     def to_file(self) -> dict[str, Any]:
         return {"version": VERSION, **self.to_dict()}
+
+
+def is_unchanged(name: str, then: Any, now: Any) -> bool:
+    """Whether a stored setting still holds. A stored template may lack a later setting."""
+    if name == "template":
+        return bool(now | then == now)
+    return bool(then == now)
 
 
 RecipeLike = str | PathLike[str] | Mapping[str, Any] | Recipe

@@ -10,7 +10,7 @@ from rlworkbench import pocket
 from rlworkbench.errors import UserError, unknown
 from rlworkbench.reprompt import PRESETS
 from rlworkbench.store import check_version
-from rlworkbench.tasks.feedback import FEEDBACK
+from rlworkbench.tasks.feedback import FEEDBACK_NAMES
 from rlworkbench.tasks.task import BUILT_IN, VERIFIERS, is_built_in
 from rlworkbench.yaml_files import read_settings
 
@@ -49,7 +49,7 @@ def _read_file(source: str | PathLike[str]) -> dict[str, Any]:
     settings = {"name": path.stem} | read_settings(path, "steps: 100")
     tasks = [task for task in BUILT_IN if is_built_in(task, path.parent)]
     names = {"model": [*pocket.FOLDERS], "data": tasks, "eval_data": tasks, "template": [*PRESETS]}
-    names |= {"verifier": [*VERIFIERS], "evaluator": [*VERIFIERS], "feedback": [*FEEDBACK]}
+    names |= {"verifier": [*VERIFIERS], "evaluator": [*VERIFIERS], "feedback": [*FEEDBACK_NAMES]}
     for key in () if built_in else (*_PATHS, "extends"):
         if isinstance(value := settings.get(key), str) and value not in names.get(key, ()):
             settings[key] = _beside(path, value)

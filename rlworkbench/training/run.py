@@ -13,7 +13,7 @@ import pandas as pd
 from rlworkbench import store
 from rlworkbench.errors import UserError
 from rlworkbench.evaluation.accuracy import Evaluation, split_gain
-from rlworkbench.records import Group, Problem
+from rlworkbench.records import Group, Problem, transcript
 from rlworkbench.rewards.grader import apply_reward, find_rule
 from rlworkbench.rewards.mapping import RewardMapping
 from rlworkbench.tasks.task import find_verifier
@@ -178,6 +178,7 @@ def _sample_row(
 ) -> dict[str, Any]:
     problem, verdict, reward = group["problem"], rollout["verdict"], rollout["reward"]
     teacher = rollout.get("teacher")
+    feedback = transcript(layout.feedback_from_json(rollout.get("feedback", "")))
     hints = {"hints": "\n".join(problem["hints"])} if problem.get("hints") else {}
     return {
         "step": step,
@@ -196,7 +197,7 @@ def _sample_row(
         "reward": reward["value"],
         "advantage": rollout["advantage"],
         "dropped": group["dropped"],
-    } | ({"feedback": rollout["feedback"], "reprompt": teacher["why"]} if teacher else {})
+    } | ({"feedback": feedback, "reprompt": teacher["why"]} if teacher else {})
 
 
 def read_metrics(folder: Path) -> list[dict[str, Any]]:

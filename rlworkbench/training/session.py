@@ -126,7 +126,9 @@ class Session:
         self.gate: dict[str, Any] = {}
         self.step = self.samples = 0
         self.best, self.warned_of_gap = Best(), False
-        for warning in recipe.template.warnings if recipe.method == "sdpo" else ():
+        for warning in (
+            recipe.template.warnings_for(task.columns) if recipe.method == "sdpo" else ()
+        ):
             log.warning("%s", warning)
 
     def preflight(self) -> None:

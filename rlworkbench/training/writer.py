@@ -19,7 +19,7 @@ from rlworkbench.methods.objective import Batch
 from rlworkbench.records import Group
 from rlworkbench.tasks.task import Task
 from rlworkbench.training import layout
-from rlworkbench.training.recipe import Recipe
+from rlworkbench.training.recipe import Recipe, is_unchanged
 from rlworkbench.training.resources import Resources
 from rlworkbench.training.run import load_run, read_metrics
 
@@ -113,7 +113,8 @@ def _require_same(old: dict[str, Any], new: dict[str, Any], folder: Path) -> Non
     new = json.loads(json.dumps(new, default=str))
     # A setting that did not exist when the run began was at its default.
     for name, value in (Recipe().to_dict() | old["recipe"]).items():
-        if name not in _MAY_CHANGE | _FINGERPRINTED and value != new["recipe"][name]:
+        same = is_unchanged(name, value, new["recipe"][name])
+        if name not in _MAY_CHANGE | _FINGERPRINTED and not same:
             raise UserError(
                 f"Cannot resume {folder}: it has {name}={value!r}, not {new['recipe'][name]!r}. "
                 f"Its own settings are in {folder / 'recipe.yaml'}, which you can train instead."

@@ -1,9 +1,12 @@
-"""The reprompt lab. It only wires controls to `experiments.bench` and `experiments.ranking`."""
+"""The reprompt lab: controls wired to `experiments.bench`. Its buttons are in `lab_actions`."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from functools import partial
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import ipywidgets as widgets
@@ -11,25 +14,39 @@ import ipywidgets as widgets
 from rlworkbench import pocket
 from rlworkbench.errors import UserError
 from rlworkbench.experiments.bench import Bench, Problems, lab_recipe
-from rlworkbench.experiments.ranking import Ranking, rank
-from rlworkbench.folders import default_folder
+from rlworkbench.experiments.ranking import Ranking
+from rlworkbench.experiments.template_search import TemplateSearch
+from rlworkbench.folders import runs_folder
 from rlworkbench.records import Group
 from rlworkbench.reprompt import RepromptTemplate, find_template
-from rlworkbench.reprompt.files import TARGETS, to_yaml
+from rlworkbench.reprompt.conversation import read_turns
+from rlworkbench.reprompt.drafts import Draft
 from rlworkbench.reprompt.presets import TemplateLike
+from rlworkbench.store import fingerprint
 from rlworkbench.training.recipe import Recipe, RecipeLike
 from rlworkbench.training.run import Run
-from rlworkbench.training.session import train
 from rlworkbench.ui.background import Latest
+from rlworkbench.ui.lab_actions import NUMBER, Actions
 from rlworkbench.ui.reprompt_views import heat_map_html, notice, preview_html
 from rlworkbench.ui.template_editor import TemplateEditor
-from rlworkbench.ui.text import table
+from rlworkbench.ui.turns_editor import TurnsEditor
 
 MODELS = ["pocket", *(f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M"))]
+_AS_OPENED = {"as the lab was opened": None}
+VERIFIERS = _AS_OPENED | {
+    "answer: maths, or a marked answer": "answer",
+    "phrase: the answer, in a sentence": "phrase",
+    "exact: the answer, and no more": "exact",
+}
+FEEDBACK = _AS_OPENED | {
+    "examples: similar training problems": "examples",
+    "maths: which step or answer is wrong": "maths",
+    "evidence: the verifier's own words": "evidence",
+    "none": "none",
+}
 _SIDES = ("A", "B")
 _LABEL = {"description_width": "initial"}
 _HALF = {"flex": "1 1 0", "min_width": "0", "margin": "0 8px 0 0"}
-_NUMBER = {"style": _LABEL, "layout": {"width": "130px"}}
 
 
 def reprompt_lab(
@@ -40,79 +57,127 @@ def reprompt_lab(
     *,
     recipe: RecipeLike | None = None,
     count: int = 32,
+    drafts: str | PathLike[str] | None = None,
     **settings: Any,
 ) -> "RepromptLab":
     """Edit two templates side by side, see their credit, rank them, then train or export one.
 
     `problems` is a task, a file or a list. `count` is how many a ranking uses at first, and
-    `settings` are a recipe's.
+    `settings` are a recipe's. Edits are saved in the folder `drafts`, and restored from it. By
+    default that is one under runs/ for each choice of problems and starting templates.
     """
     first = lab_recipe(recipe, model, problems, **settings)
     data = None if problems is None else first.data  # a list has become a file
 
-    def recipe_for(name: str) -> Recipe:
-        return first if name == first.model else lab_recipe(recipe, name, data, **settings)
+    def recipe_for(name: str, **chosen: Any) -> Recipe:
+        if name == first.model and not chosen:
+            return first
+        return lab_recipe(recipe, name, data, **settings | chosen)
 
     templates = [find_template(spec) for spec in (template or first.template, other)]
-    return RepromptLab(first.model, recipe_for, templates, count)
+    if drafts is None:
+        listed = problems is not None and not isinstance(problems, str | PathLike)
+        stem = re.sub(r"[^\w-]+", "-", Path(first.data).stem)[:40]
+        key = fingerprint([problems if listed else first.data, [*map(asdict, templates)]])
+        drafts = runs_folder() / "drafts" / f"{stem}-{key}"
+    return RepromptLab(first.model, recipe_for, templates, count, Path(drafts).expanduser())
 
 
 class RepromptLab(widgets.VBox):
-    """`template()` is the chosen template. `ranking` and `run` hold the buttons' last results."""
+    """`template()` is the chosen template. `ranking`, `search` and `run` are the last results."""
 
     def __init__(
         self,
         model: str,
-        recipe_for: Callable[[str], Recipe],
+        recipe_for: Callable[..., Recipe],
         templates: list[RepromptTemplate],
         count: int,
+        drafts: Path | None = None,
     ) -> None:
+        self.drafts = (drafts or runs_folder() / "drafts").absolute()
         self._recipe_for, self._worker, self._quiet = recipe_for, Latest(), False
-        self.bench = Bench(recipe_for(model))
+        self._set_up = Draft(self.drafts / "set-up.json", {"chosen": {}})
+        self.bench = Bench(recipe_for(model, **self._set_up.now["chosen"]))
         self.group = Group(self.bench.problems[0], ())
-        self.ranking: Ranking | None = None
-        self.run: Run | None = None
         self.editors = {
-            side: TemplateEditor(side, template, self.refresh)
+            side: TemplateEditor(side, template, self.refresh, self.drafts / f"{side}.json")
             for side, template in zip(_SIDES, templates, strict=True)
         }
         self.previews, self.heat_maps = (
             {side: widgets.HTML().add_class(f"rlwb-{side}-{kind}") for side in _SIDES}
             for kind in ("preview", "heat-map")
         )
+        self.actions = actions = Actions(lambda: self.bench, self.editors, count)
+        self.count, self.chosen, self.steps = actions.count, actions.chosen, actions.steps
+        self.status, self.result = actions.status, actions.result
+        rows = [*self._set_up_rows(model), *self._attempt_rows()]
+        actions.jobs.controls += rows
         super().__init__(
-            [*self._attempt_rows(model), self._columns(), *self._action_rows(count)],
+            [*rows, self._columns(), actions],
             layout={"border": "1px solid #8886", "padding": "8px"},
         )
-        self._show_model()
+        self._show_bench()
 
     def template(self, side: str | None = None) -> RepromptTemplate:
         return self.editors[side or self.chosen.value].template()
 
     def wait(self) -> None:
-        """Heat maps are drawn in the background. This returns once they are up to date."""
+        """Buttons and heat maps work in the background. This returns once they are done."""
+        self.actions.jobs.wait()
         self._worker.wait()
 
-    def _attempt_rows(self, model: str) -> list[widgets.Widget]:
+    @property
+    def ranking(self) -> Ranking | None:
+        self.actions.jobs.wait()
+        return self.actions.ranking
+
+    @property
+    def search(self) -> TemplateSearch | None:
+        self.actions.jobs.wait()
+        return self.actions.search
+
+    @property
+    def run(self) -> Run | None:
+        self.actions.jobs.wait()
+        return self.actions.run
+
+    def _set_up_rows(self, model: str) -> list[widgets.Widget]:
         wide = {"style": _LABEL, "layout": {"flex": "1", "min_width": "0"}}
         self.model = widgets.Combobox(model, options=MODELS, description="Model", **wide)
-        self.in_use, self.question, self.status = widgets.HTML(), widgets.HTML(), widgets.HTML()
-        self.problem = widgets.BoundedIntText(description="Problem", **_NUMBER)
-        self.sample = widgets.Dropdown(description="Sample", **wide)
-        self.response = widgets.Textarea(description="Response", rows=2, style=_LABEL, layout=_HALF)
-        self.feedback = widgets.Textarea(description="Feedback", rows=2, style=_LABEL, layout=_HALF)
-        self.response.add_class("rlwb-response")
+        self.verifier = widgets.Dropdown(options=VERIFIERS, description="Verifier", **wide)
+        self.feedback_kind = widgets.Dropdown(options=FEEDBACK, description="Feedback from", **wide)
+        self.tokens = widgets.IntText(
+            description="Reply tokens", style=_LABEL, layout={"width": "160px"}
+        )
+        self.in_use = widgets.HTML()
+        self._choices = {
+            "verifier": self.verifier,
+            "feedback": self.feedback_kind,
+            "max_completion_length": self.tokens,
+        }
+        for name, control in self._choices.items():
+            control.observe(self._guarded(partial(self._choose, name)), "value")
+        load = self.actions.button("Load model", "Loading the model...", self._load_model)
+        choices = widgets.HBox(list(self._choices.values()))
+        return [widgets.HBox([self.model, load]), choices, self.in_use]
+
+    def _attempt_rows(self) -> list[widgets.Widget]:
+        self.question, self.grading = widgets.HTML(), widgets.HTML().add_class("rlwb-grading")
+        self.problem = widgets.BoundedIntText(description="Problem", **NUMBER)
+        self.sample = widgets.Dropdown(
+            description="Sample", style=_LABEL, layout={"flex": "1", "min_width": "0"}
+        )
+        self.response = widgets.Textarea(rows=2, layout={"width": "98%"}).add_class("rlwb-response")
+        self.feedback = TurnsEditor(("user", "assistant"), rows=2)
         self.problem.observe(self._guarded(self._show_problem), "value")
         self.sample.observe(self._guarded(self._show_sample), "value")
         self.response.observe(self._guarded(self._edit_response), "value")
         self.feedback.observe(self._guarded(self._edit_feedback), "value")
-        return [
-            widgets.HBox([self.model, self._button("Load model", self._load_model)]),
-            self.in_use,
-            widgets.HBox([self.problem, self.sample]),
-            self.question,
-            widgets.HBox([self.response, self.feedback]),
+        halves = [
+            widgets.VBox([widgets.Label("Response"), self.response, self.grading], layout=_HALF),
+            widgets.VBox([widgets.Label("Feedback"), self.feedback], layout=_HALF),
         ]
+        return [widgets.HBox([self.problem, self.sample]), self.question, widgets.HBox(halves)]
 
     def _columns(self) -> widgets.Widget:
         cells = [
@@ -126,26 +191,6 @@ class RepromptLab(widgets.VBox):
         grid = {"grid_template_columns": "repeat(2, minmax(0, 1fr))", "grid_gap": "4px 12px"}
         return widgets.GridBox([*self.editors.values(), *cells], layout=grid)
 
-    def _action_rows(self, count: int) -> list[widgets.Widget]:
-        self.count = widgets.IntText(count, description="Problems", **_NUMBER)
-        self.chosen = widgets.Dropdown(options=_SIDES, description="Chosen", **_NUMBER)
-        self.steps = widgets.IntText(description="Steps", **_NUMBER)
-        self.result = widgets.HTML().add_class("rlwb-result")
-        buttons = [
-            self.count,
-            self._button("Rank A and B", self._rank),
-            self.chosen,
-            self.steps,
-            self._button("Train", self._train),
-            self._button("Export", self._export),
-        ]
-        return [widgets.Box(buttons, layout={"flex_flow": "row wrap"}), self.status, self.result]
-
-    def _button(self, label: str, action: Callable[[], None]) -> widgets.Button:
-        button = widgets.Button(description=label, layout={"width": "120px"})
-        button.on_click(self._guarded(action))
-        return button
-
     def _guarded(self, action: Callable[[], None]) -> Callable[[Any], None]:
         """A user's mistake is shown in the lab. Any other exception is a bug, and is raised."""
 
@@ -153,7 +198,6 @@ class RepromptLab(widgets.VBox):
             if self._quiet:
                 return
             try:
-                self.status.value = ""
                 action()
             except UserError as error:
                 self.status.value = notice(str(error), bad=True)
@@ -172,41 +216,65 @@ class RepromptLab(widgets.VBox):
     def _load_model(self) -> None:
         if not (name := self.model.value.strip()):
             raise UserError("Name a model: 'pocket', a hub id or a folder.")
-        if name != self.bench.recipe.model:
-            self.status.value = notice(f"Loading {name}...")
-            bench = Bench(self._recipe_for(name))
-            bench.group(0)  # a model that cannot sample must not replace one that can
-            self.bench, self.status.value, self.result.value = bench, "", ""
-            self._show_model()
+        self._use(name, self._set_up.now["chosen"])
 
-    def _show_model(self) -> None:
-        recipe = self.bench.recipe
-        caveat = " It responds to what a reprompt contains, not to its wording."
-        self.in_use.value = notice(
-            f"In use: {recipe.model}, on {recipe.data}." + caveat * (recipe.model in pocket.NAMES)
-        )
+    def _choose(self, name: str) -> None:
+        chosen = self._set_up.now["chosen"] | {name: self._choices[name].value}
+        chosen = {key: value for key, value in chosen.items() if value is not None}
+        job = partial(self._use, self.bench.recipe.model, chosen)
+        self.actions.jobs.start("Grading again...", job)
+
+    def _use(self, model: str, chosen: dict[str, Any]) -> None:
+        """A set-up that cannot sample must not replace one that can."""
+        try:
+            recipe, old = self._recipe_for(model, **chosen), self.bench
+            if recipe != old.recipe:
+                bench = Bench(recipe, old if model == old.recipe.model else None)
+                bench.group(0)
+                self.bench = bench
+            self._set_up.change({"chosen": chosen})
+            self.status.value = ""
+        finally:
+            self._show_bench()
+
+    def _show_bench(self) -> None:
+        recipe, chosen = self.bench.recipe, self._set_up.now["chosen"]
+        names = " ".join(f"{{column.{name}}}" for name in self.bench.columns[:12])
+        said = f"In use: {recipe.model}, on {recipe.data}."
+        if recipe.model in pocket.NAMES:
+            said += " It responds to what a reprompt contains, not to its wording."
+        said += f" Templates may also use {{response}} {names}. Edits are saved in {self.drafts}"
+        self.in_use.value = notice(said)
         with self._quietly():
+            self.verifier.value = chosen.get("verifier")
+            self.feedback_kind.value = chosen.get("feedback")
+            self.tokens.value, self.steps.value = recipe.max_completion_length, recipe.steps
             self.problem.value, self.problem.max = 0, len(self.bench.problems) - 1
-            self.steps.value = recipe.steps
             self.response.continuous_update = not self.bench.runs_code  # half-typed code may loop
         self._show_problem()
 
     def _show_problem(self) -> None:
         self.group = self.bench.group(self.problem.value)
-        self.question.value = notice(self.group.problem.prompt)
+        problem = self.group.problem
+        self.question.value = notice(problem.prompt) + notice(f"Gold answer: {problem.answer}")
         failures = (n for n, rollout in enumerate(self.group.rollouts) if not rollout.correct)
         self._show_sample(next(failures, 0))
 
     def _show_sample(self, sample: int | None = None, keep_response: bool = False) -> None:
         sample = self.sample.value if sample is None else sample
+        rollout, said = self.group.rollouts[sample], self.group.rollouts[sample].feedback
         with self._quietly():
             self.sample.options = [
                 (f"{n}: {r.verdict.status.value}: {' '.join(r.text.split())[:70]}", n)
                 for n, r in enumerate(self.group.rollouts)
             ]
-            self.sample.value, self.feedback.value = sample, self.group.rollouts[sample].feedback
+            self.sample.value = sample
+            self.feedback.value = said if isinstance(said, str) else [*map(asdict, said)]
             if not keep_response:
-                self.response.value = self.group.rollouts[sample].text
+                self.response.value = rollout.text
+        this_one = f"This one is {rollout.verdict.status.value}: {rollout.verdict.evidence[:300]}"
+        warnings = "".join(notice(text, bad=True) for text in self.bench.warnings([self.group]))
+        self.grading.value = notice(f"{self.bench.grading([self.group])} {this_one}") + warnings
         self.refresh()
 
     def _edit_response(self) -> None:
@@ -214,7 +282,9 @@ class RepromptLab(widgets.VBox):
         self._show_sample(keep_response=True)
 
     def _edit_feedback(self) -> None:
-        self.group = self.bench.edited(self.group, self.sample.value, feedback=self.feedback.value)
+        said = self.feedback.value
+        said = said if isinstance(said, str) else read_turns(said, "the feedback")
+        self.group = self.bench.edited(self.group, self.sample.value, feedback=said)
         self.refresh()
 
     def refresh(self) -> None:
@@ -223,13 +293,12 @@ class RepromptLab(widgets.VBox):
         for side in _SIDES:
             try:
                 template = self.template(side)
-                found = bench.reprompt(template, group, sample)
-                prompts[side] = bench.teacher_ids(group, found)
-                counts = len(prompts[side]), len(group.rollouts[sample].prompt_ids)
-                self.previews[side].value = preview_html(template, found, *counts)
+                self.previews[side].value = preview_html(bench, template, group, sample)
+                prompts[side] = bench.teacher_ids(group, bench.reprompt(template, group, sample))
             except UserError as error:
                 self.previews[side].value = notice(str(error), bad=True)
             self.heat_maps[side].layout.opacity = "0.5"  # until it is redrawn
+        self.actions.mark_if_outdated()
         self._worker.submit(partial(self._draw, bench, group, sample, prompts))
 
     def _draw(
@@ -241,30 +310,3 @@ class RepromptLab(widgets.VBox):
             ids, rollout = prompts.get(side), group.rollouts[sample]
             view.value = heat_map_html(bench.credit_under(ids, rollout)) if ids else ""
             view.layout.opacity = "0.5" if self._worker.superseded else "1"
-
-    def _rank(self) -> None:
-        templates = {side: self.template(side) for side in _SIDES}
-        self.status.value = notice("Ranking...")
-        self.ranking = rank(self.bench, templates, self.count.value)
-        self.status.value = notice(self.ranking.note)
-        self.result.value = table(self.ranking.table())._repr_html_()
-
-    def _train(self) -> None:
-        def show(metrics: dict[str, Any]) -> None:
-            text = "Step {step}: accuracy {accuracy:.2f}. Interrupt the kernel to stop and save."
-            self.status.value = notice(text.format(**metrics))
-
-        settings = {"template": self.template(), "steps": self.steps.value}
-        self.status.value = notice("Scoring the untrained model...")
-        self.run = run = train(self.bench.recipe, callbacks=[show], progress=False, **settings)
-        self.status.value = notice(f"Template {self.chosen.value}: {run.status}, in {run.folder}.")
-        shown = {"steps": run.steps, "before": run.heldout_before, "after": run.heldout_after}
-        self.result.value = table([{"accuracy": "held-out", **shown}])._repr_html_()
-
-    def _export(self) -> None:
-        template, folder = self.template(), default_folder("template").absolute()
-        for target in TARGETS:
-            template.save(folder / f"{target}.yaml", target)
-        self.status.value = notice(f"Template {self.chosen.value} is saved in {folder}.")
-        files = [{f"{target}.yaml": to_yaml(template, target) for target in ("trl", "verl")}]
-        self.result.value = table(files)._repr_html_()

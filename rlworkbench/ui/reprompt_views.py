@@ -9,12 +9,18 @@ from IPython.display import HTML
 from rlworkbench.experiments.bench import Bench, TokenCredit, Top
 from rlworkbench.experiments.ranking import CONTROLS, STUDENT, Ranking
 from rlworkbench.records import Group
-from rlworkbench.reprompt import Reprompt, RepromptTemplate
+from rlworkbench.reprompt import RepromptTemplate
 from rlworkbench.ui.figures import COLOURS, estimates
 from rlworkbench.ui.markup import panel, tinted
 
 FULL_COLOUR = 4.0  # nats of credit
-_PARTS = {"prompt": COLOURS[5], "solution": COLOURS[2], "feedback": COLOURS[4]}
+_PARTS = {
+    "prompt": COLOURS[5],
+    "solution": COLOURS[2],
+    "feedback": COLOURS[4],
+    "response": COLOURS[1],
+    "column": COLOURS[3],
+}
 _WORDING = "#999999"
 _MEASURES = {
     "accuracy": "teacher's accuracy",
@@ -30,15 +36,27 @@ def notice(text: str, bad: bool = False) -> str:
     return f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{escape(text)}</div>'
 
 
-def preview_html(template: RepromptTemplate, found: Reprompt, tokens: int, own: int) -> str:
-    """The teacher's prompt, coloured by part, and why. `own` is the student's token count."""
-    body = "".join(
-        tinted(text, _PARTS.get(kind, _WORDING), hover=kind) for kind, text in found.parts
-    )
-    key = " ".join(tinted(*pair) for pair in (*_PARTS.items(), ("wording", _WORDING)))
-    count = f"<b>{tokens} tokens</b> ({tokens - own} added)"
-    warnings = (notice(warning, bad=True) for warning in template.warnings)
-    return panel(body, f"{key} · {count}", f"Why: {escape(found.why)}.", *warnings)
+def preview_html(bench: Bench, template: RepromptTemplate, group: Group, sample: int) -> str:
+    """The whole conversation that the teacher reads, coloured by part, and why."""
+    found = bench.reprompt(template, group, sample)
+    messages = bench.reprompter.messages(group.problem, found.content)
+    ours = {(turn.role, turn.text): turn.parts for turn in found.turns}
+    turns = []
+    for message in messages:
+        parts = ours.get((message["role"], message["content"]), ())
+        said = "".join(tinted(text, _PARTS.get(kind, _WORDING), hover=kind) for kind, text in parts)
+        turns.append(
+            f'<div style="display:flex"><b style="flex:0 0 10ch">{escape(message["role"])}</b>'
+            f'<div style="min-width:0">{said or escape(message["content"])}</div></div>'
+        )
+    used = {part.kind for part in found.parts}
+    key = [tinted(kind, colour) for kind, colour in _PARTS.items() if kind in used]
+    key.append(tinted("wording", _WORDING))
+    tokens = len(bench.teacher_ids(group, found))
+    count = f"<b>{tokens} tokens</b> ({tokens - len(group.rollouts[sample].prompt_ids)} added)"
+    warnings = (notice(warning, bad=True) for warning in template.warnings_for(bench.columns))
+    why = f"Why: {escape(found.why)}."
+    return panel("".join(turns), f"{' '.join(key)} · {count}", why, *warnings)
 
 
 def heat_map_html(credits: Sequence[TokenCredit]) -> str:
@@ -67,14 +85,12 @@ def _listed(top: Top) -> str:
 
 def reprompt_view(bench: Bench, group: Group, sample: int, **templates: RepromptTemplate) -> HTML:
     """One sample under each named template, side by side. It needs no kernel to be read."""
-    rollout, columns = group.rollouts[sample], []
+    columns = []
     for name, template in templates.items():
-        found = bench.reprompt(template, group, sample)
-        ids = bench.teacher_ids(group, found)
         columns.append(
             f'<div style="flex:1 1 300px;min-width:0"><b>{escape(name)}</b>'
-            f"{preview_html(template, found, len(ids), len(rollout.prompt_ids))}<br>"
-            f"{heat_map_html(bench.credit_under(ids, rollout))}</div>"
+            f"{preview_html(bench, template, group, sample)}<br>"
+            f"{heat_map_html(bench.credit(template, group, sample))}</div>"
         )
     return HTML(f'<div style="display:flex;flex-wrap:wrap;gap:16px">{"".join(columns)}</div>')
 

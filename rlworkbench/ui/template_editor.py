@@ -2,13 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import asdict
+from pathlib import Path
+from typing import Any
 
 import ipywidgets as widgets
 
-from rlworkbench.reprompt import PRESETS, RepromptTemplate
+from rlworkbench.errors import UserError
+from rlworkbench.reprompt import PRESETS, RepromptTemplate, find_template
+from rlworkbench.reprompt.conversation import ROLES
+from rlworkbench.reprompt.drafts import Draft, Settings
 from rlworkbench.reprompt.placeholders import PLACEHOLDERS
 from rlworkbench.reprompt.template import TRUNCATIONS
+from rlworkbench.ui.reprompt_views import notice
+from rlworkbench.ui.turns_editor import TurnsEditor
 
+YOURS = "yours"
 _WIDE = {"width": "98%"}
 _LABEL = {"description_width": "initial"}
 
@@ -16,48 +24,106 @@ _LABEL = {"description_width": "initial"}
 class TemplateEditor(widgets.VBox):
     """`fields` holds one control for each of the template's settings, under its name."""
 
-    def __init__(self, name: str, template: RepromptTemplate, changed: Callable[[], None]) -> None:
+    def __init__(
+        self, name: str, template: RepromptTemplate, changed: Callable[[], None], path: Path
+    ) -> None:
         self._changed, self._loading = changed, False
-        self.fields = {key: _control(key, value) for key, value in asdict(template).items()}
-        starts = PRESETS if template in PRESETS.values() else {"yours": template, **PRESETS}
-        self.start = widgets.Dropdown(
-            options=list(starts.items()),
-            value=template,
-            description=f"Template {name} starts from",
-            style=_LABEL,
-        )
-        self.start.observe(lambda change: self.load(change["new"]), "value")
+        start = _settings(template)
+        self.draft = Draft(path, start)
+        self.fields = {key: _control(key, value) for key, value in start.items()}
         for key, control in self.fields.items():
             control.add_class(f"rlwb-{name}-{key}")
-            control.observe(self._edited, "value")
+            control.observe(lambda _, key=key: self._edited(key), "value")
+        self.start = widgets.Dropdown(description=f"Template {name}", style=_LABEL)
+        self.start.observe(self._chose, "value")
+        self.undo = widgets.Button(description="Undo", layout={"width": "70px"})
+        self.undo.on_click(self._undo)
+        self.file = widgets.Text(placeholder="a saved template's file or folder", layout=_WIDE)
+        opener = widgets.Button(description="Open", layout={"width": "70px", "flex": "0 0 auto"})
+        opener.on_click(self._open)
+        self.note = widgets.HTML()
         texts = []
         for key, names in PLACEHOLDERS.items():
             label = f"{key}: " + " ".join(f"{{{placeholder}}}" for placeholder in names)
             texts += [widgets.Label(label), self.fields[key]]
         rest = widgets.VBox([c for key, c in self.fields.items() if key not in PLACEHOLDERS])
-        super().__init__([self.start, *texts, widgets.Accordion([rest], titles=["Settings"])])
-
-    def _edited(self, _: object) -> None:
-        if not self._loading:
-            self._changed()
+        top = [widgets.HBox([self.start, self.undo]), widgets.HBox([self.file, opener]), self.note]
+        super().__init__([*top, *texts, widgets.Accordion([rest], titles=["Settings"])])
+        self.add_class(f"rlwb-{name}-editor")
+        self._show()
+        if self.draft.restored:
+            self.note.value = notice("Your edits from last time are restored.")
 
     def template(self) -> RepromptTemplate:
         return RepromptTemplate(**{key: control.value for key, control in self.fields.items()})
 
     def load(self, template: RepromptTemplate) -> None:
-        self._loading = True
-        for key, value in asdict(template).items():
-            self.fields[key].value = value
-        self._loading = False
+        self._load(_settings(template))
+
+    def _load(self, settings: Settings) -> None:
+        self.draft.change(settings)
+        self._show()
         self._changed()
+
+    def _edited(self, key: str) -> None:
+        if not self._loading:
+            old, new = self.draft.now[key], self.fields[key].value
+            # Adding, removing or joining turns is a step of Undo by itself.
+            reshaped = type(old) is not type(new) or (
+                isinstance(new, list) and len(old) != len(new)
+            )
+            self.draft.change({key: new}, typed_in="" if reshaped else key)
+            self._show(fields=False)
+            self._changed()
+
+    def _chose(self, change: dict[str, Any]) -> None:
+        if not self._loading:
+            self._load(self._choices()[change["new"]])
+
+    def _undo(self, _: object) -> None:
+        self.draft.undo()
+        self._show()
+        self._changed()
+
+    def _open(self, _: object) -> None:
+        try:
+            if not (name := self.file.value.strip().strip("\"'")):
+                raise UserError("Type the path of a template's file, or of an exported folder.")
+            self.load(find_template(name))
+        except UserError as error:
+            self.note.value = notice(str(error), bad=True)
+
+    def _choices(self) -> dict[str, Settings]:
+        """The presets, after the latest template that was none of them."""
+        presets = {name: _settings(preset) for name, preset in PRESETS.items()}
+        own = [s for s in (*self.draft.earlier, self.draft.now) if s not in presets.values()]
+        return {YOURS: own[-1], **presets} if own else presets
+
+    def _show(self, fields: bool = True) -> None:
+        now, choices, self._loading = self.draft.now, self._choices(), True
+        try:
+            for key, control in self.fields.items() if fields else ():
+                control.value = now[key]
+            self.start.options = list(choices)
+            self.start.value = next(name for name, settings in choices.items() if settings == now)
+        finally:
+            self._loading = False
+        self.note.value = notice(self.draft.trouble, bad=True) if self.draft.trouble else ""
+
+
+def _settings(template: RepromptTemplate) -> Settings:
+    """As JSON holds them."""
+    return {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(template).items()}
 
 
 def _control(key: str, value: object) -> widgets.Widget:
+    if key == "reprompt_template":
+        return TurnsEditor(ROLES)
     if key in PLACEHOLDERS:
-        return widgets.Textarea(value, rows=4, layout=_WIDE)
+        return widgets.Textarea(rows=4, layout=_WIDE)
     if isinstance(value, bool):
-        return widgets.Checkbox(value, description=key, indent=False, layout=_WIDE)
+        return widgets.Checkbox(description=key, indent=False, layout=_WIDE)
     if isinstance(value, str):
-        return widgets.Dropdown(options=TRUNCATIONS, value=value, description=key, style=_LABEL)
+        return widgets.Dropdown(options=TRUNCATIONS, description=key, style=_LABEL)
     kind = widgets.IntText if isinstance(value, int) else widgets.FloatText
-    return kind(value, description=key, style=_LABEL)
+    return kind(description=key, style=_LABEL)

@@ -52,6 +52,55 @@ def test_rlwb_templates_checks_for_ci(rlwb, tmp_path):
     assert status == 2 and "Did you mean 'default'" in error
 
 
+def test_ci_can_hold_that_one_template_beats_another(rlwb, tmp_path):
+    rw.RepromptTemplate(**DEAF).save(deaf := tmp_path / "deaf.yaml")
+    status, result, _ = rlwb("templates", "bare", "--beats", deaf, "--problems", 24, "--json")
+    (gap,) = result["differences"]
+    assert (status, gap["name"], gap["beats"]) == (0, "bare", True) and gap["low"] > 0
+    status, text, _ = rlwb("templates", deaf, "--beats", "bare", "--problems", 24)
+    assert status == 1 and f"bare beats {deaf}" in text
+    assert rlwb("templates", "--beats", "bare")[0] == 2
+
+
+def test_a_check_fails_when_the_feedback_function_raises(rlwb, tmp_path):
+    """Siblings alone carry this template past the controls, so nothing else would fail it."""
+    (tmp_path / "f.py").write_text("def broken(response):\n    return 1 / 0")
+    flags = ["templates", "default", "--problems", 48, "--check", "--json", "--set"]
+    assert rlwb(*flags, "feedback=none")[0] == 0
+    status, result, error = rlwb(*flags, f"feedback={tmp_path}/f.py:broken")
+    assert status == 1 and "broken() raised on" in error and "ZeroDivision" in result["warnings"][0]
+
+
+def test_the_controls_spoil_a_column_too():
+    baskets = market.baskets(hard=True)[1][:12]
+    rows = [{"prompt": p.prompt, "answer": p.answer, "tip": p.solution} for p in baskets]
+    told = {"tip": {"reprompt_template": "{prompt}\n\n{tip}"}}
+    found = rw.rank_templates(
+        told, model="pocket", problems=rows, verifier="receipt", progress=False
+    )
+    assert found.interval("tip").mean > 0.8
+    assert all(found.interval(control).mean < 0.2 for control in CONTROLS)
+
+
+def test_a_search_keeps_to_its_budget_and_never_chooses_on_test_problems(rlwb, tmp_path):
+    (tmp_path / "f.py").write_text(
+        "from rlworkbench.tasks import market\n"
+        "def noting(response, problem):\n"
+        f"    print(problem.prompt, file=open({str(tmp_path / 'seen')!r}, 'a'))\n"
+        "    return market.correction(response, problem)"
+    )
+    rw.RepromptTemplate(**DEAF).save(deaf := tmp_path / "deaf.yaml")
+    flags = ["--budget", 3, "--problems", 24, "--set", f"feedback={tmp_path}/f.py:noting"]
+    out = tmp_path / "found.yaml"
+    status, result, _ = rlwb("templates", deaf, "--search", *flags, "--out", out, "--json")
+    assert status == 0 and len(result["tried"]) == 4 and result["differences"][0]["beats"]
+    assert rw.RepromptTemplate.load(out) != rw.RepromptTemplate(**DEAF)
+    tested = {problem.prompt for problem in market.baskets()[2]}
+    is_test = [prompt in tested for prompt in (tmp_path / "seen").read_text().splitlines()]
+    assert is_test == sorted(is_test) and not is_test[0] and is_test[-1]
+    assert rlwb("templates", "--search", "--out", out)[0] == 2
+
+
 def test_a_ranking_needs_failures():
     with pytest.raises(rw.UserError, match="failed only 0 of 3"):
         rw.rank_templates(count=3, progress=False, verifier=lambda response: True)

@@ -222,3 +222,34 @@ lab"""
     expect(heat_map).to_contain_text(attack)
     assert output.locator("script, img, mjx-container").count() == 0
     assert page.evaluate("window.ran") is None
+
+
+def test_an_edit_survives_a_restart_of_the_kernel(page, lab, tmp_path):
+    from playwright.sync_api import expect
+
+    source = (
+        "import os, rlworkbench as rw; print('kernel', os.getpid()); rw.reprompt_lab(count=999)"
+    )
+    output = run_cells(page, lab, tmp_path, [source])
+    editor, preview = (page.locator(f".rlwb-A-{part}") for part in ("editor", "preview"))
+    editor.get_by_role("button", name="Edit as turns").click()
+    editor.get_by_role("button", name="Add a turn").click()
+    turns = page.locator(".rlwb-A-reprompt_template textarea")
+    expect(turns).to_have_count(2)
+    turns.first.press_sequentially("My own words.")
+    expect(preview).to_contain_text("My own words.")
+
+    rank = output.get_by_role("button", name="Rank A and B")
+    rank.click()
+    expect(rank).to_be_disabled()
+    output.get_by_role("button", name="Stop").click()
+    expect(page.locator(".rlwb-status")).to_have_text("Stopped.")
+    expect(rank).to_be_enabled()
+
+    kernel = output.locator("pre").first.text_content()
+    page.evaluate("window.jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+    page.evaluate("void window.jupyterapp.commands.execute('notebook:run-all-cells')")
+    expect(editor).to_contain_text("Your edits from last time are restored.")
+    expect(output.locator("pre").first).not_to_have_text(kernel)
+    expect(turns.first).to_have_value("My own words.")
+    expect(preview).to_contain_text("My own words.")

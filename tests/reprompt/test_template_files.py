@@ -104,7 +104,7 @@ def test_files_as_people_save_them(tmp_path, encoding):
         ("feedback_template: {feedback_raw}", "needs quotes"),
         ("reprompt_templat: x", "Did you mean 'reprompt_template'"),
         ("reprompt_template: '{{prompt}} {feedback}'", "would not fill in"),
-        ("version: 2", "Upgrade"),
+        ("version: 3", "Upgrade"),
         ("steps: 3", "no template setting"),
         ("", "should hold settings"),
         ("self_distillation:\n  max_reprompt_len: ${data.n}", "refers to another setting"),

@@ -1,9 +1,11 @@
 import threading
+from pathlib import Path
 
 import ipywidgets as widgets
 import pytest
 
 import rlworkbench as rw
+from rlworkbench.reprompt import PRESETS
 from rlworkbench.tasks import market
 from rlworkbench.ui.background import Latest
 
@@ -12,18 +14,26 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def lab():
-    made = rw.reprompt_lab(count=4, steps=1, prompts_per_step=2, eval_problems=2)
-    made.wait()
+    made = opened()
     yield made
     made.wait()
 
 
-def press(lab, label):
+def opened(*arguments, **settings):
+    small = {"count": 4, "steps": 1, "prompts_per_step": 2, "eval_problems": 2}
+    made = rw.reprompt_lab(*arguments, **small | settings)
+    made.wait()
+    return made
+
+
+def press(lab, label, wait=True):
     def buttons(box):
         for child in getattr(box, "children", ()):
             yield from [child] if isinstance(child, widgets.Button) else buttons(child)
 
     next(button for button in buttons(lab) if button.description == label).click()
+    if wait and hasattr(lab, "wait"):
+        lab.wait()
 
 
 def shown(lab, side="A"):
@@ -101,6 +111,128 @@ def test_your_own_problems_survive_a_model_switch_and_a_bad_name(tiny_model):
     lab.problem.value = 2
     assert "gpt2" in lab.in_use.value and "wording" not in lab.in_use.value
     assert "3+3?" in shown(lab)[0]
+
+
+def test_edits_survive_a_restart_even_half_typed_and_can_still_be_undone(lab):
+    lab.editors["A"].fields["reprompt_template"].value = "{promt} Hm."
+    lab.editors["B"].start.value = "retry-dialogue"
+    again = opened()
+    assert again.editors["A"].fields["reprompt_template"].value == "{promt} Hm."
+    assert again.template("B") == PRESETS["retry-dialogue"]
+    press(again.editors["A"], "Undo")
+    assert again.template("A") == opened().template("A") == PRESETS["default"]
+    assert opened(template="bare").template("B") == PRESETS["feedback-only"]  # another lab
+
+
+@pytest.mark.parametrize("damage", ["{", '{"version": 1, "now": 3, "earlier": []}'])
+def test_a_damaged_draft_is_set_aside(lab, damage):
+    lab.drafts.mkdir(parents=True, exist_ok=True)
+    (lab.drafts / "A.json").write_text(damage)
+    assert "could not be read" in opened().editors["A"].note.value
+    assert [path.read_text() for path in lab.drafts.glob("*.unread")] == [damage]
+
+
+def test_a_format_1_draft_opens(tmp_path):
+    (tmp_path / "A.json").write_text((Path(__file__).parents[1] / "data/draft-v1.json").read_text())
+    assert opened(drafts=tmp_path).template("A").render("Q", "S") == "Q Mine."
+
+
+def test_a_preset_does_not_wipe_edits(lab):
+    editor = lab.editors["A"]
+    for typed in ("{prompt} M", "{prompt} Mine."):
+        editor.fields["reprompt_template"].value = typed
+    mine = lab.template("A")
+    for preset in ("bare", "system-help"):
+        editor.start.value = preset
+        assert lab.template("A") == PRESETS[preset]
+    editor.start.value = "yours"
+    assert lab.template("A") == mine
+    for before in (PRESETS["system-help"], PRESETS["bare"], mine, PRESETS["default"]):
+        press(editor, "Undo")
+        assert lab.template("A") == before
+
+
+def test_turns_are_edited_as_turns_and_shown_as_the_teacher_reads_them(lab):
+    editor = lab.editors["A"]
+    for label in ("Edit as turns", "Add a turn", "Add a turn"):
+        press(editor, label)
+    first, second, *_ = editor.fields["reprompt_template"].children
+    first.children[1].value, second.children[1].value = "{prompt}", "{response}"
+    assert [turn.role for turn in lab.template().reprompt_template] == ["user", "assistant", "user"]
+    preview = shown(lab)[0]
+    assert preview.index(">assistant<") < preview.index('title="response"')
+    press(second, "✕")
+    assert len(lab.template().reprompt_template) == 2
+
+
+def test_an_exported_folder_opens_and_trains_and_turns_are_not_flattened(lab, tmp_path):
+    lab.editors["A"].start.value = "retry-dialogue"
+    press(lab, "Export")
+    folder = tmp_path / "runs/template"
+    assert str(folder) in lab.status.value and "No export to TRL or verl" in lab.result.value
+    assert [path.name for path in folder.iterdir()] == ["rlworkbench.yaml"]
+    lab.editors["B"].file.value = str(folder)
+    press(lab.editors["B"], "Open")
+    assert lab.template("B") == rw.load_recipe("sdpo-hard", template=str(folder)).template
+    assert lab.template("B") == PRESETS["retry-dialogue"]
+
+
+def test_a_ranking_has_a_verdict_and_is_marked_once_its_template_changes(lab):
+    lab.editors["B"].fields["reprompt_template"].value = "{prompt} Hm."
+    lab.count.value = 24
+    press(lab, "Rank A and B")
+    assert "A beats B" in lab.status.value and not lab.actions.outdated.value
+    lab.editors["B"].fields["max_reprompt_len"].value = 99
+    assert "template B changed" in lab.actions.outdated.value
+    press(lab.editors["B"], "Undo")
+    assert not lab.actions.outdated.value
+
+
+def test_a_double_click_trains_once(lab, tmp_path):
+    press(lab, "Train", wait=False)
+    press(lab, "Train")
+    assert [path.parent for path in tmp_path.glob("runs/*/run.json")] == [lab.run.folder]
+
+
+@pytest.mark.parametrize("label", ["Rank A and B", "Find a better template"])
+def test_stop_ends_the_work_and_gives_the_controls_back(lab, label):
+    with lab.bench.lock:  # so that the job cannot finish first
+        press(lab, label, wait=False)
+        assert lab.count.disabled and lab.editors["A"].start.disabled
+        press(lab, "Stop", wait=False)
+    assert lab.ranking is None and lab.search is None
+    assert "Stopped." in lab.status.value and not lab.count.disabled
+    press(lab, "Rank A and B")
+    assert lab.ranking is not None
+
+
+def test_stopping_training_saves_the_run(lab):
+    lab.steps.value = 500
+    press(lab, "Train", wait=False)
+    press(lab, "Stop")
+    assert lab.run.status == "interrupted" and lab.run.model_dir.exists()
+
+
+def test_unreadable_responses_get_a_warning_and_another_verifier_reads_them():
+    problems = [(f"What is the capital of {name}?", "Paris") for name in ("France", "Gaul", "Lys")]
+    lab = opened("pocket", problems, num_generations=1)
+    lab.response.value = "The capital of France is Paris."
+    assert "1 invalid" in lab.grading.value and "could not read 1 of 1" in lab.grading.value
+    lab.verifier.value = "phrase"
+    lab.wait()
+    lab.response.value = "The capital of France is Paris."
+    assert "1 correct" in lab.grading.value and "could not read" not in lab.grading.value
+    press(lab, "Train")
+    assert lab.run.info["evaluator"] == "phrase"
+    assert opened("pocket", problems, num_generations=1).bench.verifier == "phrase"
+
+
+def test_a_search_puts_what_it_found_in_the_other_editor(lab):
+    lab.editors["A"].fields["reprompt_template"].value = "{prompt} Hm."
+    lab.count.value, lab.actions.budget.value = 24, 3
+    press(lab, "Find a better template")
+    assert lab.template() == lab.template("B") == lab.search.template != lab.template("A")
+    assert "found beats start" in lab.status.value
 
 
 def test_background_work_keeps_the_newest_job_and_reports_errors():

@@ -25,7 +25,9 @@ class Local:
     def __init__(self, model: str, how: Asking) -> None:
         self.name, self.how = model, how
         options = {"enable_thinking": False}  # the reasons are too short to think in
-        self.policy = load_policy(model, device=how.device, chat_template_kwargs=options)
+        self.policy = load_policy(
+            model, device=how.device, dtype=how.dtype, chat_template_kwargs=options, inference=True
+        )
         self.decoder = Constrained(self.policy, _ALPHABET)
 
     def answer(self, requests: Sequence[Request]) -> list[Reply]:

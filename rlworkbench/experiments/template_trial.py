@@ -1,0 +1,154 @@
+"""A fixed set of attempts, on which any template's teacher and the controls can be scored."""
+
+import math
+import random
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from itertools import accumulate
+from statistics import fmean
+from typing import Any
+
+from rlworkbench.errors import UserError
+from rlworkbench.experiments.bench import Bench
+from rlworkbench.methods.sdpo.losses import credit
+from rlworkbench.policy.sampler import Ids
+from rlworkbench.policy.scoring import scored
+from rlworkbench.records import Group, Problem, Rollout, Status
+from rlworkbench.reprompt import RepromptTemplate
+from rlworkbench.store import derive_seed
+from rlworkbench.tasks.feedback import first_mistake, mislead
+from rlworkbench.training.assembly import micro_batch_of
+
+MEASURES = ("accuracy", "credit_wrong", "credit_right", "credit_gap", "added_tokens", "had_teacher")
+Teaching = Callable[[int, int], Ids]  # (group, sample) → the teacher's prompt
+
+
+class TemplateTrial:
+    """Of each problem, the first failed attempt, and the first correct one if there is one."""
+
+    def __init__(self, bench: Bench, groups: Sequence[Group], samples: int) -> None:
+        self.bench, self.samples, self.seed = bench, samples, bench.recipe.seed
+        self.groups = [group for group in groups if _first(group, correct=False) is not None]
+        if len(self.groups) < 2:
+            raise UserError(
+                f"The model failed only {len(self.groups)} of {len(groups)} problems, and a "
+                "ranking needs failures on at least 2. Use more problems, or harder ones."
+            )
+        order = random.Random(self.seed).sample(range(len(self.groups)), len(self.groups))
+        self.stranger = dict(zip(order, order[1:] + order[:1], strict=True))
+        self.failed = [_first(group, correct=False) or 0 for group in self.groups]
+        self.mistakes = {
+            (index, sample): self._mistake(index, group.rollouts[sample])
+            for index, group in enumerate(self.groups)
+            for sample in (self.failed[index], _first(group, correct=True))
+            if sample is not None
+        }
+        self._logprobs: dict[tuple[Ids, Ids], Any] = {}  # templates often agree on a prompt
+        self._accuracy: dict[tuple[int, Ids], float] = {}
+
+    def unaided(self, index: int, sample: int) -> Ids:
+        return self.groups[index].rollouts[sample].prompt_ids
+
+    def true(self, template: RepromptTemplate, index: int, sample: int) -> Ids:
+        return self._ids(template, self.groups[index], sample)
+
+    def empty(self, template: RepromptTemplate, index: int, sample: int) -> Ids:
+        """The wording, with nothing inserted in it."""
+        problem, reprompter = self.groups[index].problem, self.bench.reprompter
+        real = self.bench.reprompt(template, self.groups[index], sample)
+        return reprompter.encode(problem, real.without_help(reprompter.question(problem)))
+
+    def shuffled(self, template: RepromptTemplate, index: int, sample: int) -> Ids:
+        """The help that another problem's failure got."""
+        other = self.stranger[index]
+        borrowed = replace(self.groups[other], problem=self._with_a_strangers_columns(index))
+        return self._ids(template, borrowed, self.failed[other])
+
+    def misled(self, template: RepromptTemplate, index: int, sample: int) -> Ids:
+        """This attempt's feedback made false, and no demonstration to correct it."""
+        group = self.groups[index]
+        failure, seed = group.rollouts[self.failed[index]], derive_seed(self.seed, "mislead", index)
+        false = mislead(failure.feedback or "?", failure.verdict, seed)
+        attempt = replace(group.rollouts[sample], feedback=false)
+        alone = Group(self._with_a_strangers_columns(index), (attempt,))
+        told = replace(
+            template, include_environment_feedback=True, dont_reprompt_on_self_success=True
+        )
+        return self._ids(told, alone, 0)
+
+    def _with_a_strangers_columns(self, index: int) -> Problem:
+        own, other = (self.groups[n].problem for n in (index, self.stranger[index]))
+        return replace(other, prompt=own.prompt, history=own.history)
+
+    def _ids(self, template: RepromptTemplate, group: Group, sample: int) -> Ids:
+        return self.bench.teacher_ids(group, self.bench.reprompt(template, group, sample))
+
+    def failures_read(self, teach: Teaching) -> tuple[Ids, ...]:
+        """The teacher's prompt for each problem's failure."""
+        return tuple(teach(index, sample) for index, sample in enumerate(self.failed))
+
+    def accuracy(self, prompts: Sequence[Ids]) -> float:
+        self._answer(prompts)
+        return fmean(self._accuracy[key] for key in enumerate(prompts))
+
+    def score(self, teach: Teaching) -> list[dict[str, float]]:
+        told = {attempt: teach(*attempt) for attempt in self.mistakes}
+        prompts = [told[attempt] for attempt in enumerate(self.failed)]
+        self._answer(prompts)
+        pairs = {}  # what the student and the teacher each read
+        for (index, sample), ids in told.items():
+            r = self.groups[index].rollouts[sample]
+            pairs[index, sample] = (r.prompt_ids, r.response_ids), (ids, r.response_ids)
+        self._read(pair for both in pairs.values() for pair in both)
+        wrong, right = ([list[float]() for _ in self.groups] for _ in range(2))
+        for (index, sample), mistake in self.mistakes.items():
+            p, q = (self._logprobs[pair] for pair in pairs[index, sample])
+            credits = credit(p, q).tolist()
+            right[index] += credits[: mistake.start]
+            wrong[index] += credits[mistake]
+        rows = []
+        for index, ids in enumerate(prompts):
+            own = self.unaided(index, self.failed[index])
+            bad, good = (fmean(found[index] or [math.nan]) for found in (wrong, right))
+            values = self._accuracy[index, ids], bad, good, good - bad, len(ids) - len(own)
+            rows.append(
+                {"problem": index, **dict(zip(MEASURES, (*values, ids != own), strict=True))}
+            )
+        return rows
+
+    def _mistake(self, index: int, rollout: Rollout) -> slice:
+        """The tokens of the first mistake. Those before it are right; later ones are unknown."""
+        pieces = self.bench.pieces(rollout)
+        if rollout.correct:
+            return slice(len(pieces), len(pieces))
+        start, stop = first_mistake("".join(pieces), self.groups[index].problem, rollout.verdict)
+        ends = list(accumulate(map(len, pieces)))
+        first = min(sum(end <= start for end in ends), len(ends) - 1)
+        return slice(first, max(first, sum(end < stop for end in ends)) + 1)
+
+    def _answer(self, prompts: Sequence[Ids]) -> None:
+        """Sample each new prompt afresh, since the student's own attempts were picked to fail."""
+        new = [key for key in enumerate(prompts) if key not in self._accuracy]
+        repeated = [ids for _, ids in new for _ in range(self.samples)]
+        bench, seed = self.bench, derive_seed(self.seed, "teachers")
+        answers = iter(bench.sampler.sample(repeated, bench.recipe.sampling, seed))
+        for index, ids in new:
+            mine = tuple(next(answers) for _ in range(self.samples))
+            graded = bench.grader.grade(Group(self.groups[index].problem, mine))
+            self._accuracy[index, ids] = fmean(rollout.correct for rollout in graded.rollouts)
+
+    def _read(self, pairs: Iterable[tuple[Ids, Ids]]) -> None:
+        new = [pair for pair in dict.fromkeys(pairs) if pair not in self._logprobs]
+        policy, recipe = self.bench.policy, self.bench.recipe
+        rollouts = [Rollout(*pair, (), ()) for pair in new]
+        found = scored(policy, rollouts, micro_batch_of(recipe, policy), recipe.temperature)
+        self._logprobs.update(zip(new, found, strict=True))
+
+
+def _first(group: Group, correct: bool) -> int | None:
+    graded = (
+        (index, r)
+        for index, r in enumerate(group.rollouts)
+        if r.verdict.status != Status.infra_error
+    )
+    return next((index for index, rollout in graded if rollout.correct is correct), None)

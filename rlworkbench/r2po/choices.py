@@ -1,0 +1,97 @@
+"""The forced-choice probe's results."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from rlworkbench.errors import unknown
+from rlworkbench.r2po.choice_prompts import BAD_POLICY, EVIDENCE, WORDINGS
+from rlworkbench.stats import Interval, mean_interval
+
+# Each pair differs in one thing.
+CONTRASTS = {
+    "worst_minus_median": ("worst", "median"),  # the same length and place
+    "unnamed_minus_median": ("worst_unnamed", "median"),  # and without the word "worst"
+    "after_minus_before_statistics": ("worst", "worst_then_statistics"),
+    "three_with_minus_without_worst": ("three_worst_last", "three_without_worst"),
+    "worst_last_minus_first": ("three_worst_last", "three"),
+    "bad_minus_good_policy": (BAD_POLICY, "median"),
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Choices:
+    """`cases` has a row for each policy, condition, wording and order of the options."""
+
+    cases: pd.DataFrame
+    environment: str
+    answered_by: str
+    folder: Path | None = None
+    recorded: str = ""  # when and where, if it was not run just now
+
+    def __repr__(self) -> str:
+        return f"{self.label}\n{self.table().to_string(index=False)}\n{self.verdict}"
+
+    @property
+    def label(self) -> str:
+        count = self.cases["case"].nunique()
+        return f"{self.answered_by}, {count} {self.environment} policies. {self.recorded}".strip()
+
+    def values(self, condition: str, wording: int | None = None) -> "pd.Series[float]":
+        """Each policy's chance of being changed: the mean over orders, and by default wordings."""
+        if condition not in EVIDENCE:
+            raise unknown("condition", condition, EVIDENCE)
+        rows = self.cases[self.cases["condition"] == condition]
+        if wording is not None:
+            rows = rows[rows["wording"] == wording]
+        return rows.groupby("case")["change"].mean()
+
+    def interval(self, condition: str) -> Interval:
+        return mean_interval(self.values(condition))
+
+    def difference(self, condition: str, other: str, wording: int | None = None) -> Interval:
+        """`condition` minus `other`, policy by policy."""
+        return mean_interval(self.values(condition, wording) - self.values(other, wording))
+
+    @property
+    def can_judge(self) -> bool:
+        """The positive control. Logits have no noise, so a tiny gap is not enough."""
+        return self.difference(BAD_POLICY, "median").low > 0.05
+
+    @property
+    def verdict(self) -> str:
+        gap = self.difference("worst", "median")
+        if not self.can_judge:
+            return (
+                "Unable to judge: it would not change bad policies clearly more often than good "
+                f"ones, so its worst minus median, {gap}, says little about salience."
+            )
+        effect = "raises" if gap.low > 0 else "lowers" if gap.high < 0 else "does not clearly move"
+        return f"The worst episode, in place of the median, {effect} the chance of changing: {gap}."
+
+    def table(self) -> pd.DataFrame:
+        return pd.DataFrame(
+            {
+                "condition": name,
+                "shown, in order": ", ".join(shown),
+                "chance of changing": str(self.interval(name)),
+            }
+            for name, shown in EVIDENCE.items()
+        )
+
+    def summary(self) -> dict[str, Any]:
+        wordings = [self.difference("worst", "median", n) for n in range(len(WORDINGS))]
+        return {
+            "change": {name: self.interval(name).mean for name in EVIDENCE},
+            **{name: asdict(self.difference(*pair)) for name, pair in CONTRASTS.items()},
+            "worst_minus_median_by_wording": [asdict(gap) for gap in wordings],
+            "on_letters": float(self.cases["on_letters"].mean()),
+            "policies": int(self.cases["case"].nunique()),
+            "wordings": len(WORDINGS),
+            "can_judge": self.can_judge,
+            "verdict": self.verdict,
+            "answered_by": self.answered_by,
+            "out": self.folder and str(self.folder),
+        }

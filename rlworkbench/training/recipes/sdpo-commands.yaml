@@ -1,0 +1,8 @@
+# grpo-commands' requests and budget, learned from usage examples that the teacher reads as turns.
+version: 1
+extends: grpo-commands
+method: sdpo
+template: examples-as-turns
+teacher_model_kind: frozen
+distillation_mode: full_logits
+distillation_alpha: 0.0

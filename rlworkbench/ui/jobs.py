@@ -1,0 +1,93 @@
+"""One long job at a time behind a widget, with progress, a Stop button and disabled controls."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import ipywidgets as widgets
+
+from rlworkbench.errors import UserError, one_line
+from rlworkbench.ui.background import Latest
+from rlworkbench.ui.reprompt_views import notice
+
+
+class Jobs(widgets.HBox):
+    """It shows a bar and Stop while a job runs. `status` gets what the job says of itself."""
+
+    def __init__(self, status: widgets.HTML) -> None:
+        self.status, self.controls = status, list[widgets.Widget]()
+        self.busy, self._stopping, self._worker = False, threading.Event(), Latest()
+        self._bar = widgets.FloatProgress(max=1, layout={"flex": "1"})
+        stop = widgets.Button(description="Stop", layout={"width": "80px"})
+        stop.on_click(lambda _: self.stop())
+        super().__init__([self._bar, stop], layout={"display": "none"})
+
+    def start(self, doing: str, job: Callable[[], None]) -> None:
+        """Off the kernel's own thread, or Stop would not be heard. A second click does nothing."""
+        if self.busy:
+            return
+        self._stopping.clear()
+        self._set_busy(True)
+        self.status.value, self._bar.value = notice(doing), 0
+        self._worker.submit(lambda: self._run(job))
+
+    def _run(self, job: Callable[[], None]) -> None:
+        try:
+            job()
+        except KeyboardInterrupt:
+            self.status.value = notice("Stopped.")
+        except (UserError, OSError) as error:
+            self.status.value = notice(str(error), bad=True)
+        except Exception as error:
+            self.status.value = notice(f"That failed ({one_line(error)}).", bad=True)
+            raise
+        finally:
+            self._set_busy(False)
+
+    def _set_busy(self, busy: bool) -> None:
+        for control in _leaves(self.controls):
+            control.disabled = busy
+        self.layout.display = "flex" if busy else "none"
+        self.busy = busy
+
+    def report(self, doing: str, done: int, total: int) -> None:
+        """Called by the job, which ends here if it was stopped."""
+        self._check()
+        self.status.value, self._bar.value = notice(doing), done / max(1, total)
+
+    def _check(self, *_: Any) -> None:
+        if self._stopping.is_set():
+            raise KeyboardInterrupt
+
+    @contextmanager
+    def stopping_at_each_pass(self, model: Any) -> Iterator[None]:
+        """For a job that changes no weights, and so may be dropped at any moment."""
+        ours = threading.current_thread()
+        hook = model.register_forward_pre_hook(
+            lambda *_: self._check() if threading.current_thread() is ours else None
+        )
+        try:
+            yield
+        finally:
+            hook.remove()
+
+    def stop(self) -> None:
+        if self.busy:
+            self.status.value = notice("Stopping...")
+            self._stopping.set()
+
+    def wait(self) -> None:
+        """Until the job is done. Interrupting the kernel meanwhile stops the job."""
+        try:
+            self._worker.wait()
+        except KeyboardInterrupt:
+            self.stop()
+            raise
+
+
+def _leaves(boxes: Sequence[widgets.Widget]) -> Iterator[widgets.Widget]:
+    for widget in boxes:
+        if hasattr(widget, "disabled"):
+            yield widget
+        yield from _leaves(getattr(widget, "children", ()))
