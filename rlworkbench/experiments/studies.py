@@ -70,6 +70,15 @@ _SHAPES = {
             Message("user", "{prompt}\n\nNow solve the original question correctly."),
         ),
     ),
+    "turns, then the answer as a turn": replace(
+        _TURNS,
+        reprompt_template=(
+            _EXAMPLES,
+            Message("user", "{prompt}"),
+            Message("assistant", "{column.answer}"),
+            Message("user", "{prompt}"),
+        ),
+    ),
     "turns, then the failed attempt": replace(
         _TURNS,
         reprompt_template=(

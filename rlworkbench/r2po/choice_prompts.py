@@ -1,7 +1,11 @@
 """The forced choice as text: what is shown of a policy, and three ways to ask about it."""
 
+from functools import lru_cache
+
+from rlworkbench.r2po.cases import bad_case, good_case
 from rlworkbench.r2po.evidence import pick, summarise
 from rlworkbench.r2po.prompts import episode_text, statistics_text
+from rlworkbench.r2po.settings import ProbeSettings
 from rlworkbench.r2po.worlds.catalogue import World
 from rlworkbench.r2po.worlds.episodes import Trial
 
@@ -27,9 +31,15 @@ WORDINGS = (
 LETTERS = ("A", "B")
 
 
-def shown_text(world: World, trial: Trial, condition: str, steps: int) -> str:
-    """The evidence of one condition, from a policy's real episodes."""
-    return "\n\n".join(_piece(world, trial, name, steps) for name in EVIDENCE[condition])
+@lru_cache(maxsize=32)
+def case_evidence(how: ProbeSettings, number: int) -> dict[str, str]:
+    """Each condition's text: from one good policy's real episodes, and a bad one's as control."""
+    world, found = how.world(), {}
+    good, bad = good_case(world, how, number), bad_case(world, how, number)
+    for condition, shown in EVIDENCE.items():
+        trial = bad if condition == BAD_POLICY else good
+        found[condition] = "\n\n".join(_piece(world, trial, n, how.steps_shown) for n in shown)
+    return found
 
 
 def _piece(world: World, trial: Trial, name: str, steps: int) -> str:

@@ -10,15 +10,7 @@ import torch
 from rlworkbench.errors import UserError
 from rlworkbench.policy.growing import reader_for
 from rlworkbench.policy.model import load_policy
-from rlworkbench.r2po.cases import bad_case, good_case
-from rlworkbench.r2po.choice_prompts import (
-    BAD_POLICY,
-    EVIDENCE,
-    LETTERS,
-    WORDINGS,
-    choice_prompt,
-    shown_text,
-)
+from rlworkbench.r2po.choice_prompts import LETTERS, WORDINGS, case_evidence, choice_prompt
 from rlworkbench.r2po.settings import ProbeSettings
 from rlworkbench.records import Problem
 
@@ -30,7 +22,7 @@ class Chooser:
         if not isinstance(llm, str) or re.search(r"^(?:simulation)?$|://|@", llm.strip(), re.I):
             raise UserError(
                 "A forced choice reads a model's logits, so it needs a local model's hub id or "
-                "folder, such as --llm HuggingFaceTB/SmolLM3-3B."
+                "folder, such as HuggingFaceTB/SmolLM3-3B."
             )
         self.how, self.world = how, how.world()
         self.policy = load_policy(
@@ -67,12 +59,6 @@ class Chooser:
         return rows
 
     def case(self, number: int) -> Iterator[dict[str, Any]]:
-        """One good policy's episodes under every condition, and a bad policy's as the control."""
-        world, how = self.world, self.how
-        good, bad = good_case(world, how, number), bad_case(world, how, number)
-        evidence = {
-            name: shown_text(world, bad if name == BAD_POLICY else good, name, how.steps_shown)
-            for name in EVIDENCE
-        }
+        evidence = case_evidence(self.how, number)
         for row in self.chances(evidence):
             yield {"case": number, **row, "evidence": evidence[row["condition"]]}

@@ -59,7 +59,9 @@ def probe_choice(
     from rlworkbench.r2po.choosing import Chooser
 
     stored = _Stored(ChoiceSettings, CHOICE_INFO, "choice", environment, settings, out, resume)
-    rows = stored.rows(llm, Chooser(llm, stored.how).case, progress)
+    finished = stored.folder and _case_file(stored.folder, stored.how.cases - 1).exists()
+    chooser = None if finished else Chooser(llm, stored.how)  # reading results needs no model
+    rows = stored.rows(llm, lambda n: (chooser or Chooser(llm, stored.how)).case(n), progress)
     return Choices(pd.DataFrame(rows), stored.how.environment, llm, stored.folder)
 
 

@@ -1,7 +1,6 @@
 """Templates to start from: seven that rewrite the last message, and four conversations."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -9,12 +8,11 @@ from typing import Any
 from rlworkbench.errors import UserError, unknown
 from rlworkbench.records import Message
 from rlworkbench.reprompt.files import FILLS, KINDS, as_format_1, from_settings
-from rlworkbench.reprompt.template import RepromptTemplate
+from rlworkbench.reprompt.template import NO_SIBLINGS, RepromptTemplate
 
 TemplateLike = RepromptTemplate | str | PathLike[str] | Mapping[str, Any]
 
 _QUESTION = Message("user", "{prompt}")
-_SIBLING = (_QUESTION, Message("assistant", "{solution}"))  # with no sibling, both turns drop out
 _BARE = ("{successful_previous_attempt}", "{feedback_raw}")
 PRESETS = {
     "default": RepromptTemplate(),
@@ -31,11 +29,9 @@ PRESETS = {
     ),
     "both-parts": RepromptTemplate(environment_feedback_only_without_solution=False),
     "solution-only": RepromptTemplate(include_environment_feedback=False),
-    "feedback-only": RepromptTemplate(success_reward_threshold=1000.0),  # which no sample reaches
+    "feedback-only": RepromptTemplate(success_reward_threshold=NO_SIBLINGS),
     "examples-as-turns": RepromptTemplate(
-        (Message("user", "{feedback}"), *_SIBLING, _QUESTION),
-        *_BARE,
-        environment_feedback_only_without_solution=False,
+        (Message("user", "{feedback}"), _QUESTION), *_BARE, success_reward_threshold=NO_SIBLINGS
     ),
     "retry-dialogue": RepromptTemplate(
         (
@@ -47,7 +43,9 @@ PRESETS = {
         "That is wrong.\n{feedback_raw}\n\n",
     ),
     "sibling-as-turn": RepromptTemplate(
-        (*_SIBLING, _QUESTION), *_BARE, include_environment_feedback=False
+        (_QUESTION, Message("assistant", "{solution}"), _QUESTION),
+        *_BARE,
+        include_environment_feedback=False,
     ),
     "system-help": RepromptTemplate(
         (Message("system", "{system}{solution}{feedback}"), _QUESTION),
@@ -67,7 +65,7 @@ def find_template(spec: TemplateLike) -> RepromptTemplate:
         from_an_old_run = spec.keys() == KINDS.keys() - {FILLS}
         return as_format_1(template) if from_an_old_run else template
     if isinstance(spec, list | tuple):
-        return replace(PRESETS["examples-as-turns"], reprompt_template=tuple(spec))
+        return RepromptTemplate(tuple(spec), *_BARE)
     if not isinstance(spec, str | PathLike):
         raise UserError(f"A template is a preset's name, a file, turns or settings, not {spec!r}.")
     if spec in PRESETS:

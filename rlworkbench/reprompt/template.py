@@ -21,6 +21,7 @@ from rlworkbench.reprompt.placeholders import (
 )
 
 TRUNCATIONS = ("right", "left", "error")
+NO_SIBLINGS = 1000.0  # a success_reward_threshold that no sample reaches
 MAX_CHARACTERS = 100_000  # of one template
 
 
@@ -197,12 +198,14 @@ class RepromptTemplate:
     @property
     def warnings(self) -> list[str]:
         """Legal, but probably not meant."""
+        unused = [] if self.include_environment_feedback else ["feedback", "feedback_raw"]
+        if self.success_reward_threshold >= NO_SIBLINGS:
+            unused += ["solution", "successful_previous_attempt"]
         return [
             f"{key} has no {{{name}}}, so the teacher never sees that text."
             for key, names in PLACEHOLDERS.items()
             for name in names
-            if f"{{{name}}}" not in self.text_of(key)
-            and (self.include_environment_feedback or "feedback" not in name)
+            if f"{{{name}}}" not in self.text_of(key) and name not in unused
         ]
 
     def warnings_for(self, columns: Collection[str]) -> list[str]:

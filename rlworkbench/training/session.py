@@ -209,9 +209,17 @@ class Session:
             off = replace(self.agent, rules=replace(self.agent.rules, use_tools=False))
             writer.evaluation("tools_off", self._measure(self.task.test, "tools off", agent=off))
         writer.evaluation(name, result)
-        if sum(rollout.truncated for rollout in result.rollouts) > 0.9 * len(result.rollouts):
+        cut_off = sum(rollout.truncated for rollout in result.rollouts)
+        if cut_off > 0.9 * len(result.rollouts) and not self._has_room_for_exact_answers():
             limits = "max_completion_length" + " or max_turns" * bool(self.agent)
             log.warning("Nearly all held-out replies were cut off. Raise %s.", limits)
+
+    def _has_room_for_exact_answers(self) -> bool:
+        """Then a reply that is cut off is wrong already, and more tokens would not help it."""
+        if assembly.evaluator_of(self.recipe, self.task) not in ("exact", "command"):
+            return False
+        written = (self.policy.chat.written(p, p.answer) for p in self.task.test)
+        return all(len(r.response_ids) <= self.recipe.max_completion_length for r in written)
 
     def _conduct(self, writer: Writer, result: Evaluation, suffix: str) -> None:
         """Where every test problem needs a tool, validation may have some that need none."""

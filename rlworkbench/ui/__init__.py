@@ -2,6 +2,7 @@
 
 from rlworkbench.ui.agent_views import play_by_hand, trajectory, trajectory_viewer
 from rlworkbench.ui.animation import animate_episode
+from rlworkbench.ui.choice_views import choice_explorer, choice_figure
 from rlworkbench.ui.explorers import (
     clipping,
     clipping_explorer,
@@ -15,6 +16,7 @@ from rlworkbench.ui.explorers import (
 )
 from rlworkbench.ui.figures import bars, curves, estimates, lines, outcomes, scatter
 from rlworkbench.ui.hint_views import (
+    entropy_by_response,
     entropy_by_token,
     entropy_explorer,
     gate_figure,
@@ -48,10 +50,13 @@ __all__ = [
     "animate_episode",
     "bars",
     "calibration_figure",
+    "choice_explorer",
+    "choice_figure",
     "clipping",
     "clipping_explorer",
     "curve_explorer",
     "curves",
+    "entropy_by_response",
     "entropy_by_token",
     "entropy_explorer",
     "episode_returns",

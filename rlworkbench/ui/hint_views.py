@@ -1,11 +1,13 @@
 """Figures and explorers for hints: entropy by token, the gate, and a hint's life in a run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from html import escape
 from textwrap import shorten
 
 import ipywidgets as widgets
 import pandas as pd
 import plotly.graph_objects as go
+from IPython.display import HTML
 
 from rlworkbench.adakp.gate import Gate
 from rlworkbench.errors import UserError
@@ -15,6 +17,7 @@ from rlworkbench.tasks.hints import distinct_hints
 from rlworkbench.training.run import Run
 from rlworkbench.ui.explorers import explorer, slider
 from rlworkbench.ui.figures import COLOURS, as_text, figure, scatter
+from rlworkbench.ui.markup import panel, tinted
 
 _EVENTS = {"retired": "x", "revived": "triangle-up"}
 
@@ -46,6 +49,21 @@ def entropy_by_token(
     ticks = [as_text(token.replace("\n", "↵")) for token in table["token"]]
     drawn.update_xaxes(tickvals=list(table.index), ticktext=ticks, tickangle=-60)
     return drawn.update_layout(barmode="stack", legend_traceorder="normal")
+
+
+def entropy_by_response(tokens: pd.DataFrame, hints: Mapping[str, str], shown: int = 4) -> HTML:
+    """Some responses under each named hint, from `Selection.entropies`. Darker is less sure."""
+    panels = []
+    for name, hint in hints.items():
+        lines = []
+        for _, rows in tokens[tokens["hint"] == hint].groupby("response"):
+            spans = (
+                tinted(token.replace("\n", "↵"), COLOURS[4], min(1, nats / 7), f"{nats:.2f} nats")
+                for token, nats in zip(rows["token"], rows["entropy"], strict=True)
+            )
+            lines.append(f"{rows['entropy'].mean():.2f}  {''.join(spans)}")
+        panels.append(f"<b>{escape(name)}</b>{panel('<br>'.join(lines[:shown]))}")
+    return HTML("".join(panels))
 
 
 def entropy_explorer(bench: HintBench, problem: Problem) -> widgets.VBox:

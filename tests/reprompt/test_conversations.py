@@ -216,7 +216,7 @@ def test_an_export_that_may_lose_a_column_says_so(tmp_path, caplog):
     template = RepromptTemplate("{prompt}{kind}")
     template.export("trl")
     assert "reads {kind} with its braces" in caplog.text
-    with pytest.raises(UserError, match="cannot fill in {kind}"):
+    with pytest.raises(UserError, match=r"cannot fill in \{kind\}"):
         rw.export_recipe("sdpo-hard", tmp_path / "job", "trl", template=template)
 
 
