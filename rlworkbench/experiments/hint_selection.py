@@ -5,18 +5,21 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
+from rlworkbench.adakp.gate import Gate, decide
 from rlworkbench.adakp.mechanisms import top_share
-from rlworkbench.adakp.subsets import Subset
+from rlworkbench.adakp.settings import Hinting
 from rlworkbench.experiments.hints import HintBench
 from rlworkbench.policy.hardware import threads_for
 from rlworkbench.records import Problem, Sampling
 from rlworkbench.stats import Interval, mean_interval
+from rlworkbench.store import derive_seed
 from rlworkbench.tasks.hints import distinct_hints, with_hints
 
 
 @dataclass(frozen=True)
 class Selection:
     accuracies: pd.DataFrame  # a row for each problem, and a column for each way to choose
+    hints: pd.DataFrame  # a row for each hint: its scores, and the accuracy with it alone
     entropies: pd.DataFrame  # one problem's sampled responses, a row for each token
     recorded: str = ""
 
@@ -27,25 +30,37 @@ class Selection:
         """Problem by problem."""
         return mean_interval(self.accuracies[selector] - self.accuracies[other])
 
+    def gate_alone(self, score: str = "score") -> Gate:
+        """The gate's rule, with each hint tried alone, so that no other can stand in for it."""
+        alone = self.hints["alone"]
+        points = self.hints.assign(score=self.hints[score], value=alone, best_accuracy=alone)
+        return replace(decide(points, Hinting.gate_threshold), recorded=self.recorded)
 
-def selection_accuracies(bench: HintBench, count: int) -> pd.DataFrame:
+
+def try_selections(bench: HintBench, count: int) -> Selection:
     """On test problems, with the chosen hints in the prompt. Random takes as many as the proxy."""
     problems, seed, share = bench.task.test[:count], bench.recipe.seed, bench.recipe.hint_share
-    rng, pools = random.Random(seed), [distinct_hints(problem) for problem in problems]
     single = replace(bench.proxy, how=replace(bench.proxy.how, proxy_samples=1))
-    chosen: dict[str, list[Subset]] = {"no hints": [() for _ in pools], "all hints": pools}
+    rng, accuracies, hints = random.Random(seed), [], []
     with threads_for(bench.policy.model):
-        for name, proxy in {"proxy": bench.proxy, "proxy, one response": single}.items():
-            scores = (
-                {h: s.score for h, s in f.scores.items()} for f in proxy.score(problems, seed)
-            )
-            chosen[name] = [tuple(top_share(found, share)) for found in scores]
-        sizes = map(len, chosen["proxy"])
-        chosen["random"] = [tuple(rng.sample(p, k)) for p, k in zip(pools, sizes, strict=True)]
-        subsets = list(zip(*chosen.values(), strict=True))
-        measured = bench.trials.accuracies(problems, subsets, seed)
-    rows = ([found[s] for s in some] for found, some in zip(measured, subsets, strict=True))
-    return pd.DataFrame(rows, columns=list(chosen))
+        scored = zip(bench.proxy.score(problems, seed), single.score(problems, seed), strict=True)
+        for number, (problem, both) in enumerate(zip(problems, scored, strict=True)):
+            many, one = ({hint: s.score for hint, s in found.scores.items()} for found in both)
+            best = tuple(top_share(many, share))
+            chosen = {
+                "no hints": (),
+                "all hints": tuple(many),
+                "proxy": best,
+                "proxy, one response": tuple(top_share(one, share)),
+                "random": tuple(rng.sample(list(many), len(best))),
+            }
+            subsets = [*chosen.values(), *((hint,) for hint in many)]
+            (accuracy,) = bench.trials.accuracies([problem], [subsets], derive_seed(seed, number))
+            accuracies.append({name: accuracy[subset] for name, subset in chosen.items()})
+            hints += [(number, problem.prompt, h, many[h], one[h], accuracy[h,]) for h in many]
+        entropies = sampled_entropies(bench, problems[0], responses=8)
+    columns = ["problem", "prompt", "hint", "score", "score_from_one", "alone"]
+    return Selection(pd.DataFrame(accuracies), pd.DataFrame(hints, columns=columns), entropies)
 
 
 def sampled_entropies(bench: HintBench, problem: Problem, responses: int) -> pd.DataFrame:

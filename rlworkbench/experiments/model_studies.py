@@ -6,19 +6,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
-from tqdm.auto import trange
 
-from rlworkbench.experiments.hint_selection import (
-    Selection,
-    sampled_entropies,
-    selection_accuracies,
-)
+from rlworkbench.experiments.hint_selection import Selection, try_selections
 from rlworkbench.experiments.hints import HintBench
 from rlworkbench.experiments.recording import Recorded, as_csv
 from rlworkbench.folders import runs_folder
 from rlworkbench.r2po.answerers import find_answerer
-from rlworkbench.r2po.cases import bad_case, good_case
-from rlworkbench.r2po.choice_prompts import BAD_POLICY, EVIDENCE, WORDINGS
+from rlworkbench.r2po.cases import good_case
+from rlworkbench.r2po.choice_prompts import EVIDENCE, WORDINGS
 from rlworkbench.r2po.choices import Choices
 from rlworkbench.r2po.evidence import Showing
 from rlworkbench.r2po.probe import probe_choice, revisions
@@ -41,10 +36,10 @@ class SelectionStudy(Recorded):
     count: int
     settings: Mapping[str, Any] = field(default_factory=dict)
 
+    tables = ("accuracies", "hints", "entropies")
+
     def run(self) -> Selection:
-        bench = HintBench(load_recipe(self.recipe, **self.settings))
-        entropies = sampled_entropies(bench, bench.task.test[0], responses=16)
-        return Selection(selection_accuracies(bench, self.count), entropies)
+        return try_selections(HintBench(load_recipe(self.recipe, **self.settings)), self.count)
 
     def definition(self) -> dict[str, Any]:
         recipe = load_recipe(self.recipe, **self.settings)
@@ -52,11 +47,11 @@ class SelectionStudy(Recorded):
 
     def measure(self) -> dict[str, Any]:
         found = self.run()
-        return {"accuracies": as_csv(found.accuracies), "entropies": as_csv(found.entropies)}
+        return {name: as_csv(getattr(found, name)) for name in self.tables}
 
     def read(self, content: Mapping[str, Any], where: str) -> Selection:
         note = f"Recorded study '{self.name}': {where}."
-        return Selection(_table(content["accuracies"]), _table(content["entropies"]), note)
+        return Selection(**{name: _table(content[name]) for name in self.tables}, recorded=note)
 
 
 @dataclass(frozen=True)
@@ -64,13 +59,14 @@ class ChoiceStudy(Recorded):
     """The forced choice. It is stored in the runs folder too, so it can be resumed."""
 
     llm: str
+    settings: Mapping[str, Any]
     environment: str = "CartPole-v1"
 
     def run(self, **options: Any) -> Choices:
-        return probe_choice(self.environment, self.llm, **options)
+        return probe_choice(self.environment, self.llm, **self.settings, **options)
 
     def definition(self) -> dict[str, Any]:
-        settings = ChoiceSettings.checked(environment=self.environment).model_dump()
+        settings = ChoiceSettings.checked(environment=self.environment, **self.settings).model_dump()
         prompts = fingerprint([EVIDENCE, WORDINGS])
         return {"llm": self.llm, "prompts": prompts, "recipes": {"probe": settings}}
 
@@ -98,15 +94,14 @@ class CritiqueStudy(Recorded):
         median, worst = (Showing((which,), statistics=True) for which in ("median", "worst"))
         trials = play(world, list(self.policies.values()), range(how.episodes))
         pack = VARIANTS["R2PO"].showing
-        named = {name: (trial, pack) for name, trial in zip(self.policies, trials, strict=True)}
-        rows = list(revisions(how, critic, -1, named))
-        for number in trange(how.cases):
-            good, bad = good_case(world, how, number), bad_case(world, how, number)
-            asked = {"median": (good, median), "worst": (good, worst), BAD_POLICY: (bad, median)}
-            rows += revisions(how, critic, number, asked)
+        asked = {name: (trial, pack) for name, trial in zip(self.policies, trials, strict=True)}
+        for number in range(how.cases):
+            good = good_case(world, how, number)
+            asked |= {f"median {number}": (good, median), f"worst {number}": (good, worst)}
+        rows = list(revisions(how, critic, 0, asked))  # one batch, since decoding is slow
         last = [row.pop("attempts")[-1] for row in rows]
         texts = {"prompt": [a["prompt"] for a in last], "reply": [a["reply"]["text"] for a in last]}
-        return pd.DataFrame(rows).drop(columns="simulated_episodes").assign(**texts)
+        return pd.DataFrame(rows).drop(columns=["case", "simulated_episodes"]).assign(**texts)
 
     def definition(self) -> dict[str, Any]:
         settings = ChoiceSettings.checked(**self.settings).model_dump()

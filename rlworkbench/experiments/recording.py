@@ -66,10 +66,8 @@ class Study(Recorded):
     settings: Mapping[str, Any] = field(default_factory=dict)
     seeds: tuple[int, ...] = (0, 1, 2, 3, 4)
     metrics: tuple[str, ...] = ("accuracy", "flat_groups", "entropy", "clipped", "samples")
-    workers: int | None = None
 
     def run(self, **options: Any) -> Comparison:
-        options = {"workers": self.workers, **options}
         return compare(self.recipe, self.arms, self.seeds, **{**self.settings, **options})
 
     def definition(self) -> dict[str, Any]:

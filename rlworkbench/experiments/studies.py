@@ -89,12 +89,8 @@ _SHAPES = {
         ),
     ),
 }
-CRITICS = {
-    "smollm3": "HuggingFaceTB/SmolLM3-3B",
-    "granite": "ibm-granite/granite-3.3-2b-instruct",
-    "smollm2": "HuggingFaceTB/SmolLM2-1.7B-Instruct",
-    "olmo": "allenai/OLMo-2-0425-1B-Instruct",
-}
+_SMOLLM3 = "HuggingFaceTB/SmolLM3-3B"
+_FEW_CASES = {"cases": 5, "full_cases": 0}
 FLAWED_POLICIES = {"A": (0, 0, 0, 0, 0, 6, 0, 0.1, 0, 0), "B": (0, 0, 0, 0, 0, 3, 0, 1, 0, 0.1)}
 STUDIES: dict[str, Recorded] = {
     study.name: study
@@ -301,25 +297,25 @@ STUDIES: dict[str, Recorded] = {
             {"environment": "CartPole-v1", "cases": 10, "steps_shown": 3, "reason_tokens": 0},
             llm="HuggingFaceTB/SmolLM2-1.7B-Instruct",
         ),
-        RankingStudy("templates-commands", "sdpo-commands", 48, _SHAPES),
+        RankingStudy("templates-commands", "sdpo-commands", 24, _SHAPES),
+        Study("sdpo-commands", "sdpo-commands", {"SDPO": {}}, {}, (0, 1, 2), _SDPO_METRICS),
         Study(
-            "sdpo-commands",
+            "sdpo-commands-controls",
             "sdpo-commands",
             {
-                "SDPO": {},
-                "SDPO, default template": {"template": RepromptTemplate()},
-                "SDPO, wrong feedback": {"feedback": "wrong"},
+                "distillation alone": {"distillation_weight": 1.0},
+                "default template": {"template": RepromptTemplate()},
+                "wrong feedback": {"feedback": "wrong"},
                 "GRPO": {"method": "grpo"},
                 "SFT on the examples": {"method": "sft", "data": "commands-usage"},
             },
-            seeds=(0, 1, 2),
-            metrics=("accuracy", "teacher_accuracy", "flat_groups", "samples"),
-            workers=2,
+            {"teacher_eval_every": 0},
+            seeds=(0,),
+            metrics=("accuracy", "flat_groups", "samples"),
         ),
         GateStudy("gate-commands", "adakp-commands"),
-        GateStudy("gate-commands-one", "adakp-commands", {"proxy_samples": 1}),
-        SelectionStudy("hints-as-turns", "adakp-commands", 48),
-        SelectionStudy("hints-in-a-block", "adakp-commands", 24, {"hint_format": "block"}),
+        SelectionStudy("hints-as-turns", "adakp-commands", 16),
+        SelectionStudy("hints-in-a-block", "adakp-commands", 6, {"hint_format": "block"}),
         Study(
             "adakp-commands",
             "adakp-commands",
@@ -328,19 +324,19 @@ STUDIES: dict[str, Recorded] = {
                 "all hints": _PAPER | {"hints": "all"},
                 "random": _PAPER | {"hints": "random"},
                 "AdaKP": _PAPER,
-                "random + withdrawal": {"hints": "random"},
                 "AdaKP + withdrawal": {},
             },
-            {"gate": "skip"},
-            seeds=(0, 1, 2),
+            {"gate": "skip", "eval_problems": 48},
+            seeds=(0,),
             metrics=("accuracy", "flat_groups", "hints_shown"),
-            workers=2,
         ),
-        *(ChoiceStudy(f"choice-{name}", llm) for name, llm in CRITICS.items()),
+        ChoiceStudy("choice-smollm3", _SMOLLM3, {"full_cases": 4}),
+        ChoiceStudy("choice-granite", "ibm-granite/granite-3.3-2b-instruct", _FEW_CASES),
+        ChoiceStudy("choice-olmo", "allenai/OLMo-2-0425-1B-Instruct", _FEW_CASES),
         CritiqueStudy(
             "critiques",
-            CRITICS["smollm3"],
-            {"environment": "CartPole-v1", "cases": 10, "reason_tokens": 320},
+            _SMOLLM3,
+            {"environment": "CartPole-v1", "cases": 3, "reason_tokens": 280, "dtype": "float32"},
             FLAWED_POLICIES,
         ),
     )

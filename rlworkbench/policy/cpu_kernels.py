@@ -101,6 +101,26 @@ def _lora(layer: Any, x: Tensor) -> Tensor:
     return y.addmm_(down, up.to(y.dtype), alpha=layer.scaling["default"]).unflatten(0, x.shape[:-1])
 
 
+def has_bfloat16() -> bool:
+    """Without these instructions, a bfloat16 product takes four times as long as a float32 one."""
+    return bool(getattr(torch.cpu, "get_capabilities", dict)().get("avx512_bf16"))
+
+
+def widen_on_use(model: Any) -> None:
+    """Compute in float32, while the large layers are still stored in half the memory."""
+    for module in model.modules():
+        if type(module) is torch.nn.Linear and module is not model.get_output_embeddings():
+            module.forward = partial(_widened, module)
+        else:
+            for weight in module.parameters(recurse=False):
+                weight.data = weight.data.float()
+
+
+def _widened(layer: Any, x: Tensor) -> Tensor:
+    bias = None if layer.bias is None else layer.bias.float()
+    return torch.nn.functional.linear(x, layer.weight.float(), bias)
+
+
 @contextmanager
 def for_decoding(model: Any, tokens: int) -> Iterator[None]:
     """Decoding reads each weight once a token. So copy them, LoRA merged, in oneDNN's layout."""

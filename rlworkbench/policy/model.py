@@ -17,7 +17,7 @@ from transformers.utils import logging as transformers_logging
 from rlworkbench import pocket
 from rlworkbench.errors import UserError, one_line
 from rlworkbench.policy.chat import Chat
-from rlworkbench.policy.cpu_kernels import speed_up
+from rlworkbench.policy.cpu_kernels import has_bfloat16, speed_up, widen_on_use
 from rlworkbench.policy.hardware import choose_device, choose_dtype, out_of_memory
 from rlworkbench.policy.saving_memory import checkpoint_layers
 from rlworkbench.store import atomic, fingerprint
@@ -190,6 +190,9 @@ def load_policy(
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             adapter = get_peft_model(network, config)
+    if place.type == "cpu" and inference and stored_dtype == torch.bfloat16 and not has_bfloat16():
+        widen_on_use(network)
+        compute_dtype = torch.float32
     if place.type == "cpu" and compute_dtype == torch.float32:
         speed_up(network)
     if gradient_checkpointing:

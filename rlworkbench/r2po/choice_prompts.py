@@ -22,6 +22,7 @@ EVIDENCE = {
     "three_worst_last": ("statistics", "best", "median", "worst"),
     "three_without_worst": ("statistics", "best", "median", "second best"),
 }
+MAIN = (BAD_POLICY, "median", "worst")  # all that the verdict needs
 # A question, the option that keeps the policy, and the option that changes it.
 WORDINGS = (
     ("What should be done?", "Keep the policy as it is", "Change its parameters"),

@@ -1,6 +1,6 @@
 """The forced-choice probe's results."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -39,10 +39,20 @@ class Choices:
         count = self.cases["case"].nunique()
         return f"{self.answered_by}, {count} {self.environment} policies. {self.recorded}".strip()
 
+    @property
+    def conditions(self) -> list[str]:
+        return list(self.cases["condition"].unique())
+
+    @property
+    def in_full(self) -> "Choices":
+        """Only the policies that were shown in every condition."""
+        counts = self.cases.groupby("case")["condition"].transform("nunique")
+        return replace(self, cases=self.cases[counts == len(self.conditions)])
+
     def values(self, condition: str, wording: int | None = None) -> "pd.Series[float]":
         """Each policy's chance of being changed: the mean over orders, and by default wordings."""
-        if condition not in EVIDENCE:
-            raise unknown("condition", condition, EVIDENCE)
+        if condition not in self.conditions:
+            raise unknown("condition", condition, self.conditions)
         rows = self.cases[self.cases["condition"] == condition]
         if wording is not None:
             rows = rows[rows["wording"] == wording]
@@ -52,8 +62,9 @@ class Choices:
         return mean_interval(self.values(condition))
 
     def difference(self, condition: str, other: str, wording: int | None = None) -> Interval:
-        """`condition` minus `other`, policy by policy."""
-        return mean_interval(self.values(condition, wording) - self.values(other, wording))
+        """`condition` minus `other`, over the policies that were shown in both ways."""
+        gaps = self.values(condition, wording) - self.values(other, wording)
+        return mean_interval(gaps.dropna())
 
     @property
     def can_judge(self) -> bool:
@@ -75,17 +86,19 @@ class Choices:
         return pd.DataFrame(
             {
                 "condition": name,
-                "shown, in order": ", ".join(shown),
+                "shown, in order": ", ".join(EVIDENCE[name]),
+                "policies": len(self.values(name)),
                 "chance of changing": str(self.interval(name)),
             }
-            for name, shown in EVIDENCE.items()
+            for name in self.conditions
         )
 
     def summary(self) -> dict[str, Any]:
         wordings = [self.difference("worst", "median", n) for n in range(len(WORDINGS))]
+        asked = {name: pair for name, pair in CONTRASTS.items() if {*pair} <= {*self.conditions}}
         return {
-            "change": {name: self.interval(name).mean for name in EVIDENCE},
-            **{name: asdict(self.difference(*pair)) for name, pair in CONTRASTS.items()},
+            "change": {name: self.interval(name).mean for name in self.conditions},
+            **{name: asdict(self.difference(*pair)) for name, pair in asked.items()},
             "worst_minus_median_by_wording": [asdict(gap) for gap in wordings],
             "on_letters": float(self.cases["on_letters"].mean()),
             "policies": int(self.cases["case"].nunique()),

@@ -10,15 +10,15 @@ import torch
 from rlworkbench.errors import UserError
 from rlworkbench.policy.growing import reader_for
 from rlworkbench.policy.model import load_policy
-from rlworkbench.r2po.choice_prompts import LETTERS, WORDINGS, case_evidence, choice_prompt
-from rlworkbench.r2po.settings import ProbeSettings
+from rlworkbench.r2po.choice_prompts import LETTERS, MAIN, WORDINGS, case_evidence, choice_prompt
+from rlworkbench.r2po.settings import ChoiceSettings
 from rlworkbench.records import Problem
 
 OPENING = "Answer:"  # written for the model, or it would often start a sentence
 
 
 class Chooser:
-    def __init__(self, llm: str, how: ProbeSettings) -> None:
+    def __init__(self, llm: str, how: ChoiceSettings) -> None:
         if not isinstance(llm, str) or re.search(r"^(?:simulation)?$|://|@", llm.strip(), re.I):
             raise UserError(
                 "A forced choice reads a model's logits, so it needs a local model's hub id or "
@@ -60,5 +60,7 @@ class Chooser:
 
     def case(self, number: int) -> Iterator[dict[str, Any]]:
         evidence = case_evidence(self.how, number)
+        if self.how.full_cases is not None and number >= self.how.full_cases:
+            evidence = {condition: evidence[condition] for condition in MAIN}
         for row in self.chances(evidence):
             yield {"case": number, **row, "evidence": evidence[row["condition"]]}

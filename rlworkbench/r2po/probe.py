@@ -60,8 +60,9 @@ def probe_choice(
 
     stored = _Stored(ChoiceSettings, CHOICE_INFO, "choice", environment, settings, out, resume)
     finished = stored.folder and _case_file(stored.folder, stored.how.cases - 1).exists()
-    chooser = None if finished else Chooser(llm, stored.how)  # reading results needs no model
-    rows = stored.rows(llm, lambda n: (chooser or Chooser(llm, stored.how)).case(n), progress)
+    how = ChoiceSettings.checked(**stored.how.model_dump())
+    chooser = None if finished else Chooser(llm, how)  # reading results needs no model
+    rows = stored.rows(llm, lambda n: (chooser or Chooser(llm, how)).case(n), progress)
     return Choices(pd.DataFrame(rows), stored.how.environment, llm, stored.folder)
 
 

@@ -98,6 +98,8 @@ class ChoiceSettings(ProbeSettings):
     """Its policies are so good that leaving them alone is right: on CartPole, the paper's τ_c."""
 
     cases: Annotated[int, Field(ge=2, le=100_000)] = 20
+    # Later cases get only the main conditions, which are a third of the work. None: no limit.
+    full_cases: Annotated[int, Field(ge=0, le=100_000)] | None = None
     steps_shown: Annotated[int, Field(ge=2, le=1000)] = 4
     dtype: Literal["auto", "float32", "bfloat16"] = "bfloat16"
 

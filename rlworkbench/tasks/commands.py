@@ -1,6 +1,6 @@
 """Requests in plain English, to be answered with commands that no model has been told.
 
-"Will it rain in Paris today?" is `sky(Paris)`. No two splits share a city, and the examples in
+"Will it rain in Paris today?" is `/sky Paris`. No two splits share a city, and the examples in
 feedback and hints use cities of their own, so they show the rule and never an answer.
 """
 
@@ -16,9 +16,16 @@ WORDINGS = {
     "bed": ("Find me a hotel in {}.", "Where can I sleep in {}?", "I need a room in {} tonight."),
     "go": ("Book a flight to {}.", "How do I get to {}?", "I want to travel to {}."),
 }
+# With few cities, a model learns to name one of them, and not to copy the one that is asked about.
 _TRAIN = (
     "Paris Madrid Tokyo Cairo Lima Berlin Dublin Sydney Vienna Nairobi Boston Seoul Athens Delhi "
-    "Lisbon Moscow Chicago Bangkok Geneva Havana Lagos Milan Toronto Warsaw"
+    "Lisbon Moscow Chicago Bangkok Geneva Havana Lagos Milan Toronto Warsaw "
+    "Amsterdam Antwerp Auckland Baghdad Barcelona Belgrade Bogota Bologna Bordeaux Brisbane "
+    "Bristol Brussels Bucharest Budapest Calgary Caracas Cardiff Casablanca Chennai Copenhagen "
+    "Dakar Detroit Dresden Durban Edinburgh Florence Frankfurt Hamburg Hanoi Honolulu Houston "
+    "Istanbul Kampala Karachi Kathmandu Krakow Kyoto Liverpool Marseille Melbourne Montreal Mumbai "
+    "Osaka Palermo Porto Riga Rotterdam Salzburg Seattle Shanghai Singapore Stockholm Taipei "
+    "Tehran Valencia Vancouver Venice Wellington Zagreb Zurich"
 )
 _VALIDATION = "London Dubai Denver Prague Manila Naples Ottawa Tunis"
 _TEST = "Rome Beijing Dallas Munich Jakarta Glasgow Santiago Helsinki"
@@ -31,7 +38,8 @@ HINT_ROLES = ("same wording", "same command", "another command", "small talk")
 
 
 def request(command: str, wording: int, city: str) -> Problem:
-    return Problem(WORDINGS[command][wording].format(city), f"{command}({city})", kind=command)
+    """The city follows a space on both sides, so the reply can use the very same tokens."""
+    return Problem(WORDINGS[command][wording].format(city), f"/{command} {city}", kind=command)
 
 
 def usage(command: str) -> list[Problem]:

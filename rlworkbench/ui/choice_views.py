@@ -22,7 +22,7 @@ _LABEL = {"description_width": "initial"}
 
 def choice_figure(found: Choices, title: str, *conditions: str) -> go.Figure:
     """Each condition under the list of what it shows."""
-    rows = {_label(name): found.interval(name) for name in conditions or EVIDENCE}
+    rows = {_label(name): found.interval(name) for name in conditions or found.conditions}
     x, grey = "chance of changing the policy, with its 95% interval", [_label(BAD_POLICY)]
     return estimates(rows, title, x, "evidence", found.label, grey).update_xaxes(range=[0, 1.02])
 
@@ -38,13 +38,14 @@ def choice_explorer(recorded: Choices, llm: str = "") -> "ChoiceExplorer":
 
 class ChoiceExplorer(widgets.VBox):
     def __init__(self, recorded: Choices, llm: str) -> None:
+        recorded = recorded.in_full
         self._recorded, self._worker = recorded, Latest()
         self._how = ChoiceSettings.checked(environment=recorded.environment)
         self._chooser: Chooser | None = None
         self._name = ""
         last = int(recorded.cases["case"].max())
         self.policy = widgets.IntSlider(max=last, description="policy", continuous_update=False)
-        options = {_label(name): name for name in EVIDENCE}
+        options = {_label(name): name for name in recorded.conditions}
         self.condition = widgets.Dropdown(options=options, value="worst", description="start from")
         self.evidence = widgets.Textarea(rows=9, layout={"width": "98%"}).add_class("rlwb-evidence")
         self.chance = widgets.FloatProgress(max=1, description="chance of changing", style=_LABEL)

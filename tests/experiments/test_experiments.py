@@ -18,6 +18,12 @@ def test_recorded_studies_are_current(study):
         assert set(found.cases["condition"]) == {*CONDITIONS, CONTROL}
     elif isinstance(study, studies.GateStudy):
         assert found.points["problem"].nunique() == rw.load_recipe(study.recipe).gate_problems
+    elif isinstance(study, studies.SelectionStudy):
+        assert len(found.accuracies) == found.hints["problem"].nunique() == study.count
+    elif isinstance(study, studies.ChoiceStudy):
+        assert len(found.values("worst")) == study.definition()["recipes"]["probe"]["cases"]
+    elif isinstance(study, studies.CritiqueStudy):
+        assert len(found) == len(study.policies) + 2 * study.settings["cases"]
     else:
         assert set(found.names) > set(study.definition()["recipes"])
 

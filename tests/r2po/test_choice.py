@@ -80,6 +80,24 @@ def test_a_liking_for_one_letter_is_no_effect_and_no_judgement():
 
 
 @pytest.mark.slow
+def test_later_cases_get_only_the_main_conditions(model):
+    found = rw.probe_choice("cartpole", model, cases=3, full_cases=2, steps_shown=2)
+    assert (len(found.values("worst")), len(found.values("three"))) == (3, 2)
+    assert found.difference("three", "worst") == found.in_full.difference("three", "worst")
+    main = Choices(found.cases.query("case == 2"), "CartPole-v1", model).summary()
+    assert [*main["change"]] == ["bad_policy", "median", "worst"]
+
+
+def test_bfloat16_weights_are_widened_where_the_processor_lacks_them(model, monkeypatch):
+    monkeypatch.setattr("rlworkbench.policy.model.has_bfloat16", lambda: False)
+    narrow = rw.load_policy(model, device="cpu", dtype="bfloat16", inference=True).model
+    plain = type(narrow).from_pretrained(model, dtype=torch.bfloat16).float()
+    assert narrow.model.layers[0].mlp.up_proj.weight.dtype == torch.bfloat16
+    ids = torch.arange(1, 9)[None]
+    torch.testing.assert_close(narrow(ids).logits, plain(ids).logits)
+
+
+@pytest.mark.slow
 def test_the_command_stores_and_resumes(rlwb, model, tmp_path):
     flags = ["salience", "cartpole", "--llm", model, "--choice", "--set", "steps_shown=2"]
     status, result, _ = rlwb(*flags, "--cases", 2, "--out", tmp_path / "c", "--json")

@@ -76,9 +76,9 @@ def test_the_teacher_reads_what_the_models_own_chat_template_makes(smollm):
     group = bench.written(problem, ["No idea."])
     chat = [{"role": "system", "content": "Be brief."}]
     for question, reply in [
-        ("Will it rain in Oslo today?", "sky(Oslo)"),
-        ("What is the weather like in Quito?", "sky(Quito)"),
-        ("Is it cold in Perth?", "sky(Perth)"),
+        ("Will it rain in Oslo today?", "/sky Oslo"),
+        ("What is the weather like in Quito?", "/sky Quito"),
+        ("Is it cold in Perth?", "/sky Perth"),
     ]:
         chat += [{"role": "user", "content": question}, {"role": "assistant", "content": reply}]
     chat.append({"role": "user", "content": problem.prompt})

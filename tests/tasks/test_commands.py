@@ -1,4 +1,3 @@
-import re
 from collections import Counter
 from dataclasses import replace
 
@@ -16,20 +15,20 @@ WRONG = Verdict(Status.wrong)
 
 
 def cities(problems):
-    return {re.search(r"\((\w+)\)", problem.answer)[1] for problem in problems}
+    return {problem.answer.split()[1] for problem in problems}
 
 
 def test_no_city_is_in_two_splits_or_in_an_example():
     splits = TASK.train, TASK.validation, TASK.test, load_task("commands-usage").train
-    assert [len(cities(split)) for split in splits] == [24, 8, 8, 3]
-    assert len(set().union(*map(cities, splits))) == 43
+    assert [len(cities(split)) for split in splits] == [84, 8, 8, 3]
+    assert len(set().union(*map(cities, splits))) == 103
 
 
 def test_feedback_and_hints_show_the_rule_and_never_the_answer():
     feedback = find_feedback(None, TASK.verifier)
     for problem in [*TASK.train, *TASK.test]:
         said, (city,) = transcript(feedback("?", problem, WRONG)), cities([problem])
-        assert said.count(f"Assistant: {problem.kind}(") == 3
+        assert said.count(f"Assistant: /{problem.kind} ") == 3
         assert city not in said + "".join(problem.knowledge_points)
         roles = Counter(commands.hint_role(h, problem.prompt) for h in problem.knowledge_points)
         assert [roles[role] for role in commands.HINT_ROLES] == [1, 2, 1, 2]
@@ -39,7 +38,7 @@ def test_wrong_feedback_keeps_the_shape_and_loses_the_command():
     problem = commands.request("sky", 0, "Paris")
     assert find_feedback("wrong", TASK.verifier)("?", problem, WRONG)[:2] == (
         Message("user", "Will it rain in Oslo today?"),
-        Message("assistant", "fxl(Oslo)"),
+        Message("assistant", "/fxl Oslo"),
     )
 
 
@@ -48,7 +47,7 @@ def test_examples_are_the_nearest_training_problems_and_never_the_problem_itself
     for problem in [*TASK.train[:20], *TASK.test[:20]]:
         turns = feedback("?", replace(problem, prompt=problem.prompt.upper()), WRONG)
         assert len(turns) == 6 and problem.prompt not in transcript(turns)
-        assert all(turn.content.startswith(problem.kind) for turn in turns[1::2])
+        assert all(turn.content.startswith(f"/{problem.kind}") for turn in turns[1::2])
 
 
 def test_feedback_may_be_turns_but_not_the_systems():

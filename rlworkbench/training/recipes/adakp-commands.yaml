@@ -1,13 +1,16 @@
 # grpo-commands' trainer, with hints as earlier turns. `withdraw_at=null` is the paper's method.
 version: 1
 extends: grpo-commands
-train_problems: 48
+steps: 24
+train_problems: 16
 prompts_per_step: 4
-num_generations: 8
+num_generations: 4
 hints: adakp
 hint_format: turns
+hint_samples: 16
 proxy_tokens: 8
-proxy_samples: 16 # one response's entropy is too noisy for the gate
+proxy_samples: 8
 rescorings: 1
 withdraw_at: 0.5
-gate_problems: 24
+gate: warn # it fails, since the useful hints stand in for each other: see lesson 07
+gate_problems: 12

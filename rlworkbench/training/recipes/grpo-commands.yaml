@@ -6,9 +6,9 @@ system_prompt: Be brief.
 lora_rank: 8
 method: grpo
 beta: 0.0
-steps: 60
+steps: 28
 prompts_per_step: 8
 num_generations: 2
 max_completion_length: 8
-learning_rate: 1.0e-3
+learning_rate: 2.0e-3
 checkpoint_every: 10

@@ -6,3 +6,4 @@ template: examples-as-turns
 teacher_model_kind: frozen
 distillation_mode: full_logits
 distillation_alpha: 0.0
+distillation_weight: 0.5 # the rest is GRPO's loss, which is 0 until there are successes
