@@ -17,6 +17,8 @@ class Interval:
     high: float
 
     def __str__(self) -> str:
+        if math.isnan(self.low):
+            return "–" if math.isnan(self.mean) else f"{self.mean:z.2f}"
         return f"{self.mean:z.2f} [{self.low:z.2f}, {self.high:z.2f}]"
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from rlworkbench.adakp.gate import Gate, decide
+from rlworkbench.adakp.gate import decide
 from rlworkbench.adakp.mechanisms import top_share
 from rlworkbench.adakp.settings import Hinting
 from rlworkbench.experiments.hints import HintBench
@@ -16,12 +16,15 @@ from rlworkbench.store import derive_seed
 from rlworkbench.tasks.hints import distinct_hints, with_hints
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Selection:
     accuracies: pd.DataFrame  # a row for each problem, and a column for each way to choose
     hints: pd.DataFrame  # a row for each hint: its scores, and the accuracy with it alone
     entropies: pd.DataFrame  # one problem's sampled responses, a row for each token
     recorded: str = ""
+
+    def __repr__(self) -> str:
+        return "\n".join(f"{name}: {self.interval(name)}" for name in self.accuracies)
 
     def interval(self, selector: str) -> Interval:
         return mean_interval(self.accuracies[selector])
@@ -30,11 +33,11 @@ class Selection:
         """Problem by problem."""
         return mean_interval(self.accuracies[selector] - self.accuracies[other])
 
-    def gate_alone(self, score: str = "score") -> Gate:
-        """The gate's rule, with each hint tried alone, so that no other can stand in for it."""
+    def rho_alone(self, score: str = "score") -> Interval:
+        """The gate's ρ, with each hint tried alone, so that no other can stand in for it."""
         alone = self.hints["alone"]
         points = self.hints.assign(score=self.hints[score], value=alone, best_accuracy=alone)
-        return replace(decide(points, Hinting.gate_threshold), recorded=self.recorded)
+        return decide(points, Hinting.gate_threshold).rho
 
 
 def try_selections(bench: HintBench, count: int) -> Selection:

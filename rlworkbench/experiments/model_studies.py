@@ -66,7 +66,9 @@ class ChoiceStudy(Recorded):
         return probe_choice(self.environment, self.llm, **self.settings, **options)
 
     def definition(self) -> dict[str, Any]:
-        settings = ChoiceSettings.checked(environment=self.environment, **self.settings).model_dump()
+        settings = ChoiceSettings.checked(
+            environment=self.environment, **self.settings
+        ).model_dump()
         prompts = fingerprint([EVIDENCE, WORDINGS])
         return {"llm": self.llm, "prompts": prompts, "recipes": {"probe": settings}}
 

@@ -32,7 +32,7 @@ from rlworkbench.ui.template_editor import TemplateEditor
 from rlworkbench.ui.turns_editor import TurnsEditor
 
 MODELS = ["pocket", *(f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M"))]
-_AS_OPENED = {"as the lab was opened": None}
+_AS_OPENED = {"as the lab was opened": ""}
 VERIFIERS = _AS_OPENED | {
     "answer: maths, or a marked answer": "answer",
     "phrase: the answer, in a sentence": "phrase",
@@ -220,7 +220,7 @@ class RepromptLab(widgets.VBox):
 
     def _choose(self, name: str) -> None:
         chosen = self._set_up.now["chosen"] | {name: self._choices[name].value}
-        chosen = {key: value for key, value in chosen.items() if value is not None}
+        chosen = {key: value for key, value in chosen.items() if value != ""}
         job = partial(self._use, self.bench.recipe.model, chosen)
         self.actions.jobs.start("Grading again...", job)
 
@@ -246,8 +246,8 @@ class RepromptLab(widgets.VBox):
         said += f" Templates may also use {{response}} {names}. Edits are saved in {self.drafts}"
         self.in_use.value = notice(said)
         with self._quietly():
-            self.verifier.value = chosen.get("verifier")
-            self.feedback_kind.value = chosen.get("feedback")
+            self.verifier.value = chosen.get("verifier", "")
+            self.feedback_kind.value = chosen.get("feedback", "")
             self.tokens.value, self.steps.value = recipe.max_completion_length, recipe.steps
             self.problem.value, self.problem.max = 0, len(self.bench.problems) - 1
             self.response.continuous_update = not self.bench.runs_code  # half-typed code may loop

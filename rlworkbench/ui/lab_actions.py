@@ -114,8 +114,8 @@ class Actions(widgets.VBox):
 
         settings = {"template": self._editors[side].template(), "steps": steps}
         self.run = run = train(self._bench().recipe, callbacks=[show], progress=False, **settings)
-        shown = {"steps": run.steps, "before": run.heldout_before, "after": run.heldout_after}
-        html = table([{"accuracy": "held-out", **shown}])._repr_html_()
+        shown = {"held-out accuracy before": run.heldout_before, "after": run.heldout_after}
+        html = table([shown | {"steps": run.steps}])._repr_html_()
         self._show(f"Template {side}: {run.status}, in {run.folder}", html, side)
 
     def _export(self) -> None:

@@ -32,7 +32,7 @@ class Table:
 
 
 def _row(tag: str, values: Iterable[Any]) -> str:
-    style = "text-align:left;white-space:pre-wrap;max-width:none"
+    style = "text-align:left;white-space:pre-wrap;max-width:none;padding:0.4em"
     cells = (f'<{tag} style="{style}">{escape(_shown(value))}</{tag}>' for value in values)
     return f"<tr>{''.join(cells)}</tr>"
 

@@ -5,6 +5,7 @@ import pytest
 import rlworkbench as rw
 from rlworkbench.experiments import studies
 from rlworkbench.r2po.salience import CONDITIONS, CONTROL
+from rlworkbench.tasks.market import hint_role
 
 
 @pytest.mark.parametrize("study", studies.STUDIES.values(), ids=studies.STUDIES)
@@ -51,6 +52,17 @@ def test_the_recorded_hinted_runs_meet_the_headline():
     assert mixed["AdaKP"] >= 2 * mixed["random"]
 
 
+def test_the_recorded_commands_runs_meet_the_headline():
+    found, controls = (
+        studies.load_study(studies.STUDIES[name])
+        for name in ("sdpo-commands", "sdpo-commands-controls")
+    )
+    assert found.values("SDPO").median() >= 0.7 and found.values("SDPO").min() >= 0.5
+    for arm in ("GRPO", "wrong feedback"):
+        assert controls.values(arm).max() < 0.1
+        assert controls.values(arm, "samples")[0] == found.values("SDPO", "samples")[0]
+
+
 def test_the_recorded_agents_meet_the_headline():
     found = studies.load_study(studies.STUDIES["agent"]).only("seven rewards").results
     assert (found["heldout_after"] >= (found["heldout_before"] + 0.2).clip(lower=0.85)).all()
@@ -77,3 +89,11 @@ def test_parallel_seeds_equal_single_runs_and_take_local_functions(quick, finish
     assert not found.runs["plain"][1].rollouts.equals(finished.rollouts)
     assert found.values("constant", "tokens_trained").tolist() == [0, 0]
     assert found.table()["seeds"].tolist() == [2, 2]
+
+
+def test_selections_are_tried_on_the_pocket_model():
+    found = studies.SelectionStudy("small", "adakp-hard", 6, {"hint_samples": 8}).run()
+    assert found.interval("all hints").mean > 0.8 and found.interval("no hints").mean < 0.1
+    needed = found.hints.apply(lambda row: hint_role(row["hint"], row["prompt"]), axis=1)
+    scores = found.hints.groupby(needed)["score"].mean()
+    assert scores["needed"] > scores["irrelevant"] + 0.05

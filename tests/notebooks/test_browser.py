@@ -233,6 +233,7 @@ def test_an_edit_survives_a_restart_of_the_kernel(page, lab, tmp_path):
     output = run_cells(page, lab, tmp_path, [source])
     editor, preview = (page.locator(f".rlwb-A-{part}") for part in ("editor", "preview"))
     editor.get_by_role("button", name="Edit as turns").click()
+    expect(output.get_by_label("Verifier")).to_have_value("as the lab was opened")
     editor.get_by_role("button", name="Add a turn").click()
     turns = page.locator(".rlwb-A-reprompt_template textarea")
     expect(turns).to_have_count(2)

@@ -12,5 +12,5 @@ proxy_tokens: 8
 proxy_samples: 8
 rescorings: 1
 withdraw_at: 0.5
-gate: warn # it fails, since the useful hints stand in for each other: see lesson 07
+gate: warn # it fails, though the proxy chooses well: lesson 07 shows why
 gate_problems: 12
