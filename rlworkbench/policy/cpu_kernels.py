@@ -103,13 +103,15 @@ def _lora(layer: Any, x: Tensor) -> Tensor:
 
 def has_bfloat16() -> bool:
     """Without these instructions, a bfloat16 product takes four times as long as a float32 one."""
-    return bool(getattr(torch.cpu, "get_capabilities", dict)().get("avx512_bf16"))
+    known = hasattr(torch.cpu, "get_capabilities")  # older versions of torch cannot tell
+    return known and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def widen_on_use(model: Any) -> None:
     """Compute in float32, while the large layers are still stored in half the memory."""
     for module in model.modules():
-        if type(module) is torch.nn.Linear and module is not model.get_output_embeddings():
+        plain = type(module) is torch.nn.Linear
+        if plain and module is not model.get_output_embeddings():
             module.forward = partial(_widened, module)
         else:
             for weight in module.parameters(recurse=False):
