@@ -39,7 +39,8 @@ HINT_ROLES = ("same wording", "same command", "another command", "small talk")
 
 def request(command: str, wording: int, city: str) -> Problem:
     """The city follows a space on both sides, so the reply can use the very same tokens."""
-    return Problem(WORDINGS[command][wording].format(city), f"/{command} {city}", kind=command)
+    reply = f"/{command} {city}"
+    return Problem(WORDINGS[command][wording].format(city), reply, solution=reply, kind=command)
 
 
 def usage(command: str) -> list[Problem]:
