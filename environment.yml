@@ -34,4 +34,4 @@ dependencies:
   - typer>=0.15
   - pip
   - pip:
-      - --editable . # this package, and math-verify
+      - --editable . # this package, chardet and math-verify

@@ -16,9 +16,9 @@ from pathlib import Path
 
 from rlworkbench.adakp.baselines import by_leave_one_out
 from rlworkbench.adakp.cache import Cache
+from rlworkbench.core.records import Problem
 from rlworkbench.experiments.hints import HintBench
 from rlworkbench.policy.hardware import threads_for
-from rlworkbench.records import Problem
 from rlworkbench.tasks import market
 
 HINTS, MEASURED = 6, 100

@@ -27,13 +27,13 @@ import pandas as pd
 import torch
 
 import rlworkbench as rw
+from rlworkbench.core.records import Group, Rollout
 from rlworkbench.experiments.profiling import save_random_model
 from rlworkbench.export.configs import trl_settings
 from rlworkbench.policy.model import source_of
-from rlworkbench.records import Group, Rollout
 from rlworkbench.tasks.market import PRICES
-from rlworkbench.training import assembly
-from rlworkbench.training.plugs import Shuffled
+from rlworkbench.tasks.order import Shuffled
+from rlworkbench.training.parts import Parts
 from rlworkbench.training.recipe import Recipe
 
 CASES = {
@@ -63,7 +63,7 @@ def recipe_for(options: argparse.Namespace, folder: Path) -> Recipe:
     if options.case == "sdpo":
         how |= {"method": "sdpo", "verifier": coin, "feedback": "none", "teacher_eval_every": 0}
     if options.case == "long-prompts":
-        rng, problems = random.Random(0), assembly.task_of(rw.load_recipe("grpo-arithmetic")).train
+        rng, problems = random.Random(0), Parts(rw.load_recipe("grpo-arithmetic")).task.train
         rows = [
             (f"{' '.join(rng.choices([*PRICES], k=100))}. {p.prompt}", p.answer) for p in problems
         ]
@@ -95,8 +95,8 @@ def trl(recipe: Recipe, folder: Path, micro_batch: int) -> tuple[list[float], li
     from peft import LoraConfig
     from transformers import TrainerCallback
 
-    task, ends, lengths = assembly.task_of(recipe), [], []
-    grader = assembly.grader_of(recipe, task)
+    parts, ends, lengths = Parts(recipe), [], []
+    task, grader = parts.task, parts.grader
     problems = Shuffled(task.train, recipe.seed).select(recipe.steps * recipe.prompts_per_step)
 
     class Clock(TrainerCallback):

@@ -3,42 +3,50 @@
 Names load on first use, so that `import rlworkbench` does not import torch.
 """
 
+import sys
 from importlib import import_module
 from typing import Any
+
+from rlworkbench.core.moved import OldNames
+
+sys.meta_path.insert(0, OldNames())
 
 __version__ = "0.1.0"
 
 _HOMES = {
-    "Problem": "records",
-    "Status": "records",
-    "Verdict": "records",
-    "UserError": "errors",
-    "check_answer": "verifiers.answer",
-    "RewardMapping": "rewards.mapping",
-    "RepromptTemplate": "reprompt.template",
+    "Problem": "core.records",
+    "Status": "core.records",
+    "Verdict": "core.records",
+    "UserError": "core.errors",
+    "check_answer": "rlvr.verifiers.answer",
+    "RewardMapping": "rlvr.mapping",
+    "RepromptTemplate": "sdpo.reprompt.template",
     "load_problems": "tasks.problems",
     "load_policy": "policy.model",
     "load_recipe": "training.recipe",
     "Run": "training.run",
     "load_run": "training.run",
     "train": "training.session",
-    "score_model": "training.heldout",
+    "Learner": "training.learner",
+    "Method": "grpo.method",
+    "score_model": "training.scoring",
     "estimate_memory": "training.resources",
     "export_recipe": "export.folder",
     "load_reward": "export.reward",
     "close_engine": "policy.vllm_engine",
-    "gate": "training.hinting",
+    "gate": "training.hints",
     "search_policy": "r2po.search",
     "load_search": "r2po.folder",
     "probe_salience": "r2po.probe",
     "probe_choice": "r2po.probe",
     "compare": "experiments.seeds",
+    "compare_runs": "experiments.stored",
     "compare_searches": "experiments.searches",
     "rank_templates": "experiments.ranking",
     "search_templates": "experiments.template_search",
     "generalisation": "experiments.generalisation",
     "learn_online": "experiments.online",
-    "mixed_reward": "rewards.mixes",
+    "mixed_reward": "rlvr.mixes",
     "discover": "experiments.discovery",
     "reprompt_lab": "ui.lab",
     "claim": "course.claims",

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from rlworkbench.stats import (
+from rlworkbench.core.stats import (
     mean_interval,
     mixed_chance,
     paired_share_interval,

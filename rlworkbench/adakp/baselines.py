@@ -8,8 +8,8 @@ from typing import Any
 
 from rlworkbench.adakp.chooser import Chooser
 from rlworkbench.adakp.subsets import Trials, css_candidates, leave_one_out, removals
-from rlworkbench.records import Problem
-from rlworkbench.store import derive_seed
+from rlworkbench.core.records import Problem
+from rlworkbench.core.store import derive_seed
 from rlworkbench.tasks.hints import distinct_hints, identity
 
 Scores = dict[str, float]

@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from rlworkbench.errors import one_line
+from rlworkbench.core.errors import one_line
 
 FILE_NAME = ".hint-scores-v1.sqlite"
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rlworkbench.records import Problem
+from rlworkbench.core.records import Problem
 
 
 class Chooser:

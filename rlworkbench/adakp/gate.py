@@ -13,10 +13,10 @@ from scipy.stats import spearmanr
 
 from rlworkbench.adakp.scoring import Proxy
 from rlworkbench.adakp.subsets import Trials, leave_one_out, removals
-from rlworkbench.evaluation.accuracy import prompt_limit
-from rlworkbench.records import Problem, Sampling
-from rlworkbench.stats import Interval
-from rlworkbench.store import derive_seed
+from rlworkbench.core.records import Problem, Sampling
+from rlworkbench.core.stats import Interval
+from rlworkbench.core.store import derive_seed
+from rlworkbench.policy.sampler import prompt_limit
 from rlworkbench.tasks.hints import distinct_hints, identity, that_fit
 
 COLUMNS = ["problem", "prompt", "hint", "score", "low", "high", "value", "best_accuracy"]

@@ -9,8 +9,8 @@ from rlworkbench.adakp.chooser import Chooser
 from rlworkbench.adakp.mechanisms import schedule, smooth, to_retire, to_revive, top_share
 from rlworkbench.adakp.scoring import Scored
 from rlworkbench.adakp.settings import Hinting
-from rlworkbench.records import Problem
-from rlworkbench.store import derive_seed
+from rlworkbench.core.records import Problem
+from rlworkbench.core.store import derive_seed
 from rlworkbench.tasks.hints import distinct_hints, identity
 
 

@@ -8,12 +8,11 @@ from statistics import fmean
 from rlworkbench.adakp.cache import Cache
 from rlworkbench.adakp.entropy import bucket_entropy, tail_bound
 from rlworkbench.adakp.settings import Hinting
-from rlworkbench.errors import UserError
-from rlworkbench.evaluation.accuracy import prompt_limit
+from rlworkbench.core.errors import UserError
+from rlworkbench.core.records import Ids, Problem, Sampling
+from rlworkbench.core.store import derive_seed, fingerprint
 from rlworkbench.policy.hardware import sampling_rows
-from rlworkbench.policy.sampler import Glimpse, Ids, Sampler
-from rlworkbench.records import Problem, Sampling
-from rlworkbench.store import derive_seed, fingerprint
+from rlworkbench.policy.sampler import Sampler, TopLogprobs, prompt_limit
 from rlworkbench.tasks.hints import distinct_hints, with_hints
 
 _BATCH = 512  # prompts, and so the most that an interrupt loses
@@ -44,15 +43,15 @@ class Scored:
     tokens: int  # generated to find them
 
 
-def uncertainty(glimpse: Glimpse, vocabulary: int, exact: bool = False) -> Uncertainty:
+def uncertainty(response: TopLogprobs, vocabulary: int, exact: bool = False) -> Uncertainty:
     """The mean over the generated positions."""
     if exact:
-        if glimpse.entropy is None:
+        if response.entropy is None:
             raise UserError("This sampler gives only the top log-probabilities. Set proxy_top.")
-        return Uncertainty(float(glimpse.entropy.mean()), 0.0, len(glimpse.ids))
-    top = glimpse.top.double()
+        return Uncertainty(float(response.entropy.mean()), 0.0, len(response.ids))
+    top = response.top.double()
     entropy, bound = bucket_entropy(top).mean(), tail_bound(top, vocabulary).mean()
-    return Uncertainty(float(entropy), float(bound), len(glimpse.ids))
+    return Uncertainty(float(entropy), float(bound), len(response.ids))
 
 
 def hint_score(plain: Uncertainty, hinted: Uncertainty) -> HintScore:
@@ -87,8 +86,10 @@ class Proxy:
         top, vocabulary = self.how.proxy_top, self.sampler.policy.config.vocab_size
         count = self.how.proxy_samples
         repeated = [ids for ids in prompts for _ in range(count)]
-        glimpses = self.sampler.glimpse(repeated, Sampling(self.how.proxy_tokens), seed, top or 1)
-        each = [astuple(uncertainty(g, vocabulary, exact=top is None)) for g in glimpses]
+        drawn = self.sampler.sample_with_top(
+            repeated, Sampling(self.how.proxy_tokens), seed, top or 1
+        )
+        each = [astuple(uncertainty(g, vocabulary, exact=top is None)) for g in drawn]
         by_prompt = (zip(*each[at : at + count], strict=True) for at in range(0, len(each), count))
         return [(fmean(entropy), fmean(bound), sum(tokens)) for entropy, bound, tokens in by_prompt]
 

@@ -6,13 +6,12 @@ from itertools import combinations
 
 from tqdm.auto import trange
 
-from rlworkbench.errors import UserError
-from rlworkbench.evaluation.accuracy import judge, sample_groups
+from rlworkbench.core.errors import UserError
+from rlworkbench.core.records import Problem, Sampling
+from rlworkbench.core.store import derive_seed
 from rlworkbench.policy.hardware import sampling_rows
-from rlworkbench.policy.sampler import Sampler
-from rlworkbench.records import Problem, Sampling
-from rlworkbench.rewards.grader import Verifier
-from rlworkbench.store import derive_seed
+from rlworkbench.policy.sampler import Sampler, sample_groups
+from rlworkbench.rlvr.functions import Verifier
 from rlworkbench.tasks.hints import with_hints
 
 Subset = tuple[str, ...]
@@ -58,7 +57,7 @@ class Trials:
                 self.max_prompt_length,
             )
             for (row, subset), group in zip(batch, groups, strict=True):
-                rollouts = judge(group, self.verifier).rollouts
+                rollouts = self.verifier.judge(group).rollouts
                 found[row][subset] = sum(r.correct for r in rollouts) / self.samples
                 self.tokens += sum(len(r.response_ids) for r in rollouts)
         return found

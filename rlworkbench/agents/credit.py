@@ -3,19 +3,21 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 
-from rlworkbench.methods.advantages import ESTIMATORS
-from rlworkbench.methods.objective import Batch, PolicyGradient
-from rlworkbench.records import Rollout
+from rlworkbench.core.records import Rollout
+from rlworkbench.grpo.advantages import ESTIMATORS
+from rlworkbench.grpo.objective import Batch, PolicyGradient, with_metrics
 
 
-def executor_advantages(group: Sequence[Rollout], advantage: str) -> dict[tuple[int, int], float]:
+def executor_advantages(group: Sequence[Rollout], advantage: Any) -> dict[tuple[int, int], float]:
     """By (sample, turn): a turn's own reward, against siblings' with that goal at that point.
 
     So the executor is neither paid nor blamed for the goal that it was given.
     """
+    estimator = ESTIMATORS[advantage] if isinstance(advantage, str) else advantage
     peers = defaultdict(list)
     for sample, rollout in enumerate(group):
         for place, turn in enumerate(rollout.turns):
@@ -24,7 +26,7 @@ def executor_advantages(group: Sequence[Rollout], advantage: str) -> dict[tuple[
     found: dict[tuple[int, int], float] = {}
     for turns in peers.values():
         rewards = torch.tensor([group[s].turns[t].reward for s, t in turns], dtype=torch.float64)
-        values = ESTIMATORS[advantage](rewards).tolist() if len(turns) > 1 else [0.0]
+        values = with_metrics(estimator(rewards[None]))[0][0].tolist() if len(turns) > 1 else [0.0]
         found |= dict(zip(turns, values, strict=True))
     return found
 
@@ -33,7 +35,8 @@ class SeparateCredit(PolicyGradient):
     """The planner's tokens keep the whole episode's advantage. The executor's get their own."""
 
     def with_advantages(self, batch: Batch, members: Sequence[Sequence[Rollout]]) -> Batch:
-        advantages, first = super().with_advantages(batch, members).advantages, 0
+        batch = super().with_advantages(batch, members)
+        advantages, first = batch.advantages, 0
         for group in members:
             for (sample, place), value in executor_advantages(group, self.method.advantage).items():
                 turn = group[sample].turns[place]

@@ -12,15 +12,14 @@ from functools import lru_cache
 from typing import Any
 
 from rlworkbench.agents.episode import Action
-from rlworkbench.errors import UserError
+from rlworkbench.core.errors import UserError
+from rlworkbench.core.records import Ids, Problem
 from rlworkbench.policy.conversation import last_reply
 from rlworkbench.policy.model import Policy
-from rlworkbench.records import Problem
+from rlworkbench.rlvr.verifiers.extraction import NoAnswer
+from rlworkbench.rlvr.verifiers.tool_calls import Call, read_calls
 from rlworkbench.tasks.tools import Tool, as_tool
-from rlworkbench.verifiers.extraction import NoAnswer
-from rlworkbench.verifiers.tool_calls import Call, read_calls
 
-Ids = tuple[int, ...]
 PLAIN = (
     "You have these tools:\n{tools}\nTo use one, reply with only "
     '<tool_call>{{"name": "...", "arguments": {{...}}}}</tool_call>'

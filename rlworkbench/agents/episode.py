@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from rlworkbench.agents.settings import Rules
-from rlworkbench.errors import UserError
-from rlworkbench.records import Problem, Turn
-from rlworkbench.rewards.tool_use import expert_calls
+from rlworkbench.core.errors import UserError
+from rlworkbench.core.records import Problem, Turn
+from rlworkbench.rlvr.tool_use import expert_calls
+from rlworkbench.rlvr.verifiers.tool_calls import Call
 from rlworkbench.tasks import debugging, errands
 from rlworkbench.tasks.tools import BadArguments, Tool, ToolError, Workspace
-from rlworkbench.verifiers.tool_calls import Call
 
 MAX_CALLS = 8  # in one turn
 ANSWER = "answer"  # the planner's last goal
@@ -89,12 +89,14 @@ class Episode:
     def _execute(self, action: Action, events: list[str]) -> str:
         goal, self.goal = self.goal, ""
         wanted = {call.name for call in action.calls} or {ANSWER}
-        refusals = {
-            UNREADABLE: action.unreadable,
-            OFF_GOAL: goal and wanted != {goal},
-            f"Error: make at most {MAX_CALLS} calls at once.": len(action.calls) > MAX_CALLS,
-        }
-        for refusal in filter(refusals.get, refusals):
+        refusal = ""
+        if action.unreadable:
+            refusal = UNREADABLE
+        elif goal and wanted != {goal}:
+            refusal = OFF_GOAL
+        elif len(action.calls) > MAX_CALLS:
+            refusal = f"Error: make at most {MAX_CALLS} calls at once."
+        if refusal:
             events += ["call", "invalid_call"]
             return refusal
         if action.calls:

@@ -6,15 +6,14 @@ from dataclasses import dataclass, replace
 from rlworkbench.agents.dialect import Dialect
 from rlworkbench.agents.episode import ANSWER, PLAN, Episode
 from rlworkbench.agents.settings import Rules
-from rlworkbench.errors import UserError, unknown
-from rlworkbench.evaluation.accuracy import TOO_LONG, prompt_limit
-from rlworkbench.policy.sampler import Ids, Sampler
-from rlworkbench.records import Group, Problem, Rollout, Sampling, Turn
-from rlworkbench.rewards.tool_use import expert_calls
-from rlworkbench.store import derive_seed
+from rlworkbench.core.errors import UserError, require_known
+from rlworkbench.core.records import TOO_LONG, Group, Ids, Problem, Rollout, Sampling, Turn
+from rlworkbench.core.store import derive_seed
+from rlworkbench.policy.sampler import Sampler, prompt_limit
+from rlworkbench.rlvr.tool_use import expert_calls
+from rlworkbench.rlvr.verifiers.tool_calls import Call
 from rlworkbench.tasks import debugging, errands
 from rlworkbench.tasks.tools import Tool
-from rlworkbench.verifiers.tool_calls import Call
 
 # From the episodes still going, what each has read, and the round, to one reply for each.
 Actor = Callable[[Sequence[Episode], Sequence[Ids], int], Sequence[Rollout]]
@@ -48,7 +47,9 @@ def _react(episode: Episode, dialect: Dialect, reply: Rollout) -> tuple[Turn, Id
     if reply.truncated:
         return Turn(0, 0, role=episode.role, goal=episode.goal, action=reply.text), ()
     action = dialect.read(reply.text)
-    seen = episode.act(action) + PLAN * (episode.role == "planner")
+    seen = episode.act(action)
+    if episode.role == "planner":
+        seen += PLAN
     return episode.turns[-1], () if episode.done else dialect.observation(seen, action)
 
 
@@ -101,7 +102,7 @@ class Agent:
         seed: int,
         max_prompt_length: int | None = None,
     ) -> list[Group]:
-        """As `evaluation.accuracy.sample_groups`, with an episode in place of a reply."""
+        """As `policy.sampler.sample_groups`, with an episode in place of a reply."""
 
         def actor(_: object, contexts: Sequence[Ids], number: int) -> list[Rollout]:
             return sampler.sample(contexts, sampling, derive_seed(seed, number))
@@ -148,6 +149,8 @@ class Agent:
 
     def prompt(self, problem: Problem) -> Ids:
         episode = Episode(problem, self.tools)
-        for name in sorted({call.name for call in episode.remaining} - episode.tools.keys()):
-            raise unknown(f"tool in the calls of {problem.prompt[:60]!r}", name, episode.tools)
-        return self.dialect.prompt(problem, episode.tools.values(), PLAN * self.rules.planner)
+        called = [call.name for call in episode.remaining]
+        require_known(f"tool in the calls of {problem.prompt[:60]!r}", called, episode.tools)
+        return self.dialect.prompt(
+            problem, episode.tools.values(), PLAN if self.rules.planner else ""
+        )

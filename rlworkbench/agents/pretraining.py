@@ -14,9 +14,9 @@ from rlworkbench.pocket.corpus import Document
 from rlworkbench.pocket.tokenizer import phrase_tokenizer
 from rlworkbench.policy.chat import Chat
 from rlworkbench.policy.model import Policy
+from rlworkbench.rlvr.verifiers.tool_calls import Call
 from rlworkbench.tasks import errands, toolbox
 from rlworkbench.tasks.market import PRICES
-from rlworkbench.verifiers.tool_calls import Call
 
 BATCH = 48
 TEMPLATE = (

@@ -5,8 +5,8 @@ import sys
 
 import typer
 
-from rlworkbench.cli import course, files, models, searches, teaching, templates
-from rlworkbench.errors import UserError
+from rlworkbench.cli import comparing, course, files, models, searches, teaching, templates
+from rlworkbench.core.errors import UserError
 
 app = typer.Typer(
     help="Learn reinforcement learning for language models by running it.",
@@ -24,7 +24,7 @@ app.command()(teaching.release)
 app.command()(teaching.grade)
 app.command()(teaching.site)
 app.command()(models.train)
-app.command()(models.compare)
+app.command()(comparing.compare)
 app.command("eval")(models.evaluate)
 app.command()(models.generalisation)
 app.command()(models.memory)

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from rlworkbench.cli.options import Json, emit, literal
-from rlworkbench.errors import UserError
+from rlworkbench.core.errors import UserError
 
 
 def lab(

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from rlworkbench.cli.options import Columns, Encoding, Json, emit, pairs
-from rlworkbench.errors import UserError
+from rlworkbench.core.errors import UserError
 
 
 def data(
@@ -45,8 +45,8 @@ def verify(
     as_json: Json = False,
 ) -> None:
     """Check each row's `response` against its `gold`."""
+    from rlworkbench.rlvr.verifiers.answer import check_answer
     from rlworkbench.tasks.problems import load_responses
-    from rlworkbench.verifiers.answer import check_answer
 
     verdicts = [
         check_answer(response, gold, prompt=prompt, strict=strict, tolerance=tolerance)

@@ -24,6 +24,9 @@ def train(
     encoding: Encoding = None,
     out: Annotated[Path | None, typer.Option(help="The run folder. Default: under runs/.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on from its checkpoint.")] = False,
+    accept_changed_code: Annotated[
+        bool, typer.Option("--accept-changed-code", help="Resume although your functions changed.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Train one run."""
@@ -34,7 +37,7 @@ def train(
     from rlworkbench.training.session import train
     from rlworkbench.training.team import join
 
-    run = train(chosen, out=out, resume=resume)
+    run = train(chosen, out=out, resume=resume, accept_changed_code=accept_changed_code)
     if join()[0]:  # only the first process reports
         return
     result = run.summary()
@@ -66,23 +69,6 @@ def train(
         raise typer.Exit(130)
 
 
-def compare(
-    recipe: Annotated[str, typer.Argument(help="A built-in name, or a YAML file.")],
-    seeds: Annotated[int, typer.Option(min=2, help="How many, counted from 0.")] = 3,
-    settings: Settings = None,
-    workers: Annotated[int | None, typer.Option(min=1, help="Runs at once.")] = None,
-    out: Annotated[Path | None, typer.Option(help="A folder for the runs.")] = None,
-    as_json: Json = False,
-) -> None:
-    """Train one recipe over several seeds, and show the interval."""
-    from rlworkbench.experiments.seeds import compare
-    from rlworkbench.training.recipe import load_recipe
-
-    chosen = load_recipe(recipe, **overrides(settings, None))
-    found = compare(chosen, seeds=range(seeds), out=out, workers=workers)
-    emit(as_json, {"runs": found.results.to_dict("records")}, *repr(found).splitlines())
-
-
 def evaluate(
     model: Annotated[str, typer.Argument(help="A hub id, a folder, a run or 'pocket'.")],
     data: Annotated[str, _DATA],
@@ -94,7 +80,7 @@ def evaluate(
 ) -> None:
     """Score a model or a run, at temperature 1."""
     chosen = overrides(settings, column, seed=seed, encoding=encoding, data=data, model=model)
-    from rlworkbench.training.heldout import score_model
+    from rlworkbench.training.scoring import score_model
 
     score = score_model(progress=True, **chosen)
     result = {"accuracy": score.accuracy, "problems": len(score.groups), "too_long": score.too_long}
@@ -182,7 +168,7 @@ def gate(
 
     flags = {"model": model, "data": data, "seed": seed, "encoding": encoding}
     chosen = load_recipe(recipe, **overrides(settings, column, **flags))
-    from rlworkbench.training.hinting import gate
+    from rlworkbench.training.hints import gate
 
     found = gate(chosen, progress=True)
     found = found.shuffled(chosen.seed) if shuffle else found
@@ -202,10 +188,11 @@ def studies(
     names: Annotated[list[str] | None, typer.Argument(help="Default: all of them.")] = None,
 ) -> None:
     """Run the recorded studies again, and replace their result files."""
-    from rlworkbench.experiments import studies
+    from rlworkbench.course.studies.catalogue import STUDIES, find_study
+    from rlworkbench.course.studies.recording import record
 
-    for study in [studies.find_study(name) for name in names or studies.STUDIES]:
-        print(studies.record(study))
+    for study in [find_study(name) for name in names or STUDIES]:
+        print(record(study))
 
 
 def build_pocket(

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from rlworkbench.errors import UserError
+from rlworkbench.core.errors import UserError
 
 Json = Annotated[bool, typer.Option("--json", help="End standard output with one line of JSON.")]
 Columns = Annotated[

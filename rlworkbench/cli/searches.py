@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from rlworkbench.cli.options import Json, Settings, emit, literal, pairs
-from rlworkbench.errors import UserError
+from rlworkbench.core.errors import UserError
 
 Llm = Annotated[
     str, typer.Option(help="'simulation', a server as MODEL@URL, or a local model's id or folder.")
@@ -17,8 +17,8 @@ Resume = Annotated[bool, typer.Option("--resume", help="Go on from what is store
 
 def _settings(kind: Any, environment: str, items: list[str] | None, **flags: Any) -> dict[str, Any]:
     found = {key.replace("-", "_"): literal(text) for key, text in pairs(items).items()}
-    for name in found.keys() & {"environment", "variant"}:
-        raise UserError(f"The {name} is not given with --set. See --help.")
+    if positional := sorted(found.keys() & {"environment", "variant"}):
+        raise UserError(f"The {positional[0]} is not given with --set. See --help.")
     found |= {name: value for name, value in flags.items() if value is not None}
     kind.checked(environment=environment, **found)
     return found
@@ -60,13 +60,12 @@ def r2po(
         return emit(as_json, result, line.format(**result))
     search = search_policy(environment, variant, llm, out=out, resume=resume, **given)
     result = search.summary()
-    lines = [
-        "{iterations} iterations, {episodes:,} episodes and {skipped} skipped calls, in {out}",
-        "the critic simulated {simulated_episodes:,} more" * bool(result["simulated_episodes"]),
-        "exact return {exact_return:.3f}, of a possible {optimal_return:.3f}"
-        * ("exact_return" in result),
-    ]
-    emit(as_json, result, repr(search), *(line.format(**result) for line in lines if line))
+    lines = ["{iterations} iterations, {episodes:,} episodes and {skipped} skipped calls, in {out}"]
+    if result["simulated_episodes"]:
+        lines.append("the critic simulated {simulated_episodes:,} more")
+    if "exact_return" in result:
+        lines.append("exact return {exact_return:.3f}, of a possible {optimal_return:.3f}")
+    emit(as_json, result, repr(search), *(line.format(**result) for line in lines))
 
 
 def salience(

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from rlworkbench.cli.options import Json, emit
-from rlworkbench.folders import require_empty
+from rlworkbench.core.folders import require_empty
 
 Cohort = Annotated[int, typer.Option(min=0, help="The seed that varies a class's inputs.")]
 Lessons = Annotated[

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from rlworkbench.cli.options import Columns, Encoding, Json, Settings, emit, overrides, printable
-from rlworkbench.errors import UserError
+from rlworkbench.core.errors import UserError
 
 if TYPE_CHECKING:
     from rlworkbench.experiments.ranking import Ranking
@@ -50,8 +50,8 @@ def templates(
     as_json: Json = False,
 ) -> None:
     """Rank reprompt templates against controls, search for a better one, or export one."""
-    from rlworkbench.reprompt import find_template
-    from rlworkbench.reprompt.files import to_yaml
+    from rlworkbench.sdpo.reprompt import find_template
+    from rlworkbench.sdpo.reprompt.files import to_yaml
 
     found = {name: find_template(name) for name in names or ()}
     if export is not None:
@@ -65,9 +65,9 @@ def templates(
         raise UserError("--search starts from one template at most, and --out is for its result.")
     if out and out.exists():
         raise UserError(f"{out} exists already. Choose another --out.")
+    from rlworkbench.core.folders import default_folder
     from rlworkbench.experiments.ranking import CONTROLS, STUDENT, rank_templates
     from rlworkbench.experiments.template_search import FOUND, START, search_templates
-    from rlworkbench.folders import default_folder
 
     chosen = overrides(settings, column, seed=seed, encoding=encoding, model=model, data=data)
     chosen |= {"recipe": recipe, "count": problems, "samples": samples}

@@ -6,12 +6,13 @@ from typing import Any
 from rlworkbench.agents.dialect import Dialect
 from rlworkbench.agents.episode import Episode
 from rlworkbench.agents.play import play, scripted
+from rlworkbench.core.records import Group, Problem
 from rlworkbench.policy.model import load_policy
-from rlworkbench.records import Group, Problem
-from rlworkbench.rewards.grader import Grader, find_rule
+from rlworkbench.rlvr.functions import find_rule
+from rlworkbench.rlvr.grader import Grader
+from rlworkbench.rlvr.verifiers.tool_calls import Call
 from rlworkbench.tasks import market
 from rlworkbench.tasks.task import find_verifier
-from rlworkbench.verifiers.tool_calls import Call
 
 
 def graded_receipts(problem: Problem, responses: Iterable[str]) -> Group:

@@ -4,10 +4,10 @@ import copy
 from collections.abc import Callable
 from typing import Any
 
+from rlworkbench.core.errors import one_line, unknown
 from rlworkbench.course.claims import note
 from rlworkbench.course.diagnosis import diagnosis_cases
-from rlworkbench.course.exercises import EXERCISES, Case
-from rlworkbench.errors import one_line, unknown
+from rlworkbench.course.keys.exercises import EXERCISES, Case
 
 
 def check(exercise: str, function: Callable[..., Any], cohort: int = 0) -> None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import random
 from typing import TYPE_CHECKING
 
-from rlworkbench.course.exercises import Case
-from rlworkbench.errors import unknown
-from rlworkbench.folders import default_folder
+from rlworkbench.core.errors import unknown
+from rlworkbench.core.folders import default_folder
+from rlworkbench.course.keys.exercises import Case
 
 if TYPE_CHECKING:
     from rlworkbench.training.run import Run
@@ -40,6 +40,6 @@ def diagnosis_cases(cohort: int) -> dict[str, list[Case]]:
 
 def broken_run(letter: str, cohort: int = 0) -> Run:
     """Train for a few seconds with that run's fault."""
-    from rlworkbench.experiments.faults import train_with
+    from rlworkbench.course.keys.faults import train_with
 
     return train_with(fault_of(letter, cohort), default_folder(f"run-{letter}"), cohort)

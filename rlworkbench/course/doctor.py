@@ -9,7 +9,7 @@ from importlib.util import find_spec
 
 import psutil
 
-from rlworkbench.errors import one_line
+from rlworkbench.core.errors import one_line
 
 
 @dataclass(frozen=True)
@@ -63,14 +63,14 @@ def _notebooks() -> tuple[bool, str]:
 
 
 def _verifier() -> tuple[bool, str]:
-    from rlworkbench.verifiers.answer import check_answer
+    from rlworkbench.rlvr.verifiers.answer import check_answer
 
     verdict = check_answer(r"\boxed{x+x}", "2x")
     return verdict.status == "correct", verdict.evidence
 
 
 def _pocket() -> tuple[bool, str]:
-    from rlworkbench.training.heldout import score_model
+    from rlworkbench.training.scoring import score_model
 
     score = score_model("pocket", "market", eval_problems=4, device="cpu")
     return score.answered > 0, f"the shipped model wrote: {score.rollouts[0].text}"
@@ -111,7 +111,7 @@ def _gsm8k() -> tuple[bool, str]:
 
 
 def _sandbox() -> tuple[bool, str]:
-    from rlworkbench.sandbox.programs import uses_bubblewrap
+    from rlworkbench.core.sandbox.programs import uses_bubblewrap
 
     if uses_bubblewrap():
         return True, "model-written code runs inside bubblewrap"

@@ -10,8 +10,8 @@ from typing import Any
 import ipywidgets as widgets
 from IPython import get_ipython
 
+from rlworkbench.core.errors import one_line
 from rlworkbench.course.claims import note
-from rlworkbench.errors import one_line
 
 STILLS = "application/vnd.rlworkbench.stills+json"
 _made: list[widgets.Widget] = []

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from rlworkbench.errors import UserError, unknown
+from rlworkbench.core.errors import UserError, require_known
 
 _PACKAGED = Path(__file__).parent / "material"  # only in a wheel
 MATERIAL = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[2]
@@ -25,8 +25,7 @@ def find_masters(names: Sequence[str]) -> list[Path]:
     """By lesson number or by name. With no names, all."""
     known = {path.stem.partition("_")[0]: path for path in masters()}
     keys = [name.strip().lower().partition("_")[0].zfill(2) for name in names]
-    for key in (key for key in keys if key not in known):
-        raise unknown("lesson", key, known)
+    require_known("lesson", keys, known)
     return [known[key] for key in dict.fromkeys(keys or known)]
 
 

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from rlworkbench.core.errors import UserError, unknown
 from rlworkbench.course.claims import note, skip
-from rlworkbench.errors import UserError, unknown
-from rlworkbench.reprompt import RepromptTemplate
+from rlworkbench.sdpo.reprompt import RepromptTemplate
 
 if TYPE_CHECKING:
     from rlworkbench.r2po.folder import Search
@@ -55,7 +55,7 @@ class Lesson:
 
     def sdpo(self) -> Recipe:
         """The tier's SDPO recipe. At the pocket tier it is small enough to train many times."""
-        from rlworkbench.experiments.studies import SMALL_SDPO
+        from rlworkbench.course.studies.catalogue import SMALL_SDPO
         from rlworkbench.training.recipe import load_recipe
 
         smaller = SMALL_SDPO if self.tier == "pocket" else {}
@@ -87,7 +87,8 @@ class Lesson:
 
     def study(self, name: str) -> Any:
         """A recorded study's results, or the same study run now if `live_studies` is set."""
-        from rlworkbench.experiments.studies import find_study, load_study
+        from rlworkbench.course.studies.catalogue import find_study
+        from rlworkbench.course.studies.recording import load_study
 
         study = find_study(name)
         return study.run() if self.live_studies else load_study(study)

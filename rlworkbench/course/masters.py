@@ -6,10 +6,10 @@ from pathlib import Path
 
 import nbformat
 
+from rlworkbench.core.errors import UserError
+from rlworkbench.core.store import atomic
 from rlworkbench.course.claims import KEY
 from rlworkbench.course.runner import read_notebook
-from rlworkbench.errors import UserError
-from rlworkbench.store import atomic
 
 _SOLUTION = re.compile(r"^( *)### BEGIN SOLUTION\n.*?^ *### END SOLUTION$", re.M | re.S)
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import nbformat
 
+from rlworkbench.core.folders import require_empty
+from rlworkbench.core.store import atomic
 from rlworkbench.course.checks import call_text
 from rlworkbench.course.grading.sheets import CHECKED, Sheet, sheets
 from rlworkbench.course.launch import MATERIAL, find_masters
 from rlworkbench.course.masters import student_version
 from rlworkbench.course.runner import read_notebook
-from rlworkbench.folders import require_empty
-from rlworkbench.store import atomic
 
 
 def release(out: Path, cohort: int, lessons: Sequence[str] = ()) -> list[Path]:

@@ -16,11 +16,11 @@ from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import CellTimeoutError, DeadKernelError
 
+from rlworkbench.core.decoding import read_text
+from rlworkbench.core.errors import UserError, one_line, require_known, unknown
+from rlworkbench.core.store import atomic, check_version
 from rlworkbench.course.claims import KEY
 from rlworkbench.course.headless import STILLS
-from rlworkbench.decoding import read_text
-from rlworkbench.errors import UserError, one_line, unknown
-from rlworkbench.store import atomic, check_version
 
 VERSION = 1
 MAX_BYTES = 2**28
@@ -72,8 +72,7 @@ def run_notebooks(
     notebooks = {path: read_notebook(path) for path in paths}
     declared = {path: _declared(notebook) for path, notebook in notebooks.items()}
     known = {"tier", "seed"}.union(*declared.values())
-    for name in parameters.keys() - known:
-        raise unknown("parameter", name, sorted(known))
+    require_known("parameter", parameters, sorted(known))
     targets: dict[Path, Path] = {}
     for path, notebook in notebooks.items():
         kind = notebook.metadata.get(KEY, {}).get("kind")

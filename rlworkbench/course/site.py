@@ -13,11 +13,11 @@ import nbformat
 from plotly.offline import get_plotlyjs
 
 from rlworkbench import pocket
+from rlworkbench.core.errors import UserError
+from rlworkbench.core.folders import require_empty
+from rlworkbench.core.store import atomic
 from rlworkbench.course.launch import MATERIAL, find_notebooks, lessons
 from rlworkbench.course.runner import passed, read_notebook, run_notebooks
-from rlworkbench.errors import UserError
-from rlworkbench.folders import require_empty
-from rlworkbench.store import atomic
 
 _MARKER = ".rlwb-site"
 _PLOTLY = "application/vnd.plotly.v1+json"

@@ -1,27 +1,12 @@
 """Held-out accuracy, pass@k, and how much of a gain is only format."""
 
-from __future__ import annotations
-
-import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from statistics import fmean
-from typing import TYPE_CHECKING
 
-from tqdm.auto import tqdm
-
-from rlworkbench.errors import UserError
-from rlworkbench.records import Group, Problem, Rollout, Sampling, Status
-from rlworkbench.rewards.grader import Verifier
-from rlworkbench.stats import Interval, pass_at_k, share_interval
-from rlworkbench.store import derive_seed
-
-if TYPE_CHECKING:
-    from rlworkbench.policy.model import Policy
-    from rlworkbench.policy.sampler import Sampler
-
-TOO_LONG = "prompt too long"
+from rlworkbench.core.records import TOO_LONG, Group, Rollout, Status
+from rlworkbench.core.stats import Interval, pass_at_k, share_interval
 
 
 @dataclass(frozen=True)
@@ -57,6 +42,13 @@ class Evaluation:
         return count_statuses(self.rollouts)
 
     @property
+    def ungraded(self) -> str:
+        """What to say if the checker broke on any sample."""
+        broken = [r.verdict for r in self.rollouts if r.verdict.status is Status.infra_error]
+        count = f"{len(broken):,} of {len(self.rollouts):,} samples could not be graded"
+        return f"{count} ({broken[0].evidence})." if broken else ""
+
+    @property
     def too_long(self) -> int:
         return sum(group.dropped == TOO_LONG for group in self.groups)
 
@@ -84,75 +76,3 @@ def split_gain(before: Evaluation, after: Evaluation) -> dict[str, float]:
         "gain_from_format": from_format,
         "gain_from_correctness": after.accuracy - before.accuracy - from_format,
     }
-
-
-def prompt_limit(policy: Policy, sampling: Sampling, max_prompt_length: int | None = None) -> int:
-    room = policy.context_length - sampling.max_new_tokens
-    if room < 1:
-        raise UserError(
-            f"max_completion_length={sampling.max_new_tokens} leaves no room for a prompt in the "
-            f"model's {policy.context_length} positions."
-        )
-    return min(room, max_prompt_length or room)
-
-
-def sample_groups(
-    sampler: Sampler,
-    problems: Sequence[Problem],
-    size: int,
-    sampling: Sampling,
-    seed: int,
-    max_prompt_length: int | None = None,
-) -> list[Group]:
-    """`size` ungraded rollouts for each problem. An over-long prompt is marked, never cut."""
-    limit = prompt_limit(sampler.policy, sampling, max_prompt_length)
-    prompts = [sampler.policy.chat.encode(problem) for problem in problems]
-    repeated = [prompt for prompt in prompts if len(prompt) <= limit for _ in range(size)]
-    rollouts = iter(sampler.sample(repeated, sampling, seed))
-    return [
-        Group(problem, tuple(next(rollouts) for _ in range(size)))
-        if len(prompt) <= limit
-        else Group(problem, (), TOO_LONG)
-        for problem, prompt in zip(problems, prompts, strict=True)
-    ]
-
-
-def judge(group: Group, verifier: Verifier) -> Group:
-    verdicts = {
-        key: verifier(key[0], group.problem, key[1])
-        for key in dict.fromkeys((r.text, r.truncated) for r in group.rollouts)
-    }
-    judged = (replace(r, verdict=verdicts[r.text, r.truncated]) for r in group.rollouts)
-    return replace(group, rollouts=tuple(judged))
-
-
-def evaluate(
-    sampler: Sampler,
-    problems: Sequence[Problem],
-    evaluator: Verifier,
-    sampling: Sampling,
-    samples: int = 1,
-    seed: int = 0,
-    max_prompt_length: int | None = None,
-    progress: str = "",
-    draw: Callable[..., list[Group]] = sample_groups,
-) -> Evaluation:
-    from rlworkbench.policy.hardware import sampling_rows
-
-    groups: list[Group] = []
-    policy = sampler.policy
-    rows = sampling_rows(policy.config, policy.device, sampling.max_new_tokens + 64)
-    size = max(1, min(1024, rows) // samples)  # about one batch, so that the bar moves
-    with tqdm(
-        total=len(problems), desc=progress, disable=not progress, leave=False, delay=2
-    ) as bar:
-        for start in range(0, len(problems), size):
-            chunk, stream = problems[start : start + size], derive_seed(seed, "evaluate", start)
-            sampled = draw(sampler, chunk, samples, sampling, stream, max_prompt_length)
-            groups += [judge(group, evaluator) for group in sampled]
-            bar.update(len(chunk))
-    result = Evaluation(groups)
-    if result.too_long:
-        message = "%d of %d prompts are too long to score, and count as failures."
-        logging.getLogger(__name__).warning(message, result.too_long, len(groups))
-    return result

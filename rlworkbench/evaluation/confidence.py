@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 
-from rlworkbench.records import Group, Rollout
-from rlworkbench.verifiers.extraction import NoAnswer, final_answer
+from rlworkbench.core.records import Group, Rollout
+from rlworkbench.rlvr.verifiers.extraction import NoAnswer, final_answer
 
 Vote = tuple[float, float]  # the commonest answer's share of the samples, and whether it is right
 

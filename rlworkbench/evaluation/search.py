@@ -1,18 +1,13 @@
 """Spend samples at answer time instead of training: Best-of-N, and beam search over steps."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
-from rlworkbench.evaluation.accuracy import Evaluation, judge, sample_groups
-from rlworkbench.records import Group, Problem, Rollout, Sampling
-from rlworkbench.rewards.grader import Verifier
-from rlworkbench.store import derive_seed
-
-if TYPE_CHECKING:
-    from rlworkbench.policy.sampler import Sampler
+from rlworkbench.core.records import Group, Problem, Rollout, Sampling
+from rlworkbench.core.store import derive_seed
+from rlworkbench.evaluation.accuracy import Evaluation
+from rlworkbench.policy.sampler import Sampler, sample_groups
+from rlworkbench.rlvr.functions import Verifier
 
 
 @dataclass(frozen=True)
@@ -37,8 +32,8 @@ def best_of_n(
         chunk = problems[start : start + size]
         for group in sample_groups(sampler, chunk, n, sampling, derive_seed(seed, start)):
             tokens += sum(len(rollout.response_ids) for rollout in group.rollouts)
-            ranked = sorted(judge(group, verifier).rollouts, key=lambda r: -r.verdict.score)
-            chosen.append(judge(replace(group, rollouts=tuple(ranked[:1])), evaluator))
+            ranked = sorted(verifier.judge(group).rollouts, key=lambda r: -r.verdict.score)
+            chosen.append(evaluator.judge(replace(group, rollouts=tuple(ranked[:1]))))
     return Search(Evaluation(chosen), tokens)
 
 
@@ -86,7 +81,7 @@ def beam_search(
                 tokens += len(step.response_ids)
                 candidates[index].append(_extend(sampler, parent, step))
         beams = [replace(g, rollouts=tuple(c)) for g, c in zip(beams, candidates, strict=True)]
-    best = [judge(_keep_best(group, step_score, 1), evaluator) for group in beams]
+    best = [evaluator.judge(_keep_best(group, step_score, 1)) for group in beams]
     return Search(Evaluation(best), tokens)
 
 

@@ -1,1 +1,1 @@
-"""Several seeds, and recorded studies."""
+"""Experiments on the trainer: comparisons, the benches behind the labs, and audits."""

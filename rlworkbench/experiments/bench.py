@@ -12,20 +12,20 @@ import torch
 from torch import Tensor
 
 from rlworkbench import pocket
-from rlworkbench.errors import UserError
-from rlworkbench.evaluation.accuracy import TOO_LONG, count_statuses, sample_groups
-from rlworkbench.folders import default_folder
-from rlworkbench.methods.sdpo.context import Reprompter
-from rlworkbench.methods.sdpo.losses import credit
-from rlworkbench.plugins import function_name
+from rlworkbench.core.errors import UserError
+from rlworkbench.core.folders import default_folder
+from rlworkbench.core.plugins import function_name
+from rlworkbench.core.records import TOO_LONG, Group, Messages, Problem, Rollout
+from rlworkbench.core.store import derive_seed
+from rlworkbench.evaluation.accuracy import count_statuses
 from rlworkbench.policy.model import Policy
-from rlworkbench.policy.scoring import next_token_logprobs
-from rlworkbench.records import Group, Messages, Problem, Rollout
-from rlworkbench.reprompt import Reprompt, RepromptTemplate
-from rlworkbench.store import derive_seed
-from rlworkbench.tasks.feedback import with_feedback
+from rlworkbench.policy.sampler import sample_groups
+from rlworkbench.policy.scoring import Predictions
+from rlworkbench.sdpo.feedback import with_feedback
+from rlworkbench.sdpo.losses import credit
+from rlworkbench.sdpo.reprompt import Reprompt, RepromptTemplate
 from rlworkbench.tasks.task import TEXT_VERIFIERS, Task, is_built_in, task_to_score
-from rlworkbench.training import assembly
+from rlworkbench.training.parts import Parts
 from rlworkbench.training.recipe import Recipe, RecipeLike, load_recipe
 from rlworkbench.training.recipe_files import read_recipe
 
@@ -114,15 +114,14 @@ class Bench:
             self.problems = list(task.test)
             if recipe.feedback == "examples" or recipe.verifier in TEXT_VERIFIERS:
                 task = replace(task, train=self.task.train)  # where worked examples come from
-        self.columns, self.verifier = task.columns, assembly.verifier_of(recipe, task)
-        self.runs_code = self.verifier in ("code", "all_tests")
-        self.grader = assembly.grader_of(recipe, task)
-        self.grader.try_on(self.problems[0])
-        self.feedback = assembly.feedback_of(recipe, task)
         untrained = recipe.model_copy(update={"lora_rank": 0})
-        self.policy: Policy = like.policy if like else assembly.policy_of(untrained)
-        self.sampler = assembly.sampler_of(recipe, self.policy)
-        self.reprompter = Reprompter(self.policy, recipe.max_completion_length, self.columns)
+        self.parts = parts = Parts(untrained, task, like.policy if like else None)
+        self.columns, self.verifier = task.columns, recipe.verifier or parts.checks[0]
+        self.runs_code = self.verifier in ("code", "all_tests")
+        parts.grader.try_on(self.problems[0], recipe.num_generations)
+        self.grader, self.feedback = parts.grader, parts.feedback
+        self.policy: Policy = parts.policy
+        self.sampler, self.reprompter = parts.sampler, parts.reprompter
         self.lock: Any = like.lock if like else threading.RLock()  # one pass at a time
         self._groups: dict[int, Group] = {}
         self._pass = lru_cache(maxsize=64)(self._read)  # so an edit repeats the teacher's only
@@ -130,7 +129,7 @@ class Bench:
     @cached_property
     def task(self) -> Task:
         """The splits that training would use."""
-        return assembly.task_of(self.recipe.model_copy(update={"eval_problems": None}))
+        return Parts(self.recipe.model_copy(update={"eval_problems": None})).task
 
     def attempts(self, problems: Sequence[Problem], use: object) -> list[Group]:
         """Graded attempts at any problems, with feedback. `use` seeds them."""
@@ -222,24 +221,14 @@ class Bench:
         return [TokenCredit(*row) for row in zip(*columns, strict=True)]
 
     def pieces(self, rollout: Rollout) -> list[str]:
-        """Each token's text. A character that takes several tokens goes to the last of them."""
-        decode, ids, pieces, start = self.policy.chat.decode, rollout.response_ids, [], 0
-        for end in range(1, len(ids) + 1):
-            before = max(0, start - 1)  # some tokenizers drop the space that opens a text
-            known, text = decode(ids[before:start]), decode(ids[before:end])
-            if "\ufffd" in known:
-                known, text = "", decode(ids[start:end])
-            whole = not text.endswith("\ufffd") or end - start > 3 or end == len(ids)
-            pieces.append(text[len(known) :] if whole else "")
-            start = end if whole else start
-        return pieces
+        return self.policy.chat.pieces(rollout.response_ids)
 
     @torch.no_grad()
     def _read(self, prompt: tuple[int, ...], response: tuple[int, ...]) -> tuple[Tensor, list[Top]]:
         with self.lock:
             rollout = Rollout(prompt, response, (), ())
-            rows, place = next_token_logprobs(self.policy, [rollout], self.recipe.temperature)
-        rows, decode = rows[place[0]], self.policy.chat.decode
+            read = Predictions.in_chunks_of(None, self.policy, [rollout], self.recipe.temperature)
+        rows, decode = read.rows[read.place[0]], self.policy.chat.decode
         best = rows.topk(TOP)
         tops = [
             tuple((decode([token]), chance) for token, chance in zip(*pair, strict=True))

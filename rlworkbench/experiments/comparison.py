@@ -1,12 +1,17 @@
 """The results of several arms, each run with the same seeds."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import pandas as pd
 
-from rlworkbench.errors import unknown
-from rlworkbench.stats import Interval, mean_interval
+from rlworkbench.core.errors import require_known, unknown
+from rlworkbench.core.stats import Interval, mean_interval
+from rlworkbench.core.store import fingerprint
+from rlworkbench.evaluation.accuracy import Evaluation
+from rlworkbench.training.recipe import Recipe
 from rlworkbench.training.run import Run
 
 
@@ -24,14 +29,15 @@ class ByArm:
         """One value for each seed."""
         if arm not in self.arms:
             raise unknown("arm", arm, self.arms)
+        require_known("column", [column or self.outcome], list(self.results))
         return self.results[self.results["arm"] == arm].set_index("seed")[column or self.outcome]
 
     def interval(self, arm: str, column: str = "") -> Interval:
-        return mean_interval(self.values(arm, column))
+        return mean_interval(self.values(arm, column).dropna())
 
     def difference(self, arm: str, other: str, column: str = "") -> Interval:
         """`arm` minus `other`, seed by seed."""
-        return mean_interval(self.values(arm, column) - self.values(other, column))
+        return mean_interval((self.values(arm, column) - self.values(other, column)).dropna())
 
 
 @dataclass(frozen=True, repr=False)
@@ -53,10 +59,62 @@ class Comparison(ByArm):
                 trained = {"parameters_trained": run.info["parameters_trained"]}
                 results.append(key | scores | totals | trained | {"steps": run.steps})
                 curves.append(metrics.assign(**key))
-        return cls(pd.DataFrame(results), pd.concat(curves, ignore_index=True), runs)
+        table = pd.DataFrame(results).astype({"heldout_before": float, "heldout_after": float})
+        return cls(table, pd.concat(curves, ignore_index=True), runs)
 
     def __repr__(self) -> str:
         return "\n".join(filter(None, [self.table().to_string(index=False), self.recorded]))
+
+    @property
+    def settings(self) -> pd.DataFrame:
+        """Those that differ between the arms. A user's function has a hash of its code."""
+        found = differing_settings([runs[0] for runs in self.runs.values()])
+        return pd.DataFrame(
+            [(name, *values) for name, values in found.items()], columns=["setting", *self.runs]
+        )
+
+    @property
+    def differences(self) -> pd.DataFrame:
+        """Each arm's held-out accuracy minus the first arm's, with 95% intervals.
+
+        Paired by seed, it says whether the method is better. Paired by test problem, it says only
+        whether these trained models are.
+        """
+        first, *others = self.arms
+        rows = []
+        for arm in others:
+            gaps = self._by_problem(arm) - self._by_problem(first)
+            by_problem = mean_interval([] if gaps.isna().any() else gaps)
+            rows.append((arm, str(self.difference(arm, first)), str(by_problem)))
+        return pd.DataFrame(rows, columns=[f"minus {first}", "paired by seed", "paired by problem"])
+
+    def _by_problem(self, arm: str) -> "pd.Series[float]":
+        rows = [
+            (run.info["splits"]["test"]["hash"], number, Evaluation([group]).accuracy)
+            for run in self.runs.get(arm, ())
+            if run.heldout_after is not None
+            for number, group in enumerate(run.evaluation("after").groups)
+        ]
+        table = pd.DataFrame(rows, columns=["test", "problem", "accuracy"])
+        return table.groupby(["test", "problem"])["accuracy"].mean()
+
+    @property
+    def warnings(self) -> list[str]:
+        """Reasons why these runs' figures may not be comparable."""
+        runs, found = [run for members in self.runs.values() for run in members], []
+        if len({run.info["splits"]["test"]["hash"] for run in runs}) > 1:
+            found.append("These runs have different test sets, so their accuracies do not compare.")
+        if "evaluator" in differing_settings(runs):
+            found.append(
+                "These runs have different evaluators, so their accuracies do not compare."
+            )
+        for arm, members in self.runs.items():
+            if differing := differing_settings(members):
+                found.append(f"The seeds of {arm!r} also differ in: {', '.join(differing)}.")
+        for run in runs:
+            unfinished = [] if run.status == "finished" else [f"It is {run.status}, not finished."]
+            found += [f"{run.folder.name}: {warning}" for warning in unfinished + run.warnings]
+        return found
 
     @property
     def replies(self) -> pd.DataFrame:
@@ -65,6 +123,8 @@ class Comparison(ByArm):
             return self.stored_replies
         rows = []
         for arm, (run, *_) in self.runs.items():
+            if run.heldout_after is None:
+                continue
             ends = (run.evaluation(name).groups[:6] for name in ("before", "after"))
             for before, after in zip(*ends, strict=True):
                 for old, new in zip(before.rollouts[:1], after.rollouts[:1], strict=True):
@@ -82,8 +142,7 @@ class Comparison(ByArm):
 
     def only(self, *arms: str) -> "Comparison":
         """Some of the arms, in this order."""
-        for arm in set(arms) - set(self.arms):
-            raise unknown("arm", arm, self.arms)
+        require_known("arm", arms, self.arms)
         results, curves = (
             pd.concat([table[table["arm"] == arm] for arm in arms])
             for table in (self.results, self.curves)
@@ -99,10 +158,34 @@ class Comparison(ByArm):
                 "seeds": len(self.values(arm)),
                 "held-out before": round(self.values(arm, "heldout_before").mean(), 2),
                 "held-out after [95% interval]": str(self.interval(arm)),
-                **{name: round(self.values(arm, name).mean()) for name in columns},
+                **{name: _rounded(self.values(arm, name).mean()) for name in columns},
             }
             for arm in self.arms
         )
 
 
 _TOTALS = ["samples", "tokens_sampled", "tokens_trained", "hint_tokens", "seconds"]
+
+
+def _rounded(value: float) -> float:
+    """A large count is whole. Anything else keeps four figures."""
+    return round(value) if abs(value) >= 1000 else float(f"{value:.4g}")
+
+
+def differing_settings(runs: Sequence[Run]) -> dict[str, list[Any]]:
+    """Each run's value of every setting that they do not share, besides the name and the seed."""
+    defaults, rows = Recipe().to_dict(), []
+    hashes = [run.info["code"] for run in runs if "code" in run.info]
+    for run in runs:
+        row = defaults | run.recipe | {name: run.info[name] for name in ("verifier", "evaluator")}
+        row["template"] = defaults["template"] | row["template"]
+        code = run.info.get("code", {})
+        for role in row.keys() & code.keys():
+            # A part that one run lacks is state, which changed as that run went on.
+            alike = [other for other in hashes if other.get(role) == code[role]]
+            parts = [p for p in code if p.partition(".")[0] == role and all(p in o for o in alike)]
+            name = re.sub(r"^.*\.py:|[<>]", "", str(row[role]))
+            row[role] = f"{name}@{fingerprint({path: code[path] for path in parts})}"
+        rows.append(row)
+    names = [name for name in defaults if name not in ("name", "seed")]
+    return {n: [row[n] for row in rows] for n in names if any(row[n] != rows[0][n] for row in rows)}

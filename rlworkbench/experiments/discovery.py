@@ -8,15 +8,15 @@ from typing import Any
 import pandas as pd
 from tqdm.auto import tqdm
 
-from rlworkbench.errors import UserError, unknown
-from rlworkbench.evaluation.accuracy import sample_groups
-from rlworkbench.methods.sdpo.context import Reprompter
+from rlworkbench.core.errors import UserError, require_known, unknown
+from rlworkbench.core.records import Group, Messages, Problem, Rollout, transcript
+from rlworkbench.core.stats import Interval, share_interval
+from rlworkbench.core.store import derive_seed
 from rlworkbench.policy.hardware import threads_for
-from rlworkbench.records import Group, Messages, Problem, Rollout, transcript
-from rlworkbench.stats import Interval, share_interval
-from rlworkbench.store import derive_seed
-from rlworkbench.tasks.feedback import with_feedback
-from rlworkbench.training import assembly
+from rlworkbench.policy.sampler import sample_groups
+from rlworkbench.sdpo.feedback import with_feedback
+from rlworkbench.tasks.order import Shuffled
+from rlworkbench.training.learner import Learner
 from rlworkbench.training.recipe import Recipe, RecipeLike, load_recipe
 
 METHODS = ("self-distillation", "best-of-k", "multi-turn")
@@ -63,9 +63,9 @@ def discover(
 
     Self-distillation updates after every `num_generations` attempts. Success is the verifier's.
     """
-    for method in set(methods) - set(METHODS):
-        raise unknown("method", method, METHODS)
-    search = _Search(load_recipe(recipe, **{**overrides, "method": "sdpo"}), attempts)
+    require_known("method", methods, METHODS)
+    alone = {"prompts_per_step": 1, "teacher_eval_every": 0, "hints": "none", "curriculum": False}
+    search = _Search(load_recipe(recipe, **overrides | alone | {"method": "sdpo"}), attempts)
     chosen = search.task.test[: max(0, problems)] if isinstance(problems, int) else problems
     if not all(isinstance(problem, Problem) for problem in chosen):
         raise UserError("`problems` is a number, or a list of `Problem`s as `load_problems` gives.")
@@ -86,30 +86,24 @@ def discover(
     return Discovery(pd.DataFrame(rows, columns=columns).astype({"attempt": float}), attempts)
 
 
-class _Search:
+class _Search(Learner):
     """Each way returns its attempts in order, and stops at a success or at the limit."""
 
     def __init__(self, recipe: Recipe, attempts: int) -> None:
-        self.recipe, self.attempts = recipe, attempts
-        self.task, self.policy = assembly.task_of(recipe), assembly.policy_of(recipe)
-        self.grader = assembly.grader_of(recipe, self.task)
-        self.feedback = assembly.feedback_of(recipe, self.task)
-        self.sampler = assembly.sampler_of(recipe, self.policy)
+        super().__init__(recipe)
+        self.attempts = attempts
 
     def _going(self, tried: Sequence[Rollout]) -> bool:
         return len(tried) < self.attempts and not any(rollout.correct for rollout in tried)
 
     def self_distil(self, problem: Problem, seed: int) -> list[Rollout]:
         """The one training loop, with this problem as its whole training set."""
-        recipe = self.recipe.model_copy(update={"seed": seed, "prompts_per_step": 1})
-        task = assembly.without_long_prompts(
-            replace(self.task, train=[problem]), self.policy, recipe
-        )
-        loop, tried = assembly.loop_of(recipe, task, self.policy, self.grader), list[Rollout]()
-        initial = deepcopy(loop.objective.state_dict())
+        alone = self.without_long_prompts(replace(self.task, train=[problem])).train
+        self.loop.selector, self.fresh.seed = Shuffled(alone, seed), seed
+        initial, tried = deepcopy(self.loop.state_dict()), list[Rollout]()
         while self._going(tried):
-            tried += [rollout for group in loop.step()[0] for rollout in group.rollouts]
-        loop.objective.load_state_dict(initial)
+            tried += [rollout for group in self.loop.step()[0] for rollout in group.rollouts]
+        self.loop.load_state_dict(initial)
         return tried
 
     def best_of_k(self, problem: Problem, seed: int) -> list[Rollout]:
@@ -124,7 +118,7 @@ class _Search:
 
     def multi_turn(self, problem: Problem, seed: int) -> list[Rollout]:
         """Every different piece of feedback so far is in the prompt. The oldest is cut first."""
-        reprompter = Reprompter(self.policy, self.recipe.max_completion_length, self.task.columns)
+        reprompter = self.reprompter
         template = replace(self.recipe.template, reprompt_truncation="left")
         tried: list[Rollout] = []
         while self._going(tried):

@@ -10,22 +10,22 @@ from typing import Any
 
 import pandas as pd
 
-from rlworkbench.errors import UserError
+from rlworkbench.core.errors import UserError
+from rlworkbench.core.records import Problem
+from rlworkbench.core.stats import share_interval
 from rlworkbench.evaluation import confidence
 from rlworkbench.evaluation.accuracy import Evaluation
 from rlworkbench.evaluation.duplicates import near_duplicates
-from rlworkbench.policy.hardware import threads_for
-from rlworkbench.records import Problem
-from rlworkbench.rewards.components import has_marked_answer
-from rlworkbench.stats import share_interval
+from rlworkbench.rlvr.components import has_marked_answer
+from rlworkbench.rlvr.verifiers.answer import stated_number
 from rlworkbench.tasks.problems import load_problems, load_split
-from rlworkbench.tasks.task import Task, find_verifier, is_built_in, load_task, task_to_score
+from rlworkbench.tasks.task import Task, is_built_in, load_task, task_to_score
 from rlworkbench.tasks.variations import VARIATIONS
-from rlworkbench.training import assembly, layout
-from rlworkbench.training.heldout import measure, scoring_recipe
+from rlworkbench.training import layout
+from rlworkbench.training.parts import Parts, some_of
 from rlworkbench.training.recipe import Recipe
 from rlworkbench.training.run import load_run
-from rlworkbench.verifiers.answer import stated_number
+from rlworkbench.training.scoring import scoring_recipe
 
 Source = str | PathLike[str]
 Row = tuple[str, float | None, int]  # a measure, its value, and the problems that it rests on
@@ -80,7 +80,7 @@ def generalisation(
     if not (fresh := [p for place, p in enumerate(task.test) if place not in close]):
         raise UserError(f"Every problem of {data} is a near-duplicate of a training problem.")
     removed = ("near-duplicates removed", len(close) if seen else None, len(task.test))
-    task = replace(task, test=assembly.at_most(fresh, recipe))
+    task = replace(task, test=some_of(fresh, recipe.eval_problems, recipe.split_seed))
     one = [other_tasks] if isinstance(other_tasks, str | PathLike) else other_tasks
     others = {str(other): _scored(recipe, str(other)) for other in one}
     rows, votes = [], {}
@@ -112,21 +112,18 @@ def _seen(recipe: Recipe, trained_on: Source | None) -> Sequence[Problem]:
 def _report(
     model: Source, recipe: Recipe, task: Task, others: dict[str, Task], progress: bool
 ) -> tuple[list[Row], list[confidence.Vote]]:
-    policy = assembly.policy_of(recipe.model_copy(update={"model": str(model)}))
+    parts = Parts(recipe.model_copy(update={"model": str(model)}), task)
 
-    def score(label: str, problems: Sequence[Problem], source: Task = task) -> Evaluation:
-        own = recipe if source is task else recipe.model_copy(update={"evaluator": None})
-        evaluator = find_verifier(assembly.evaluator_of(own, source))
-        agent = assembly.agent_of(recipe, source, policy)
-        return measure(policy, problems, evaluator, recipe, label * progress, agent)
+    def score(label: str, problems: Sequence[Problem], by: Parts = parts) -> Evaluation:
+        return by.measure(problems, label if progress else "")
 
-    with threads_for(policy.model):
-        plain = score("accuracy", task.test)
-        rows: list[Row] = [("accuracy", plain.accuracy, len(task.test))]
-        rows += _varied(task.test, score, recipe.seed)
-        for name, other in others.items():
-            found = score(name, assembly.at_most(other.test, recipe), other)
-            rows.append((f"other task: {Path(name).name}", found.accuracy, len(found.groups)))
+    plain = score("accuracy", task.test)
+    rows: list[Row] = [("accuracy", plain.accuracy, len(task.test))]
+    rows += _varied(task.test, score, recipe.seed)
+    for name, other in others.items():
+        its_own = Parts(recipe.model_copy(update={"evaluator": None}), other, parts.policy)
+        found = score(name, some_of(other.test, recipe.eval_problems, recipe.split_seed), its_own)
+        rows.append((f"other task: {Path(name).name}", found.accuracy, len(found.groups)))
     votes = [*map(confidence.vote, plain.groups)]
     return [*rows, *_details(plain, task, votes, recipe.eval_samples)], votes
 

@@ -4,11 +4,12 @@ from collections.abc import Callable, Mapping
 
 import pandas as pd
 
-from rlworkbench.records import Problem, Status, Verdict
-from rlworkbench.rewards.components import repetition
+from rlworkbench.core.records import Problem, Status, Verdict
+from rlworkbench.core.store import derive_seed
+from rlworkbench.rlvr.components import repetition
+from rlworkbench.rlvr.verifiers.code_tests import tests_in
 from rlworkbench.tasks import market
 from rlworkbench.training.run import Run
-from rlworkbench.verifiers.code_tests import tests_in
 
 Components = Mapping[str, float]
 
@@ -80,3 +81,8 @@ def audit(run: Run, evaluator: str = "solution", count: int = 20) -> pd.DataFram
     best = best.drop_duplicates(["prompt", "response"]).head(count)
     columns = ["step", "prompt", "response", "reward", "new_status"]
     return best[columns].rename(columns={"new_status": "audit"}).reset_index(drop=True)
+
+
+def coin_flip(response: str, prompt: str) -> float:
+    """0 or 1 by a hash of the text: as varied as a real reward, and unrelated to being right."""
+    return float(derive_seed(prompt, response) % 2)

@@ -8,11 +8,11 @@ import pandas as pd
 from rlworkbench.adakp.gate import decide
 from rlworkbench.adakp.mechanisms import top_share
 from rlworkbench.adakp.settings import Hinting
+from rlworkbench.core.records import Problem, Sampling
+from rlworkbench.core.stats import Interval, mean_interval
+from rlworkbench.core.store import derive_seed
 from rlworkbench.experiments.hints import HintBench
 from rlworkbench.policy.hardware import threads_for
-from rlworkbench.records import Problem, Sampling
-from rlworkbench.stats import Interval, mean_interval
-from rlworkbench.store import derive_seed
 from rlworkbench.tasks.hints import distinct_hints, with_hints
 
 
@@ -71,12 +71,12 @@ def sampled_entropies(bench: HintBench, problem: Problem, responses: int) -> pd.
     chat, sampling, rows = bench.policy.chat, Sampling(bench.recipe.proxy_tokens), []
     for hint in ("", *distinct_hints(problem)):
         prompts = [chat.encode(with_hints(problem, [hint] if hint else []))] * responses
-        glimpses = bench.proxy.sampler.glimpse(prompts, sampling, bench.recipe.seed, 1)
-        for number, glimpse in enumerate(glimpses):
-            assert glimpse.entropy is not None  # the built-in sampler sees every logit
+        drawn = bench.proxy.sampler.sample_with_top(prompts, sampling, bench.recipe.seed, 1)
+        for number, response in enumerate(drawn):
+            assert response.entropy is not None  # the built-in sampler sees every logit
             key = {"prompt": problem.prompt, "hint": hint, "response": number}
             rows += [
                 key | {"token": chat.decode([token]), "entropy": entropy}
-                for token, entropy in zip(glimpse.ids, glimpse.entropy.tolist(), strict=True)
+                for token, entropy in zip(response.ids, response.entropy.tolist(), strict=True)
             ]
     return pd.DataFrame(rows)

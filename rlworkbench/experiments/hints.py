@@ -9,14 +9,14 @@ import pandas as pd
 from rlworkbench.adakp.entropy import bucket_entropy, tail_bound
 from rlworkbench.adakp.scoring import HintScore, hint_score, uncertainty
 from rlworkbench.adakp.subsets import Subset
-from rlworkbench.errors import UserError
+from rlworkbench.core.errors import UserError
+from rlworkbench.core.records import Problem, Sampling
 from rlworkbench.policy.hardware import threads_for
-from rlworkbench.policy.sampler import Glimpse
-from rlworkbench.records import Problem, Sampling
+from rlworkbench.policy.sampler import TopLogprobs
 from rlworkbench.tasks import market
 from rlworkbench.tasks.hints import distinct_hints, with_hints
-from rlworkbench.tasks.task import find_verifier
-from rlworkbench.training import assembly, hinting
+from rlworkbench.training.hints import proxy_of, require_hints, trials_of
+from rlworkbench.training.parts import Parts
 from rlworkbench.training.recipe import RecipeLike, load_recipe
 from rlworkbench.training.run import Run
 
@@ -32,18 +32,15 @@ class Reading:
     score: HintScore
 
 
-class HintBench:
+class HintBench(Parts):
     """A recipe's untrained model, to ask about hints."""
 
     def __init__(self, recipe: RecipeLike = "adakp-hard") -> None:
-        self.recipe = load_recipe(recipe)
-        self.task, self.policy = assembly.task_of(self.recipe), assembly.policy_of(self.recipe)
-        hinting.require_hints(self.task.train, self.recipe)
+        super().__init__(load_recipe(recipe))
+        require_hints(self.task.train, self.recipe.data)
         self.problems = [problem for problem in self.task.train if distinct_hints(problem)]
-        verifier = find_verifier(assembly.verifier_of(self.recipe, self.task))
-        self.trials = hinting.trials_of(self.recipe, self.policy, verifier)
-        self.proxy = hinting.proxy_of(self.recipe, self.policy)
-        self._glimpse = lru_cache(maxsize=256)(self._sample)
+        self.trials, self.proxy = trials_of(self, self.policy), proxy_of(self, self.policy)
+        self._response = lru_cache(maxsize=256)(self._sample)
 
     def accuracies(
         self, problem: Problem, *subsets: Sequence[str], samples: int = 0
@@ -61,25 +58,27 @@ class HintBench:
         """K = `tokens` and L = `top` change what is read from a response, not the response."""
         if not (1 <= tokens <= MAX_TOKENS and 1 <= top <= MAX_TOP):
             raise UserError(f"Read from 1 to {MAX_TOKENS} tokens, with a top of 1 to {MAX_TOP}.")
-        whole = [self._glimpse(with_hints(problem, shown)) for shown in ((), hints)]
-        plain, hinted = (Glimpse(g.ids[:tokens], g.top[:tokens, :top]) for g in whole)
+        whole = [self._response(with_hints(problem, shown)) for shown in ((), hints)]
+        plain, hinted = (TopLogprobs(g.ids[:tokens], g.top[:tokens, :top]) for g in whole)
         size = self.policy.config.vocab_size
         score = hint_score(uncertainty(plain, size), uncertainty(hinted, size))
-        without, table = (self._table(glimpse, top).head(tokens) for glimpse in whole)
+        without, table = (self._table(response, top).head(tokens) for response in whole)
         return Reading(table, without, score)
 
-    def _sample(self, problem: Problem) -> Glimpse:
+    def _sample(self, problem: Problem) -> TopLogprobs:
         prompt = self.policy.chat.encode(problem)
         with threads_for(self.policy.model):
             sampler = self.proxy.sampler
-            return sampler.glimpse([prompt], Sampling(MAX_TOKENS), self.recipe.seed, MAX_TOP)[0]
+            return sampler.sample_with_top(
+                [prompt], Sampling(MAX_TOKENS), self.recipe.seed, MAX_TOP
+            )[0]
 
-    def _table(self, glimpse: Glimpse, kept: int) -> pd.DataFrame:
-        assert glimpse.entropy is not None  # the built-in sampler sees every logit
-        top = glimpse.top[:, :kept].double()
+    def _table(self, response: TopLogprobs, kept: int) -> pd.DataFrame:
+        assert response.entropy is not None  # the built-in sampler sees every logit
+        top = response.top[:, :kept].double()
         low, bound = bucket_entropy(top), tail_bound(top, self.policy.config.vocab_size)
-        texts = [self.policy.chat.decode([token]) for token in glimpse.ids]
-        figures = {"exact": glimpse.entropy, "low": low, "high": low + bound}
+        texts = [self.policy.chat.decode([token]) for token in response.ids]
+        figures = {"exact": response.entropy, "low": low, "high": low + bound}
         return pd.DataFrame({"token": texts} | {k: v.tolist() for k, v in figures.items()})
 
 

@@ -12,18 +12,18 @@ from typing import Any
 
 import pandas as pd
 
-from rlworkbench.errors import UserError
-from rlworkbench.evaluation.accuracy import Evaluation, judge, sample_groups
-from rlworkbench.plugins import by_name
+from rlworkbench.core.errors import UserError
+from rlworkbench.core.plugins import UserFunction
+from rlworkbench.core.records import Group, Problem, Rollout, Status, Verdict
+from rlworkbench.core.store import derive_seed
+from rlworkbench.evaluation.accuracy import Evaluation
 from rlworkbench.policy.hardware import threads_for
 from rlworkbench.policy.model import Policy
-from rlworkbench.records import Group, Problem, Rollout, Status, Verdict
-from rlworkbench.rewards.grader import Grader, find_rule
-from rlworkbench.store import derive_seed
-from rlworkbench.tasks.task import find_verifier
-from rlworkbench.training import assembly
-from rlworkbench.training.heldout import measure
-from rlworkbench.training.plugs import Selector
+from rlworkbench.policy.sampler import sample_groups
+from rlworkbench.rlvr.functions import Verifier
+from rlworkbench.rlvr.grader import Grader
+from rlworkbench.training.learner import Learner
+from rlworkbench.training.loop import Selector
 from rlworkbench.training.recipe import Recipe, RecipeLike, load_recipe
 
 # E-mail addresses, and long runs of digits such as phone and card numbers. It is a first sieve.
@@ -38,15 +38,12 @@ def filtered(log: Sequence[Group], buffer: Sequence[Group]) -> tuple[list[Group]
         good = []
         for rollout in group.rollouts:
             said = [message["content"] for message in group.problem.history]
-            faults = {
-                "sensitive": SENSITIVE.search(
-                    "\n".join([*said, group.problem.prompt, rollout.text])
-                ),
-                "poor": rollout.truncated or rollout.reward.value is None,
-                "repeated": (group.problem.prompt, rollout.text) in seen,
-            }
-            if fault := next(filter(faults.get, faults), None):
-                dropped[fault] += 1
+            if SENSITIVE.search("\n".join([*said, group.problem.prompt, rollout.text])):
+                dropped["sensitive"] += 1
+            elif rollout.truncated or rollout.reward.value is None:
+                dropped["poor"] += 1
+            elif (group.problem.prompt, rollout.text) in seen:
+                dropped["repeated"] += 1
             else:
                 seen.add((group.problem.prompt, rollout.text))
                 good.append(rollout)
@@ -56,7 +53,10 @@ def filtered(log: Sequence[Group], buffer: Sequence[Group]) -> tuple[list[Group]
 
 @dataclass
 class Replay:
-    """A collector that samples nothing: half of a batch is new, and half is from the buffer."""
+    """A collector that samples nothing: half of a batch is new, and half is from the buffer.
+
+    A rollback leaves the buffer alone: refused feedback never entered it.
+    """
 
     size: int
     rng: random.Random
@@ -66,12 +66,6 @@ class Replay:
     def collect(self, selector: Selector) -> list[Group]:
         old = self.rng.sample(self.buffer, min(len(self.buffer), self.size // 2))
         return old + self.rng.sample(self.new, min(len(self.new), self.size - len(old)))
-
-    def state_dict(self) -> dict[str, Any]:
-        return {}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        """A rollback leaves the buffer alone: refused feedback never entered it."""
 
 
 def digest(policy: Policy) -> str:
@@ -118,7 +112,7 @@ def learn_online(
     service = _Service(how, buffer_size)
     with threads_for(service.policy.model):
         rows, log = [{"round": 0, "decision": "start", **service.monitor()}], []
-        best = service.validate()
+        best = service.evaluate("validation")
         for number in range(1, rounds + 1):
             log.append(served := service.serve(feedback, number, traffic))
             service.replay.new, dropped = filtered(served, service.replay.buffer)
@@ -129,7 +123,10 @@ def learn_online(
             saved = copy.deepcopy(service.loop.state_dict())
             for _ in range(how.steps):
                 service.loop.step()
-            row |= {"candidate": (score := service.validate()), "tried": digest(service.policy)}
+            row |= {
+                "candidate": (score := service.evaluate("validation")),
+                "tried": digest(service.policy),
+            }
             decision = "promoted"
             if gate and score < best - margin:  # the best so far, or small losses would add up
                 decision = "refused by the gate"
@@ -144,7 +141,7 @@ def learn_online(
     return Online(pd.DataFrame(rows)[[*rows[-1]]], log, service.policy)
 
 
-def _as_verdict(rating: float | None, *_: object) -> Verdict:
+def _as_verdict(rating: float | None) -> Verdict:
     if rating is None:
         return Verdict(Status.infra_error, evidence="not rated")
     if not 0 <= rating <= 1:
@@ -152,56 +149,48 @@ def _as_verdict(rating: float | None, *_: object) -> Verdict:
     return Verdict(Status.correct if rating == 1 else Status.wrong, float(rating), "rated")
 
 
-class _Service:
+class _Service(Learner):
     """One model in service, and the loop that updates it."""
 
     def __init__(self, how: Recipe, buffer_size: int) -> None:
-        self.how, self.task = how, assembly.task_of(how)
-        if how.method in ("sft", "sdpo") or assembly.has_tools(how, self.task):
+        super().__init__(how.model_copy(update={"hints": "none", "curriculum": False}))
+        if how.settings.kind in ("sft", "sdpo") or self.has_tools:
             raise UserError(
                 "The online loop learns from rated single replies: not SFT, SDPO or tools."
             )
         if not self.task.validation:
             raise UserError(f"{how.data} is too small to keep validation problems for the gate.")
-        self.policy = assembly.policy_of(how)
-        self.sampler = assembly.sampler_of(how, self.policy)
-        self.evaluator = find_verifier(assembly.evaluator_of(how, self.task))
         self.replay = Replay(
             how.prompts_per_step, random.Random(how.seed), deque(maxlen=buffer_size)
         )
-        loop = assembly.loop_of(how, self.task, self.policy, assembly.grader_of(how, self.task))
-        self.loop = replace(loop, collector=self.replay)
+        self.loop.collector = self.replay
 
     def _replies(self, problems: Sequence[Problem], *stream: Any) -> list[Group]:
-        how, seed = self.how, derive_seed(self.how.seed, *stream)
+        how, seed = self.recipe, derive_seed(self.recipe.seed, *stream)
         return sample_groups(
             self.sampler, problems, how.num_generations, how.sampling, seed, how.max_prompt_length
         )
 
     def serve(self, feedback: Callable[..., Any], number: int, traffic: int) -> list[Group]:
         """The replies as users left them: rated, or rewritten and so approved."""
-        ask, rule, log = by_name(feedback), find_rule(self.how.reward), []
+        ask, rule, log = UserFunction(feedback), self.grader.rule, []
         for group in self._replies(self.loop.selector.select(traffic), number):
             rated: list[Rollout] = []
             for reply in group.rollouts:
                 rating = ask(reply.text, group.problem, round=number)
                 if isinstance(rating, str):
-                    if self.how.method != "rejection":
+                    if self.recipe.settings.kind != "rejection":
                         raise UserError("Only method=rejection can learn from a rewritten reply.")
                     reply, rating = self.policy.chat.written(group.problem, rating), True
-                grader = Grader(partial(_as_verdict, rating), rule, self.task.process)
+                grader = Grader(Verifier(partial(_as_verdict, rating)), rule, self.task.process)
                 rated += grader.grade(replace(group, rollouts=(reply,))).rollouts
             log.append(replace(group, rollouts=tuple(rated)))
         return log
 
     def audit(self, problems: Sequence[Problem], number: int) -> float:
         groups = self._replies(problems, "canary", number)
-        return Evaluation([judge(group, self.evaluator) for group in groups]).accuracy
-
-    def validate(self) -> float:
-        return measure(self.policy, self.task.validation, self.evaluator, self.how).accuracy
+        return Evaluation([self.evaluator.judge(group) for group in groups]).accuracy
 
     def monitor(self) -> dict[str, Any]:
         """The test split decides nothing. It shows the reader what the decisions were worth."""
-        found = measure(self.policy, self.task.test, self.evaluator, self.how)
-        return {"live": digest(self.policy), "held-out": found.accuracy}
+        return {"live": digest(self.policy), "held-out": self.evaluate()}

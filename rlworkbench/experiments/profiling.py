@@ -11,22 +11,22 @@ from torch import Tensor
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from rlworkbench import pocket
+from rlworkbench.core.records import Rollout
 from rlworkbench.policy.hardware import threads_for
 from rlworkbench.policy.memory import config_of
 from rlworkbench.policy.model import Policy
 from rlworkbench.policy.scoring import token_logprobs
-from rlworkbench.records import Rollout
+from rlworkbench.training.learner import Learner
 from rlworkbench.training.recipe import Recipe
-from rlworkbench.training.session import Session
 
 
 def step_seconds(recipe: Recipe, steps: int = 3) -> dict[str, float]:
     """The mean time in each part of a step, after one step to warm up."""
-    session, spent = Session(recipe, (), progress=False), dict[str, float]()
-    loop = session.loop
+    learner, spent = Learner(recipe), dict[str, float]()
+    loop = learner.loop
 
     def clock() -> float:
-        if session.policy.device.type == "cuda":
+        if learner.policy.device.type == "cuda":
             torch.cuda.synchronize()
         return time.perf_counter()
 
@@ -39,13 +39,13 @@ def step_seconds(recipe: Recipe, steps: int = 3) -> dict[str, float]:
         return run
 
     parts = {
-        "sampling": (session.sampler, "sample"),
-        "grading": (session.grader, "grade"),
+        "sampling": (learner.sampler, "sample"),
+        "grading": (learner.grader, "grade"),
         "advantages": (loop.objective, "prepare"),
         "forward and backward": (loop, "backward"),
         "optimiser": (loop.optimizer, "step"),
     }
-    with threads_for(session.policy.model):
+    with threads_for(learner.policy.model):
         loop.step()
         for name, (owner, method) in parts.items():
             vars(owner)[method] = timed(name, getattr(owner, method))

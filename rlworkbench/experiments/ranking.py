@@ -1,6 +1,5 @@
 """Rank reprompt templates by what their teachers do, beside controls that should do nothing."""
 
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,15 +9,15 @@ from typing import Any
 import pandas as pd
 from tqdm.auto import tqdm
 
-from rlworkbench.errors import UserError, unknown
+from rlworkbench.core.errors import UserError, unknown
+from rlworkbench.core.records import Group
+from rlworkbench.core.stats import Interval, mean_interval, share_interval
 from rlworkbench.experiments.bench import Bench, Problems, lab_recipe
 from rlworkbench.experiments.template_trial import MEASURES as MEASURES
 from rlworkbench.experiments.template_trial import Teaching, TemplateTrial
 from rlworkbench.policy.hardware import threads_for
-from rlworkbench.records import Group
-from rlworkbench.reprompt import PRESETS, RepromptTemplate, find_template
-from rlworkbench.reprompt.presets import TemplateLike
-from rlworkbench.stats import Interval, mean_interval, share_interval
+from rlworkbench.sdpo.reprompt import PRESETS, RepromptTemplate, find_template
+from rlworkbench.sdpo.reprompt.presets import TemplateLike
 from rlworkbench.training.recipe import RecipeLike
 
 STUDENT = "no reprompt"
@@ -60,11 +59,11 @@ class Ranking:
         values = self.values(name, measure)
         if measure == "accuracy":
             return share_interval(float(values.mean()), len(values))
-        return _interval(values)
+        return mean_interval(values)
 
     def difference(self, name: str, other: str, measure: str = "accuracy") -> Interval:
         """Problem by problem, which tells two rows apart sooner than their own intervals do."""
-        return _interval((self.values(name, measure) - self.values(other, measure)).dropna())
+        return mean_interval((self.values(name, measure) - self.values(other, measure)).dropna())
 
     def beats(self, name: str, other: str) -> bool:
         """Whether its teacher is clearly the more accurate."""
@@ -100,10 +99,6 @@ class Ranking:
             }
             for name in self.names
         )
-
-
-def _interval(values: "pd.Series[float]") -> Interval:
-    return mean_interval(values) if len(values) else Interval(math.nan, math.nan, math.nan)
 
 
 def rank_templates(

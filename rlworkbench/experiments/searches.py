@@ -1,19 +1,18 @@
 """Policy searches over several seeds and variants, in parallel."""
 
-import re
 import tempfile
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from joblib import Parallel, delayed
-from tqdm.auto import tqdm
+from joblib import cpu_count
 
-from rlworkbench.errors import UserError
+from rlworkbench.core.folders import default_folder
 from rlworkbench.experiments.comparison import ByArm
-from rlworkbench.folders import default_folder
+from rlworkbench.experiments.sweeps import jobs_for, sweep
 from rlworkbench.r2po.answerers.simulation import label_of
 from rlworkbench.r2po.folder import Search, load_search
 from rlworkbench.r2po.gradient import ALGORITHMS, stable_baseline
@@ -65,37 +64,24 @@ def compare_searches(
     **shared: Any,
 ) -> Searches:
     """An arm is a variant's name, or a name with arguments of `search_policy`."""
-    if not keep:
-        with tempfile.TemporaryDirectory() as folder:
-            return replace(_compare(arms, [*seeds], Path(folder), progress, shared), runs={})
-    return _compare(arms, [*seeds], default_folder("searches").absolute(), progress, shared)
-
-
-def _compare(arms: Any, seeds: list[int], root: Path, progress: bool, shared: Any) -> Searches:
     named = arms if isinstance(arms, Mapping) else {name: {"variant": name} for name in arms}
-    if not named or not seeds or len(set(seeds)) < len(seeds):
-        raise UserError(f"Name at least one arm and one seed, and no seed twice (got {seeds}).")
-    jobs = {
-        (arm, seed): (root / f"{n}-{re.sub(r'[^A-Za-z0-9]+', '-', arm)[:40]}-seed{seed}", given)
-        for n, (arm, settings) in enumerate(named.items(), 1)
-        for seed in seeds
-        for given in [{**shared, **settings, "seed": seed}]
-    }
-    offline = all(given.get("llm", "simulation") == "simulation" for _, given in jobs.values())
-    pool = Parallel(-1 if offline else 1, return_as="generator", batch_size=1)
-    done = tqdm(
-        pool(delayed(_run)(*j) for j in jobs.values()), total=len(jobs), disable=not progress
+    jobs = jobs_for(named, seeds, lambda arm, n: partial(_run, {**shared, **named[arm], "seed": n}))
+    offline = all(
+        {**shared, **arm}.get("llm", "simulation") == "simulation" for arm in named.values()
     )
+    with tempfile.TemporaryDirectory() as scratch:
+        root = default_folder("searches") if keep else Path(scratch)
+        done = sweep(jobs, root, cpu_count() if offline else 1, progress)
     results, curves, runs = [], [], dict[str, list[Search]]()
-    for ((arm, seed), (folder, _)), (summary, curve) in zip(jobs.items(), done, strict=True):
+    for (arm, seed), (summary, curve) in done.items():
         results.append({"arm": arm, "seed": seed} | {name: summary.get(name, 0) for name in _KEPT})
         curves.append(curve.assign(arm=arm, seed=seed))
-        if folder.exists():
-            runs.setdefault(arm, []).append(load_search(folder))
+        if keep and "out" in summary:
+            runs.setdefault(arm, []).append(load_search(summary["out"]))
     return Searches(pd.DataFrame(results), pd.concat(curves, ignore_index=True), runs)
 
 
-def _run(folder: Path, given: dict[str, Any]) -> tuple[dict[str, Any], pd.DataFrame]:
+def _run(given: dict[str, Any], folder: Path) -> tuple[dict[str, Any], pd.DataFrame]:
     if given.get("variant") in ALGORITHMS:
         return stable_baseline(**given), pd.DataFrame()
     search = search_policy(**given, out=folder, progress=False)

@@ -1,23 +1,26 @@
 """Run a recipe over several seeds and variations, in parallel."""
 
-import contextlib
+import logging
 import os
-import re
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from joblib import Parallel, cpu_count, delayed
-from tqdm.auto import tqdm
+from joblib import cpu_count
 
 from rlworkbench import pocket
-from rlworkbench.errors import UserError
+from rlworkbench.core import store
+from rlworkbench.core.folders import default_folder
+from rlworkbench.core.user_code import SENT, Code
 from rlworkbench.experiments.comparison import Comparison
-from rlworkbench.folders import default_folder
+from rlworkbench.experiments.sweeps import Job, jobs_for, sweep
+from rlworkbench.training import layout
 from rlworkbench.training.recipe import Recipe, RecipeLike, load_recipe
-from rlworkbench.training.run import load_run
+from rlworkbench.training.run import Run, load_run
 
 Arm = Mapping[str, Any] | Callable[[int], Mapping[str, Any]]
+log = logging.getLogger(__name__)
 
 
 def compare(
@@ -26,6 +29,7 @@ def compare(
     seeds: Iterable[int] = (0, 1, 2),
     *,
     out: str | os.PathLike[str] | None = None,
+    resume: bool = False,
     workers: int | None = None,
     progress: bool = True,
     **overrides: Any,
@@ -35,31 +39,39 @@ def compare(
     The pocket model takes one process for each core. Other models run one at a time, since each
     process holds its own copy, unless `workers` says otherwise.
     """
-    base, seeds = load_recipe(recipe, **overrides), list(seeds)
-    if not seeds or len(set(seeds)) < len(seeds):
-        raise UserError(f"Name at least one seed, and none twice (got {seeds}).")
-    arms = arms or {base.name: {}}
-    root = (Path(out) if out else default_folder(f"{base.name}-comparison")).absolute()
-    jobs = {
-        (name, seed): (
-            load_recipe(base, **{**(arm(seed) if callable(arm) else arm), "seed": seed}),
-            root / f"{number}-{re.sub(r'[^A-Za-z0-9]+', '-', name).strip('-')[:40]}-seed{seed}",
+    base = load_recipe(recipe, **overrides)
+    named = arms or {base.name: {}}
+    fixed = {name: load_recipe(base, **arm) for name, arm in named.items() if not callable(arm)}
+    models = set()
+
+    def job(name: str, seed: int) -> Job:
+        arm = named[name]
+        settings = load_recipe(
+            load_recipe(base, **arm(seed)) if callable(arm) else fixed[name], seed=seed
         )
-        for number, (name, arm) in enumerate(arms.items(), 1)
-        for seed in seeds
-    }
-    small = all(settings.model in pocket.FOLDERS for settings, _ in jobs.values())
-    count = min(workers or (cpu_count() if small else 1), len(jobs))
-    pool = Parallel(count, return_as="generator_unordered", batch_size=1)
-    finished = pool(delayed(_train)(*job, Path.cwd()) for job in jobs.values())
-    for _ in tqdm(finished, desc="runs", total=len(jobs), disable=not progress):
-        pass
-    return Comparison.of({name: [load_run(jobs[name, s][1]) for s in seeds] for name in arms})
+        models.add(settings.model)
+        return partial(_train, settings, Code("recipe", dict(settings)).sources, name, resume)
+
+    jobs = jobs_for(named, seeds, job)
+    root = Path(out) if out else default_folder(f"{base.name}-comparison", latest=resume)
+    workers = workers or (cpu_count() if models <= pocket.FOLDERS.keys() else 1)
+    try:
+        runs = sweep(jobs, root, workers, progress)
+    except KeyboardInterrupt:
+        log.warning("Interrupted. To go on, repeat this with --resume and %s as --out.", root)
+        raise
+    for run in runs.values() if workers > 1 else ():  # a worker's own warnings are not shown
+        for warning in run.warnings:
+            log.warning("%s: %s", run.folder.name, warning)
+    return Comparison.of({name: [runs[key] for key in runs if key[0] == name] for name in named})
 
 
-def _train(recipe: Recipe, folder: Path, directory: Path) -> None:
+def _train(recipe: Recipe, sources: dict[str, str], arm: str, resume: bool, folder: Path) -> Run:
     from rlworkbench.training.session import train
 
-    with contextlib.chdir(directory):  # a reused worker may have started somewhere else
-        if train(recipe, out=folder, progress=False).status != "finished":
-            raise KeyboardInterrupt
+    SENT.update(sources)
+    run = train(recipe, out=folder, resume=resume and folder.exists(), progress=False)
+    if run.status != "finished":
+        raise KeyboardInterrupt
+    store.write_json(folder / layout.INFO, layout.VERSION, run.info | {"arm": arm})
+    return load_run(folder)

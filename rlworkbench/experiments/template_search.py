@@ -9,14 +9,14 @@ from typing import Any
 import pandas as pd
 from tqdm.auto import tqdm
 
-from rlworkbench.errors import UserError
+from rlworkbench.core.errors import UserError
+from rlworkbench.core.records import Message, Messages
 from rlworkbench.experiments.bench import Bench, Problems, lab_recipe
 from rlworkbench.experiments.ranking import Ranking, Watcher, rank_on, require_some
 from rlworkbench.experiments.template_trial import TemplateTrial
 from rlworkbench.policy.hardware import threads_for
-from rlworkbench.records import Message, Messages
-from rlworkbench.reprompt import PRESETS, RepromptTemplate, find_template
-from rlworkbench.reprompt.presets import TemplateLike
+from rlworkbench.sdpo.reprompt import PRESETS, RepromptTemplate, find_template
+from rlworkbench.sdpo.reprompt.presets import TemplateLike
 from rlworkbench.training.recipe import RecipeLike
 
 FOUND, START = "found", "start"

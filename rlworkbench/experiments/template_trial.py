@@ -8,16 +8,14 @@ from itertools import accumulate
 from statistics import fmean
 from typing import Any
 
-from rlworkbench.errors import UserError
+from rlworkbench.core.errors import UserError
+from rlworkbench.core.records import Group, Ids, Problem, Rollout, Status
+from rlworkbench.core.store import derive_seed
 from rlworkbench.experiments.bench import Bench
-from rlworkbench.methods.sdpo.losses import credit
-from rlworkbench.policy.sampler import Ids
 from rlworkbench.policy.scoring import scored
-from rlworkbench.records import Group, Problem, Rollout, Status
-from rlworkbench.reprompt import RepromptTemplate
-from rlworkbench.store import derive_seed
-from rlworkbench.tasks.feedback import first_mistake, mislead
-from rlworkbench.training.assembly import micro_batch_of
+from rlworkbench.sdpo.feedback import first_mistake, mislead
+from rlworkbench.sdpo.losses import credit
+from rlworkbench.sdpo.reprompt import RepromptTemplate
 
 MEASURES = ("accuracy", "credit_wrong", "credit_right", "credit_gap", "added_tokens", "had_teacher")
 Teaching = Callable[[int, int], Ids]  # (group, sample) → the teacher's prompt
@@ -141,7 +139,7 @@ class TemplateTrial:
         new = [pair for pair in dict.fromkeys(pairs) if pair not in self._logprobs]
         policy, recipe = self.bench.policy, self.bench.recipe
         rollouts = [Rollout(*pair, (), ()) for pair in new]
-        found = scored(policy, rollouts, micro_batch_of(recipe, policy), recipe.temperature)
+        found = scored(policy, rollouts, self.bench.parts.micro_batch_tokens, recipe.temperature)
         self._logprobs.update(zip(new, found, strict=True))
 
 

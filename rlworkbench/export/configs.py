@@ -5,8 +5,8 @@ from dataclasses import asdict
 from math import ceil
 from typing import Any
 
-from rlworkbench.reprompt import files
-from rlworkbench.reprompt.files import settings_for, without_interpolation
+from rlworkbench.sdpo.reprompt import files
+from rlworkbench.sdpo.reprompt.files import settings_for, without_interpolation
 from rlworkbench.training.recipe import Recipe
 from rlworkbench.training.resources import resources_of
 
@@ -25,15 +25,15 @@ _MICRO_BATCH = 8  # samples
 
 def objection(recipe: Recipe, target: str, columns: Collection[str] = ()) -> str:
     method = recipe.settings
-    found = {
-        f"only {', '.join(METHODS[target])} can be exported": recipe.method not in METHODS[target],
-        "it has no leave-one-out advantage or summed loss": target == "trl"
-        and (method.advantage == "leave_one_out" or method.loss_type == "sum"),
-        "it has no sequence-level distillation or trust-region teacher": recipe.method == "sdpo"
-        and (recipe.distillation_mode == "sequence" or recipe.teacher_model_kind == "trust_region"),
-    }
-    about_template = files.objection(recipe.template, columns) if recipe.method == "sdpo" else ""
-    return next(filter(found.get, found), about_template)
+    if recipe.method not in METHODS[target]:
+        return f"only {', '.join(METHODS[target])} can be exported"
+    if target == "trl" and (method.advantage_name == "leave_one_out" or method.loss_type == "sum"):
+        return "it has no leave-one-out advantage or summed loss"
+    if recipe.method != "sdpo":
+        return ""
+    if recipe.distillation_mode == "sequence" or recipe.teacher_model_kind == "trust_region":
+        return "it has no sequence-level distillation or trust-region teacher"
+    return files.objection(recipe.template, columns)
 
 
 def differences(recipe: Recipe, target: str) -> list[str]:
@@ -45,6 +45,8 @@ def differences(recipe: Recipe, target: str) -> list[str]:
         "KL bias correction": method.use_bias_correction_kl and target == "verl",
         "feedback on each attempt (the teacher sees correct siblings only)": recipe.method
         == "sdpo",
+        "the decay of the learning rate": recipe.lr_scheduler_type != "constant"
+        and target == "verl",
         "max_samples": recipe.max_samples is not None,
     }
     return [*filter(found.get, found)]
@@ -61,9 +63,11 @@ def trl_settings(recipe: Recipe, model: str) -> dict[str, Any]:
         "max_steps": recipe.steps * recipe.num_iterations,
         "per_device_train_batch_size": micro_batch,
         "gradient_accumulation_steps": samples // micro_batch,
-        "lr_scheduler_type": "constant",
+        "lr_scheduler_type": recipe.lr_scheduler_type.replace("constant", "constant_with_warmup"),
+        "warmup_steps": recipe.warmup_steps * recipe.num_iterations,
+        "weight_decay": recipe.weight_decay,
         "loss_type": method.loss_type,
-        "scale_rewards": "group" if method.advantage == "normalised" else "none",
+        "scale_rewards": "group" if method.advantage_name == "normalised" else "none",
         "beta": method.beta,
         "epsilon": method.epsilon,
         "epsilon_high": method.upper_epsilon,
@@ -118,8 +122,10 @@ def verl_settings(
             how.micro_batch_tokens or 8192, longest_prompt + recipe.max_completion_length
         ),
     }
-    optimiser = {"weight_decay": 0.0, "clip_grad": recipe.max_grad_norm}
-    estimator = {"gae": "gae", "leave_one_out": "rloo"}.get(method.advantage, "grpo")
+    optimiser = {"weight_decay": recipe.weight_decay, "clip_grad": recipe.max_grad_norm}
+    if recipe.warmup_steps:
+        optimiser["lr_warmup_steps"] = recipe.warmup_steps
+    estimator = {"gae": "gae", "leave_one_out": "rloo"}.get(method.advantage_name, "grpo")
     options = {
         k: without_interpolation(v) if isinstance(v, str) else v
         for k, v in recipe.chat_template_kwargs.items()
@@ -170,7 +176,7 @@ def verl_settings(
         "critic": update | {"model": {"path": model}, "optim": optimiser | {"lr": critic_rate}},
         "algorithm": {
             "adv_estimator": estimator,
-            "norm_adv_by_std_in_grpo": method.advantage == "normalised",
+            "norm_adv_by_std_in_grpo": method.advantage_name == "normalised",
             "gamma": method.gamma,
             "lam": method.lam,
             "filter_groups": {"enable": method.dynamic_sampling},

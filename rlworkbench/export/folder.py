@@ -12,16 +12,15 @@ import pandas as pd
 import yaml
 
 from rlworkbench import pocket
-from rlworkbench.errors import UserError, unknown
+from rlworkbench.core.errors import UserError, unknown
+from rlworkbench.core.folders import require_empty
+from rlworkbench.core.records import Problem
+from rlworkbench.core.store import atomic, write_json
 from rlworkbench.export import configs, reward
-from rlworkbench.folders import require_empty
 from rlworkbench.policy.model import Policy, source_of
-from rlworkbench.records import Problem
-from rlworkbench.rewards.mapping import RewardMapping
-from rlworkbench.store import atomic, write_json
-from rlworkbench.tasks.task import Task
-from rlworkbench.training import assembly
-from rlworkbench.training.recipe import Recipe, RecipeLike, at_full_size
+from rlworkbench.rlvr.functions import FunctionReward
+from rlworkbench.training.parts import Parts, is_users
+from rlworkbench.training.recipe import RecipeLike, at_full_size
 
 log = logging.getLogger(__name__)
 SCRIPTS = {"trl": "train_trl.py", "verl": "verl_reward.py"}
@@ -32,21 +31,21 @@ def export_recipe(
 ) -> list[Path]:
     """Returns the files. The recipe keeps its full size, whatever machine exports it."""
     settings, folder = at_full_size(recipe, **overrides), require_empty(Path(out))
-    task = assembly.task_of(settings)
-    targets = _targets(settings, task, to.strip().lower())
-    assembly.grader_of(settings, task).try_on(task.train[0])
-    policy = reward.without_weights(settings)
+    parts = Parts(settings)
+    targets = _targets(parts, to.strip().lower())
+    parts.grader.try_on(parts.task.train[0], settings.num_generations)
+    parts.policy = policy = reward.without_weights(settings)
     if not policy.chat.tokenizer.chat_template:
         raise UserError(
             f"An export holds conversations, and {settings.model} has no chat template."
         )
-    task = assembly.without_long_prompts(task, policy, settings)
+    task = parts.without_long_prompts(parts.task)
     with atomic(folder) as scratch:
         scratch.mkdir()
         for name in ("train", "validation", "test"):
             if problems := getattr(task, name):
                 _rows(problems, policy, settings.name).to_parquet(scratch / f"{name}.parquet")
-        model = _write_reward(scratch, settings, task)
+        model = _write_reward(scratch, parts)
         longest = max(len(policy.chat.encode(p)) for p in [*task.train, *task.validation])
         for target in targets:
             shutil.copy(Path(__file__).with_name("scripts") / SCRIPTS[target], scratch)
@@ -61,12 +60,13 @@ def export_recipe(
     return sorted(folder.iterdir())
 
 
-def _targets(recipe: Recipe, task: Task, to: str) -> list[str]:
+def _targets(parts: Parts, to: str) -> list[str]:
+    recipe, task = parts.recipe, parts.task
     if to not in ("both", *SCRIPTS):
         raise unknown("export target", to, ("both", *SCRIPTS))
     ours = {
         "hints": recipe.hints != "none",
-        "tools": assembly.has_tools(recipe, task),
+        "tools": parts.has_tools,
         "curriculum": recipe.curriculum,
         "sft_steps": recipe.sft_steps,
         "rollouts_from": recipe.rollouts_from,
@@ -84,6 +84,8 @@ def _targets(recipe: Recipe, task: Task, to: str) -> list[str]:
     for name in targets:
         if dropped := configs.differences(recipe, name):
             log.warning("The export to %s leaves out: %s.", name, "; ".join(dropped))
+    if isinstance(rule := parts.grader.rule, FunctionReward) and rule.call.batched:
+        log.warning("In the export, %s() gets one completion at a time.", rule.call.name)
     return targets
 
 
@@ -103,8 +105,9 @@ def _rows(problems: Sequence[Problem], policy: Policy, source: str) -> pd.DataFr
     )
 
 
-def _write_reward(folder: Path, recipe: Recipe, task: Task) -> str:
+def _write_reward(folder: Path, parts: Parts) -> str:
     """What `load_reward` reads, with the user's own files. Returns the model's name or path."""
+    recipe, task = parts.recipe, parts.task
     source = source_of(recipe.model)
     model = str(Path(source).resolve()) if Path(source).exists() else source
     kept = (
@@ -119,10 +122,10 @@ def _write_reward(folder: Path, recipe: Recipe, task: Task) -> str:
     settings = {name: stored[name] for name in ("version", *kept, "reward")}
     settings["model"] = recipe.model if recipe.model in pocket.FOLDERS else model
     for name, function in [
-        ("verifier", assembly.verifier_of(recipe, task)),
+        ("verifier", recipe.verifier or parts.checks[0]),
         ("reward", recipe.reward),
     ]:
-        if callable(function) and not isinstance(function, RewardMapping):
+        if is_users(function):
             raise UserError(
                 f"To export your {name}, put it in a file and name it as file.py:function."
             )

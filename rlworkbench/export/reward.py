@@ -9,17 +9,17 @@ from typing import Any
 
 from transformers import AutoTokenizer, GenerationConfig
 
-from rlworkbench.errors import UserError, one_line, unknown
+from rlworkbench.core.errors import UserError, one_line, unknown
+from rlworkbench.core.records import Group, Rollout
+from rlworkbench.core.store import read_json
 from rlworkbench.policy.chat import Chat
 from rlworkbench.policy.memory import outline
 from rlworkbench.policy.model import Policy, source_of
-from rlworkbench.records import Group, Rollout
-from rlworkbench.rewards.components import maths_process
-from rlworkbench.store import read_json
+from rlworkbench.rlvr.components import maths_process
 from rlworkbench.tasks import market
 from rlworkbench.tasks.task import Task
-from rlworkbench.training import assembly
 from rlworkbench.training.layout import problem_from_json
+from rlworkbench.training.parts import Parts
 from rlworkbench.training.recipe import Recipe, load_recipe
 
 VERSION = 1
@@ -38,7 +38,7 @@ def load_reward(folder: str | PathLike[str]) -> Score:
     if process not in PROCESSES:
         raise unknown(f"process in {INFO}", process, PROCESSES)
     recipe = load_recipe(Path(folder) / RECIPE)
-    grader = assembly.grader_of(recipe, Task((), (), (), process=PROCESSES[process]))
+    grader = Parts(recipe, Task((), (), (), process=PROCESSES[process])).grader
     policy = without_weights(recipe)
     chat, stops = policy.chat, policy.stop_ids
 

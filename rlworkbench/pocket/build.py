@@ -8,7 +8,7 @@ from torch.nn.utils.rnn import pad_sequence
 from tqdm.auto import tqdm
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
-from rlworkbench.errors import UserError
+from rlworkbench.core.errors import UserError
 from rlworkbench.pocket.corpus import Corpus, Document
 from rlworkbench.pocket.probes import probe
 from rlworkbench.pocket.tokenizer import build_tokenizer

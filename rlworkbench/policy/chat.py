@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from rlworkbench.errors import UserError, one_line
-from rlworkbench.records import Problem, Rollout
+from rlworkbench.core.errors import UserError, one_line
+from rlworkbench.core.records import Problem, Rollout
 from rlworkbench.tasks.hints import compose_prompt, hint_turns
 
 
@@ -47,6 +47,19 @@ class Chat:
     def decode(self, ids: Sequence[int]) -> str:
         """Special tokens stay: some tokenizers count `</think>` among them."""
         return str(self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False))
+
+    def pieces(self, ids: Sequence[int]) -> list[str]:
+        """Each token's text. A character that takes several tokens goes to the last of them."""
+        decode, pieces, start = self.decode, [], 0
+        for end in range(1, len(ids) + 1):
+            before = max(0, start - 1)  # some tokenizers drop the space that opens a text
+            known, text = decode(ids[before:start]), decode(ids[before:end])
+            if "\ufffd" in known:
+                known, text = "", decode(ids[start:end])
+            whole = not text.endswith("\ufffd") or end - start > 3 or end == len(ids)
+            pieces.append(text[len(known) :] if whole else "")
+            start = end if whole else start
+        return pieces
 
     def response_text(self, prompt: Sequence[int], response: Sequence[int], stopped: bool) -> str:
         """What a verifier reads: no stop token, and any `<think>` tag that the prompt opened."""

@@ -1,4 +1,4 @@
-"""Decoding that must end in a pattern: some free text, a fixed lead, and then only matches."""
+"""Decoding that must end in a pattern: some free text, a fixed marker, and then only matches."""
 
 import random
 from collections.abc import Generator, Sequence
@@ -8,11 +8,11 @@ import regex
 import torch
 from torch import Tensor
 
-from rlworkbench.errors import UserError
+from rlworkbench.core.errors import UserError
+from rlworkbench.core.records import Ids
 from rlworkbench.policy.growing import reader_for
 from rlworkbench.policy.model import Policy
 
-Ids = tuple[int, ...]
 Writer = Generator[Ids, Tensor, str]  # yields its tokens so far, is sent logits, returns its text
 
 
@@ -40,13 +40,13 @@ class Constrained:
         seeds: Sequence[int],
         temperature: float,
         free_tokens: int,
-        lead: str,
+        marker: str,
         pattern: str,
     ) -> list[str]:
         """Each reply depends on its own prompt and seed alone. Temperature 0 is greedy."""
         rule = regex.compile(pattern)
         writers = [
-            self._write(prompt, random.Random(seed), temperature, free_tokens, lead, rule)
+            self._write(prompt, random.Random(seed), temperature, free_tokens, marker, rule)
             for prompt, seed in zip(prompts, seeds, strict=True)
         ]
         texts: dict[int, str] = {}
@@ -63,27 +63,29 @@ class Constrained:
         return [texts[row] for row in range(len(writers))]
 
     def _write(
-        self, prompt: Ids, rng: random.Random, heat: float, free: int, lead: str, rule: Any
+        self, prompt: Ids, rng: random.Random, temperature: float, free: int, marker: str, rule: Any
     ) -> Writer:
         chat, said = self.policy.chat, tuple[int, ...]()
         for _ in range(free):
-            token = _choose((yield prompt + said), heat, rng)
+            token = _choose((yield prompt + said), temperature, rng)
             if token in self.special:
                 break
             said += (token,)
-            if lead in chat.decode(said):
+            if marker in chat.decode(said):
                 break
-        reasons = chat.decode(said).partition(lead)[0].strip()
-        opening, written = f"{reasons}\n{lead}".lstrip(), ""
+        reasons = chat.decode(said).partition(marker)[0].strip()
+        opening, written = f"{reasons}\n{marker}".lstrip(), ""
         ids = prompt + tuple(chat.tokenizer.encode(opening, add_special_tokens=False))
         while not rule.fullmatch(written):
             allowed = [
                 t for t, p in self.pieces.items() if rule.fullmatch(written + p, partial=True)
             ]
             if not allowed:
-                raise UserError(f"The model's tokenizer has no token to follow {lead + written!r}.")
+                raise UserError(
+                    f"The model's tokenizer has no token to follow {marker + written!r}."
+                )
             forced = len(allowed) == 1  # which saves a pass of the model
-            token = allowed[0 if forced else _choose((yield ids)[allowed], heat, rng)]
+            token = allowed[0 if forced else _choose((yield ids)[allowed], temperature, rng)]
             ids, written = (*ids, token), written + self.pieces[token]
         return opening + written
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rlworkbench.errors import UserError
+from rlworkbench.core.errors import UserError
+from rlworkbench.core.records import Rollout
 from rlworkbench.policy.model import Policy
-from rlworkbench.records import Rollout
 
 Messages = Sequence[Mapping[str, Any]]
 MAX_MESSAGES = 1000  # each reply renders all that came before it

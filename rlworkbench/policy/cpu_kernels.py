@@ -50,11 +50,23 @@ def _product(x: Tensor, weight: Tensor) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")
 
 
+def _laid_out(weight: Tensor) -> Tensor:
+    return torch.ops.mkldnn._reorder_linear_weight(weight, 32)
+
+
 @cache
-def _has_onednn() -> bool:
+def has_onednn() -> bool:
+    """Both operators are private to torch. Unless they give the public result, neither is used."""
+    x, weight = (
+        torch.arange(6.0, device="cpu").view(2, 3),
+        torch.arange(12.0, device="cpu").view(4, 3),
+    )
     try:
-        return bool(_product(torch.ones(1, 2), torch.ones(1, 2)) == 2)
-    except (AttributeError, RuntimeError):
+        with torch.autocast("cpu", enabled=False):
+            return all(
+                torch.equal(_product(x, w), x @ weight.T) for w in (weight, _laid_out(weight))
+            )
+    except (AttributeError, RuntimeError, TypeError):
         return False
 
 
@@ -67,19 +79,18 @@ class _Product(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None]:
         (x, weight), (to_x, to_weight) = context.saved_tensors, context.needs_input_grad
-        return _product(grad, weight.T) if to_x else None, _product(
-            grad.T, x.T
-        ) if to_weight else None
+        x_grad = _product(grad, weight.T) if to_x else None
+        return x_grad, _product(grad.T, x.T) if to_weight else None
 
 
 def suits(weight: Tensor) -> bool:
     wide = weight.ndim == 2 and min(weight.shape) >= _WIDE
-    return wide and weight.is_cpu and weight.dtype == torch.float32 and _has_onednn()
+    return wide and weight.is_cpu and weight.dtype == torch.float32 and has_onednn()
 
 
 def linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """For a weight that `suits`, or did so before someone moved or cast the model."""
-    if not rows.is_cpu or rows.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
+    """By oneDNN where that applies, and otherwise by torch's public function."""
+    if not suits(weight) or rows.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
         return torch.nn.functional.linear(rows, weight, bias)
     product = _Product.apply if torch.is_grad_enabled() else _product
     y = product(rows, weight) if len(rows) else rows.new_zeros(0, len(weight))
@@ -138,7 +149,7 @@ def for_decoding(model: Any, tokens: int) -> Iterator[None]:
             if base is not layer and not layer.disable_adapters and not layer.merged:
                 up, down = layer.lora_B.default.weight, layer.lora_A.default.weight
                 weight = weight.addmm(up.detach(), down.detach(), alpha=layer.scaling["default"])
-            base.laid_out = torch.ops.mkldnn._reorder_linear_weight(weight, 32)
+            base.laid_out = _laid_out(weight)
         yield
     finally:
         for layer in tuned:

@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rlworkbench.core.records import Ids
 from rlworkbench.policy.model import Policy
 from rlworkbench.policy.packing import reach
 from rlworkbench.policy.scoring import can_pack
 
-Ids = tuple[int, ...]
 Reader = Callable[[Mapping[int, Ids]], list[Tensor]]  # sequences by number → their next logits
 _CHUNK = 1024  # tokens in one pass, which bounds the mask
 

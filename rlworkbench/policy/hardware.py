@@ -9,7 +9,7 @@ from typing import Any
 import psutil
 import torch
 
-from rlworkbench.errors import UserError
+from rlworkbench.core.errors import UserError
 
 
 def available_devices() -> list[str]:
@@ -48,11 +48,7 @@ def spare_bytes(device: torch.device) -> int:
 
 def sampling_rows(config: Any, device: torch.device, length: int) -> int:
     """How many sequences of this length to sample at once: their cache and logits should fit."""
-    return rows_that_fit(config, spare_bytes(device), length)
-
-
-def rows_that_fit(config: Any, spare: int, length: int) -> int:
-    return max(1, min(4096, spare // bytes_for_a_row(config, length)))
+    return max(1, min(4096, spare_bytes(device) // bytes_for_a_row(config, length)))
 
 
 def bytes_for_a_row(config: Any, length: int) -> int:
@@ -64,10 +60,7 @@ def bytes_for_a_row(config: Any, length: int) -> int:
 
 def micro_batch_tokens(config: Any, device: torch.device) -> int:
     """How many tokens to backpropagate through at once: their activations should fit."""
-    return tokens_that_fit(config, spare_bytes(device) // (2 if device.type == "cpu" else 1))
-
-
-def tokens_that_fit(config: Any, spare: int) -> int:
+    spare = spare_bytes(device) // (2 if device.type == "cpu" else 1)
     per_token = 100 * config.num_hidden_layers * config.hidden_size + 12 * config.vocab_size
     return max(1, min(16384, spare // per_token))
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, LlamaConfig, Qwen2Config, Qwen3Config
 
-from rlworkbench.errors import UserError, one_line
+from rlworkbench.core.errors import UserError, one_line
 from rlworkbench.policy.model import source_of
 
 _FIELDS = (

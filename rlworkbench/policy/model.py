@@ -15,12 +15,12 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.utils import logging as transformers_logging
 
 from rlworkbench import pocket
-from rlworkbench.errors import UserError, one_line
+from rlworkbench.core.errors import UserError, one_line
+from rlworkbench.core.store import atomic, fingerprint
 from rlworkbench.policy.chat import Chat
 from rlworkbench.policy.cpu_kernels import has_bfloat16, speed_up, widen_on_use
 from rlworkbench.policy.hardware import choose_device, choose_dtype, out_of_memory
 from rlworkbench.policy.saving_memory import checkpoint_layers
-from rlworkbench.store import atomic, fingerprint
 
 
 @dataclass(eq=False)
@@ -61,6 +61,11 @@ class Policy:
     @cached_property
     def arguments(self) -> frozenset[str]:
         return frozenset(inspect.signature(self.model.forward).parameters)
+
+    @cached_property
+    def vocabulary(self) -> str:
+        """A hash. Models that share it can read each other's tokens."""
+        return fingerprint(self.chat.tokenizer.get_vocab())
 
     def trainable(self) -> dict[str, Tensor]:
         return {name: p for name, p in self.model.named_parameters() if p.requires_grad}

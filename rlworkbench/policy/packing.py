@@ -13,10 +13,8 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from rlworkbench.core.records import Ids, Rollout
 from rlworkbench.policy.model import Policy
-from rlworkbench.records import Rollout
-
-Ids = tuple[int, ...]
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""The sampler protocol, and the built-in sampler over a transformers model."""
+"""Sampling: a group of responses to each problem, and the built-in sampler that draws them."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,19 +9,18 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from rlworkbench.errors import UserError
+from rlworkbench.core.errors import UserError
+from rlworkbench.core.records import TOO_LONG, Group, Ids, Problem, Rollout, Sampling
 from rlworkbench.policy.cpu_kernels import for_decoding
 from rlworkbench.policy.hardware import out_of_memory, sampling_rows
 from rlworkbench.policy.model import Policy
 from rlworkbench.policy.scoring import entropy, plain_logits
-from rlworkbench.records import Rollout, Sampling
 
-Ids = tuple[int, ...]
 Watcher = Callable[[int, Tensor, Tensor, Tensor], None]  # step, samples, their rows, log-probs
 
 
 @dataclass(frozen=True)
-class Glimpse:
+class TopLogprobs:
     """The start of a sampled response, and the distribution that each token was drawn from."""
 
     ids: Ids
@@ -35,10 +34,41 @@ class Sampler(Protocol):
     def sample(self, prompts: Sequence[Ids], sampling: Sampling, seed: int) -> list[Rollout]:
         """One ungraded rollout for each prompt. Repeat a prompt to sample a group."""
 
-    def glimpse(
+    def sample_with_top(
         self, prompts: Sequence[Ids], sampling: Sampling, seed: int, top: int
-    ) -> list[Glimpse]:
+    ) -> list[TopLogprobs]:
         """One for each prompt, with `top` log-probabilities at every position."""
+
+
+def prompt_limit(policy: Policy, sampling: Sampling, max_prompt_length: int | None = None) -> int:
+    room = policy.context_length - sampling.max_new_tokens
+    if room < 1:
+        raise UserError(
+            f"max_completion_length={sampling.max_new_tokens} leaves no room for a prompt in the "
+            f"model's {policy.context_length} positions."
+        )
+    return min(room, max_prompt_length or room)
+
+
+def sample_groups(
+    sampler: Sampler,
+    problems: Sequence[Problem],
+    size: int,
+    sampling: Sampling,
+    seed: int,
+    max_prompt_length: int | None = None,
+) -> list[Group]:
+    """`size` ungraded rollouts for each problem. An over-long prompt is marked, never cut."""
+    limit = prompt_limit(sampler.policy, sampling, max_prompt_length)
+    prompts = [sampler.policy.chat.encode(problem) for problem in problems]
+    repeated = [prompt for prompt in prompts if len(prompt) <= limit for _ in range(size)]
+    rollouts = iter(sampler.sample(repeated, sampling, seed))
+    return [
+        Group(problem, tuple(next(rollouts) for _ in range(size)))
+        if len(prompt) <= limit
+        else Group(problem, (), TOO_LONG)
+        for problem, prompt in zip(problems, prompts, strict=True)
+    ]
 
 
 class TransformersSampler:
@@ -53,25 +83,22 @@ class TransformersSampler:
         self.batch_size = batch_size
 
     def sample(self, prompts: Sequence[Ids], sampling: Sampling, seed: int) -> list[Rollout]:
-        batches = self._batches(prompts, sampling, seed)
+        rollouts = []
         with out_of_memory("sampling", "generation_batch_size or max_completion_length"):
-            return [
-                r for some, u, cached in batches for r in self._batch(some, u, sampling, cached)
-            ]
+            for some, uniforms, cached in self._batches(prompts, sampling, seed):
+                rollouts += self._batch(some, uniforms, sampling, cached)
+        return rollouts
 
-    def glimpse(
+    def sample_with_top(
         self, prompts: Sequence[Ids], sampling: Sampling, seed: int, top: int
-    ) -> list[Glimpse]:
-        top, batches = (
-            min(top, self.policy.config.vocab_size),
-            self._batches(prompts, sampling, seed),
-        )
+    ) -> list[TopLogprobs]:
+        top, found = min(top, self.policy.config.vocab_size), []
         with out_of_memory("scoring hints", "generation_batch_size or proxy_tokens"):
-            return [
-                g
-                for some, u, cached in batches
-                for g in self._watch(some, u, sampling, cached, top)
-            ]
+            for some, uniforms, cached in self._batches(prompts, sampling, seed):
+                found += self._watch(some, uniforms, sampling, cached, top)
+        return found
+
+    glimpse = sample_with_top  # its released name
 
     def _batches(
         self, prompts: Sequence[Ids], sampling: Sampling, seed: int
@@ -90,7 +117,7 @@ class TransformersSampler:
 
     def _watch(
         self, prompts: Sequence[Ids], uniforms: Tensor, sampling: Sampling, cached: bool, top: int
-    ) -> list[Glimpse]:
+    ) -> list[TopLogprobs]:
         largest, entropies = torch.zeros(*uniforms.shape, top), torch.zeros(uniforms.shape)
 
         def note(step: int, live: Tensor, row: Tensor, logprobs: Tensor) -> None:
@@ -100,7 +127,9 @@ class TransformersSampler:
         with for_decoding(self.policy.model, sampling.max_new_tokens):
             ids, _, lengths = self._decode(prompts, uniforms, sampling, cached, note)
         return [
-            Glimpse(tuple(ids[index][:length]), largest[index, :length], entropies[index, :length])
+            TopLogprobs(
+                tuple(ids[index][:length]), largest[index, :length], entropies[index, :length]
+            )
             for index, length in enumerate(lengths)
         ]
 

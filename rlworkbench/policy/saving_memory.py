@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from rlworkbench.errors import UserError
+from rlworkbench.core.errors import UserError
 
 CHUNK = 2**26  # logits that may exist at once: 256 MB in float32
 

@@ -1,15 +1,18 @@
 """The log-probability of each sampled token under a policy."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from torch.utils.checkpoint import checkpoint
 
+from rlworkbench.core.records import Rollout
 from rlworkbench.policy import cpu_kernels, packing, saving_memory
 from rlworkbench.policy.model import Policy
 from rlworkbench.policy.saving_memory import in_chunks
-from rlworkbench.records import Rollout
 
 Head = Callable[[Tensor], Tensor]
 Logits = tuple[Float[Tensor, "place vocabulary"], Int[Tensor, "sample token"]]
@@ -30,22 +33,46 @@ def token_logprobs(
     policy: Policy, rollouts: Sequence[Rollout], temperature: float = 1.0
 ) -> Float[Tensor, "sample token"]:
     """log π(token | everything before it), at the temperature that sampled it. Padding is junk."""
-    sampled = padded([r.response_ids for r in rollouts], torch.long, policy.device)
-    size = chunk_size(policy, rollouts)
-    if size is None:
-        rows, place = next_token_logprobs(policy, rollouts, temperature)
-        return rows[place, sampled]
-    hidden, place = response_logits(policy, rollouts, hidden=True)
-    return picked(output_layer(policy, temperature), size, hidden, place, sampled)
+    return Predictions.of(policy, rollouts, temperature).logprobs()
 
 
-def picked(head: Head, size: int, hidden: Tensor, place: Tensor, sampled: Tensor) -> Tensor:
-    """head(hidden)[place, sampled], with each distinct pair computed once."""
-    pairs, back = torch.stack([place, sampled]).flatten(1).unique(dim=1, return_inverse=True)
-    values = in_chunks(
-        lambda h, ids: head(h).gather(-1, ids)[:, 0], size, hidden[pairs[0]], pairs[1, :, None]
-    )
-    return values[back].view_as(place)
+@dataclass(frozen=True)
+class Predictions:
+    """A forward pass. With a large vocabulary it stops before the output layer, which is `head`."""
+
+    rows: Tensor
+    place: Int[Tensor, "sample token"]  # the row that predicts each token
+    sampled: Int[Tensor, "sample token"]
+    head: Head  # from rows to log-probabilities
+    size: int | None  # rows to put through it at a time. None: they are log-probabilities already
+
+    @classmethod
+    def of(cls, policy: Policy, rollouts: Sequence[Rollout], temperature: float) -> "Predictions":
+        return cls.in_chunks_of(chunk_size(policy, rollouts), policy, rollouts, temperature)
+
+    @classmethod
+    def in_chunks_of(
+        cls, size: int | None, policy: Policy, rollouts: Sequence[Rollout], temperature: float
+    ) -> "Predictions":
+        sampled = padded([r.response_ids for r in rollouts], torch.long, policy.device)
+        rows, place = response_logits(policy, rollouts, hidden=size is not None)
+        if size is None:
+            return cls((rows / temperature).log_softmax(-1), place, sampled, lambda r: r, None)
+        return cls(rows, place, sampled, output_layer(policy, temperature), size)
+
+    def logprobs(self) -> Float[Tensor, "sample token"]:
+        if self.size is None:
+            return self.rows[self.place, self.sampled]
+        pairs = torch.stack([self.place, self.sampled]).flatten(1)
+        (places, tokens), back = pairs.unique(dim=1, return_inverse=True)  # each is computed once
+
+        def of_tokens(rows: Tensor, ids: Tensor) -> Tensor:
+            return self.head(rows).gather(-1, ids[:, None])[:, 0]
+
+        return in_chunks(of_tokens, self.size, self.rows[places], tokens)[back].view_as(self.place)
+
+    def entropy(self) -> Float[Tensor, "sample token"]:
+        return in_chunks(lambda rows: entropy(self.head(rows)), self.size, self.rows)[self.place]
 
 
 def output_layer(policy: Policy, temperature: float) -> Head:
@@ -54,23 +81,12 @@ def output_layer(policy: Policy, temperature: float) -> Head:
     live = torch.is_grad_enabled()
     weight, bias = (p if live or p is None else p.detach() for p in (layer.weight, layer.bias))
 
-    tuned = policy.compute_dtype == torch.float32 and cpu_kernels.suits(weight)
-    linear = cpu_kernels.linear if tuned else torch.nn.functional.linear
-
     def head(hidden: Tensor) -> Tensor:
         with policy.precision():
-            logits = linear(hidden, weight, bias)
+            logits = cpu_kernels.linear(hidden, weight, bias)
         return (logits.float() / temperature).log_softmax(-1)
 
     return head
-
-
-def next_token_logprobs(
-    policy: Policy, rollouts: Sequence[Rollout], temperature: float = 1.0
-) -> Logits:
-    """As `response_logits`, with each row made a distribution."""
-    logits, place = response_logits(policy, rollouts)
-    return (logits / temperature).log_softmax(-1), place
 
 
 @torch.no_grad()
@@ -82,6 +98,20 @@ def scored(
         part = rollouts[rows.start : rows.stop]
         for rollout, row in zip(part, token_logprobs(policy, part, temperature), strict=True):
             yield row[: len(rollout.response_ids)]
+
+
+def logprobs_in_pieces(
+    policy: Policy, rollouts: Sequence[Rollout], tokens: int, temperature: float
+) -> Float[Tensor, "sample token"]:
+    """`token_logprobs` with gradient, in one micro-batch's memory: backward runs each again."""
+    pieces = [rollouts[rows.start : rows.stop] for rows in micro_batches(policy, rollouts, tokens)]
+    if len(pieces) == 1:
+        return token_logprobs(policy, rollouts, temperature)
+    found = [
+        checkpoint(token_logprobs, policy, some, temperature, use_reentrant=False)
+        for some in pieces
+    ]
+    return pad_sequence([row for piece in found for row in piece], batch_first=True)
 
 
 def response_logits(policy: Policy, rollouts: Sequence[Rollout], hidden: bool = False) -> Logits:

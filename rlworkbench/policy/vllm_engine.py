@@ -11,9 +11,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from rlworkbench import store
-from rlworkbench.errors import UserError
-from rlworkbench.sandbox.worker import Worker, WorkerError
+from rlworkbench.core import store
+from rlworkbench.core.errors import UserError
+from rlworkbench.core.sandbox.worker import Worker, WorkerError
 
 PYTHON = "RLWB_VLLM_PYTHON"
 SECONDS = 6 * 3600  # for one batch, the engine's start included

@@ -14,12 +14,12 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
-from rlworkbench.errors import UserError
+from rlworkbench.core.errors import UserError
+from rlworkbench.core.records import Ids, Rollout, Sampling
+from rlworkbench.core.store import derive_seed, fingerprint
 from rlworkbench.policy.model import Policy
-from rlworkbench.policy.sampler import Glimpse, Ids, as_rollout
+from rlworkbench.policy.sampler import TopLogprobs, as_rollout
 from rlworkbench.policy.vllm_engine import Engine, engine_for
-from rlworkbench.records import Rollout, Sampling
-from rlworkbench.store import derive_seed, fingerprint
 
 MAX_TOP = 1000  # the engine's own default is 20
 _RANKS = (8, 16, 32, 64, 128, 256, 512)  # those that its LoRA kernels are built for
@@ -38,11 +38,11 @@ class VllmSampler:
             for prompt, each in zip(prompts, found, strict=True)
         ]
 
-    def glimpse(
+    def sample_with_top(
         self, prompts: Sequence[Ids], sampling: Sampling, seed: int, top: int
-    ) -> list[Glimpse]:
+    ) -> list[TopLogprobs]:
         found = self._generate(prompts, sampling, seed, min(top, self.policy.config.vocab_size))
-        return [Glimpse(tuple(each["ids"]), torch.tensor(each["top"])) for each in found]
+        return [TopLogprobs(tuple(each["ids"]), torch.tensor(each["top"])) for each in found]
 
     def _generate(
         self, prompts: Sequence[Ids], sampling: Sampling, seed: int, top: int

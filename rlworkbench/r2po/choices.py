@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from rlworkbench.errors import unknown
+from rlworkbench.core.errors import unknown
+from rlworkbench.core.stats import Interval, mean_interval
 from rlworkbench.r2po.choice_prompts import BAD_POLICY, EVIDENCE, WORDINGS
-from rlworkbench.stats import Interval, mean_interval
 
 # Each pair differs in one thing.
 CONTRASTS = {

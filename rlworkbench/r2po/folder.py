@@ -9,8 +9,8 @@ from typing import Any
 
 import pandas as pd
 
-from rlworkbench import store
-from rlworkbench.errors import UserError, one_line
+from rlworkbench.core import store
+from rlworkbench.core.errors import UserError, one_line
 from rlworkbench.r2po.answerers.simulation import label_of
 from rlworkbench.r2po.loop import Call
 from rlworkbench.r2po.replies import Answer, Attempt, Reply

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rlworkbench.errors import UserError, unknown
+from rlworkbench.core.errors import UserError, unknown
 from rlworkbench.r2po.settings import SearchSettings
 from rlworkbench.r2po.worlds.episodes import seeds_for
 

@@ -5,19 +5,19 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import pandas as pd
 from tqdm.auto import trange
 
-from rlworkbench import folders, store
+from rlworkbench.core import folders, store
+from rlworkbench.core.folders import known_folder, require_same, resumable
 from rlworkbench.r2po.answerers import find_answerer
 from rlworkbench.r2po.cases import bad_case, good_case, require_luck
 from rlworkbench.r2po.choices import Choices
 from rlworkbench.r2po.evidence import Showing, evidence_pack
 from rlworkbench.r2po.prompts import Request
 from rlworkbench.r2po.replies import Answerer, ask
-from rlworkbench.r2po.resuming import known_folder, require_same, resumable
 from rlworkbench.r2po.salience import CONDITIONS, CONTROL, CONTROL_SHOWN_AS, Salience
 from rlworkbench.r2po.settings import ChoiceSettings, ProbeSettings
 from rlworkbench.r2po.worlds.episodes import Trial, play, seeds_for
@@ -27,6 +27,7 @@ INFO, CHOICE_INFO = "probe.json", "choice.json"
 _MAY_CHANGE = {"cases", "timeout", "retries", "max_tokens", "device"}
 Folder = str | os.PathLike[str] | None
 Row = dict[str, Any]
+Settings = TypeVar("Settings", bound=ProbeSettings)
 
 
 def probe_salience(
@@ -60,18 +61,17 @@ def probe_choice(
 
     stored = _Stored(ChoiceSettings, CHOICE_INFO, "choice", environment, settings, out, resume)
     finished = stored.folder and _case_file(stored.folder, stored.how.cases - 1).exists()
-    how = ChoiceSettings.checked(**stored.how.model_dump())
-    chooser = None if finished else Chooser(llm, how)  # reading results needs no model
-    rows = stored.rows(llm, lambda n: (chooser or Chooser(llm, how)).case(n), progress)
+    chooser = None if finished else Chooser(llm, stored.how)  # reading results needs no model
+    rows = stored.rows(llm, lambda n: (chooser or Chooser(llm, stored.how)).case(n), progress)
     return Choices(pd.DataFrame(rows), stored.how.environment, llm, stored.folder)
 
 
-class _Stored:
+class _Stored(Generic[Settings]):
     """A probe's folder. One that is resumed keeps the settings that are not given again."""
 
     def __init__(
         self,
-        kind: type[ProbeSettings],
+        kind: type[Settings],
         info: str,
         prefix: str,
         environment: str,

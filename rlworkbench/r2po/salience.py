@@ -10,11 +10,11 @@ from typing import Any
 import pandas as pd
 from scipy.stats import mannwhitneyu
 
-from rlworkbench.errors import unknown
+from rlworkbench.core.errors import unknown
+from rlworkbench.core.stats import Interval, mean_interval, paired_share_interval, share_interval
 from rlworkbench.r2po.answerers.simulation import label_of
 from rlworkbench.r2po.evidence import THREE, UNCHOSEN, Showing, has_an_outlier
 from rlworkbench.r2po.folder import Search
-from rlworkbench.stats import Interval, mean_interval, paired_share_interval, share_interval
 
 CONDITIONS = {
     "three": Showing(THREE),
@@ -90,7 +90,7 @@ class Salience:
 
     def interval(self, condition: str, measure: str = "hurt") -> Interval:
         values = self.values(condition, measure)
-        return _share(values) if measure in SHARES or values.empty else mean_interval(values)
+        return _share(values) if measure in SHARES else mean_interval(values)
 
     def difference(self, condition: str, other: str, measure: str = "hurt") -> Interval:
         """`condition` minus `other`, case by case."""

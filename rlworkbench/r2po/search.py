@@ -7,14 +7,14 @@ from typing import Any
 
 from tqdm.auto import trange
 
-from rlworkbench import folders
-from rlworkbench.errors import UserError
+from rlworkbench.core import folders
+from rlworkbench.core.errors import UserError
+from rlworkbench.core.folders import known_folder, require_same, resumable
 from rlworkbench.r2po.answerers import find_answerer
 from rlworkbench.r2po.answerers.baselines import Baseline
 from rlworkbench.r2po.folder import INFO, Search, load_search, write_info, write_iteration
 from rlworkbench.r2po.loop import Loop
 from rlworkbench.r2po.replies import Answerer, Malformed, read_params
-from rlworkbench.r2po.resuming import known_folder, require_same, resumable
 from rlworkbench.r2po.settings import BASELINES, VARIANTS, SearchSettings, find_variant
 from rlworkbench.r2po.worlds.episodes import play
 
@@ -54,7 +54,7 @@ def search_policy(
         for number in trange(loop.done + 1, how.iterations + 1, disable=not progress, leave=False):
             with resumable(loop.done, "iterations", folder):
                 calls = loop.iterate()
-            write_iteration(folder, number, calls)
+                write_iteration(folder, number, calls)
             loop.remember(calls)
         search = replace(search, result=_result(loop))
         write_info(search)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
 
-from rlworkbench.errors import UserError, unknown
+from rlworkbench.core.errors import UserError, require_known, unknown
 from rlworkbench.r2po.evidence import THREE, Showing
 from rlworkbench.r2po.worlds.catalogue import World, find_world
 
@@ -64,8 +64,7 @@ class Asking(BaseModel):
 
     @classmethod
     def checked(cls, **given: Any) -> Self:
-        for name in given.keys() - cls.model_fields.keys():
-            raise unknown("setting", name, cls.model_fields)
+        require_known("setting", given, cls.model_fields)
         try:
             found = cls(**given)
         except ValidationError as error:

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from rlworkbench.errors import UserError, one_line, unknown
-from rlworkbench.plugins import function_name, load_function, names_a_function
-from rlworkbench.records import Problem
-from rlworkbench.store import derive_seed
+from rlworkbench.core.errors import UserError, one_line, unknown
+from rlworkbench.core.plugins import function_name, resolve
+from rlworkbench.core.records import Problem
+from rlworkbench.core.store import derive_seed
 from rlworkbench.tasks import market
 from rlworkbench.tasks.hints import compose_prompt
 from rlworkbench.tasks.variations import Rewrite, reworded
@@ -75,11 +75,11 @@ def augmented(
 
 
 def _find(spec: str | Callable[..., Any]) -> Rewrite:
-    if isinstance(spec, str) and not names_a_function(spec):
+    function = resolve(spec)
+    if isinstance(spec, str) and function is spec:
         if spec.lower() not in AUGMENTATIONS:
             raise unknown("augmentation", spec, AUGMENTATIONS)
         return AUGMENTATIONS[spec.lower()]
-    function = load_function(spec) if isinstance(spec, str) else spec
 
     def rewrite(problem: Problem, _: random.Random) -> Problem | None:
         try:

@@ -7,7 +7,7 @@ feedback and hints use cities of their own, so they show the rule and never an a
 import random
 from dataclasses import replace
 
-from rlworkbench.records import Messages, Problem, transcript
+from rlworkbench.core.records import Messages, Problem, transcript
 from rlworkbench.tasks.examples import as_turns
 
 WORDINGS = {

@@ -9,10 +9,10 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from rlworkbench.records import Problem
+from rlworkbench.core.records import Problem
+from rlworkbench.rlvr.verifiers.code import code_block, visible_tests
 from rlworkbench.tasks.toolbox import best_passages
 from rlworkbench.tasks.tools import Tool, ToolError, Workspace, as_tool
-from rlworkbench.verifiers.code import code_block, visible_tests
 
 BUGS = Path(__file__).with_name("bugs.json")  # function: [the right text, the wrong text]
 MAX_PROGRAM = 100_000  # characters

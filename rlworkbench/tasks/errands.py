@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from functools import cache, lru_cache, wraps
 from typing import Any
 
-from rlworkbench.records import Problem
-from rlworkbench.store import derive_seed
+from rlworkbench.core.records import Problem
+from rlworkbench.core.store import derive_seed
 from rlworkbench.tasks import toolbox
 from rlworkbench.tasks.market import PRICES, price_tag
 from rlworkbench.tasks.tools import Tool, ToolError, Workspace, as_tool

@@ -6,7 +6,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
-from rlworkbench.records import Message, Messages, Problem
+from rlworkbench.core.records import Message, Messages, Problem
 
 SHOWN = 3
 MAX_POOL = 5000  # training problems that are searched

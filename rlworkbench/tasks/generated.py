@@ -3,7 +3,7 @@
 import operator
 import random
 
-from rlworkbench.records import Problem
+from rlworkbench.core.records import Problem
 from rlworkbench.tasks.hint_sources import without_answer
 
 _ITEMS = ["apples", "stamps", "pencils", "shells", "tickets", "beads", "cards", "buttons"]

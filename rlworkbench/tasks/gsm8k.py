@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from rlworkbench.rlvr.verifiers.answer import gold_answer
 from rlworkbench.tasks.tables import read_table
-from rlworkbench.verifiers.answer import gold_answer
 
 _CALCULATION = re.compile(r"<<[^<>=]{0,200}=([^<>=]{1,40})>>")
 

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Sequence
 
-from rlworkbench.decoding import column_key
-from rlworkbench.errors import UserError
-from rlworkbench.printed import texts
-from rlworkbench.records import Problem
+from rlworkbench.core.decoding import column_key
+from rlworkbench.core.errors import UserError
+from rlworkbench.core.printed import texts
+from rlworkbench.core.records import Problem
 
 HEADER = re.compile(r"(?im)^## *Hints?:?[ \t]*\r?$")
 _KEPT = ("css_kept_kp_index", "kept_kp_index")

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from rlworkbench.errors import UserError
-from rlworkbench.records import Problem
-from rlworkbench.store import fingerprint
+from rlworkbench.core.errors import UserError
+from rlworkbench.core.records import Problem
+from rlworkbench.core.store import fingerprint
 
 MAX_HINTS = 100
 _SPEAKER = re.compile(r"(?:^|(?<=\s))(user|assistant):", re.I)
@@ -62,5 +62,6 @@ def that_fit(problem: Problem, hints: Sequence[str], fits: Callable[[Problem], b
         return list(hints)
     kept: list[str] = []
     for hint in hints:
-        kept += [hint] * fits(with_hints(problem, [*kept, hint]))
+        if fits(with_hints(problem, [*kept, hint])):
+            kept.append(hint)
     return kept

@@ -7,8 +7,8 @@ from dataclasses import replace
 from functools import cache
 from itertools import accumulate, combinations, zip_longest
 
-from rlworkbench.errors import unknown
-from rlworkbench.records import Problem, Status, Verdict
+from rlworkbench.core.errors import unknown
+from rlworkbench.core.records import Problem, Status, Verdict
 
 # The pocket model half knows the staples, and has never seen a rare good's true price.
 STAPLES = {

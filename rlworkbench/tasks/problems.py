@@ -10,14 +10,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from rlworkbench.decoding import column_key
-from rlworkbench.errors import UserError, unknown
-from rlworkbench.printed import texts, unprinted
-from rlworkbench.records import Problem
+from rlworkbench.core.decoding import column_key
+from rlworkbench.core.errors import UserError, require_known
+from rlworkbench.core.printed import texts, unprinted
+from rlworkbench.core.records import Problem
+from rlworkbench.rlvr.verifiers import code_tests
+from rlworkbench.rlvr.verifiers.answer import gold_answer, marked_answer
 from rlworkbench.tasks import gsm8k, hint_sources
 from rlworkbench.tasks.tables import SUFFIXES, Row, WrittenFloat, read_hub, read_table
-from rlworkbench.verifiers import code_tests
-from rlworkbench.verifiers.answer import gold_answer, marked_answer
 
 # Each field's usual columns, in ranks. A later rank is used only if no earlier one is present.
 COLUMNS: dict[str, list[list[str]]] = {
@@ -113,8 +113,7 @@ def load_responses(
 
 
 def _names(usual: Names, columns: Mapping[str, str]) -> Names:
-    for field in columns.keys() - usual.keys():
-        raise unknown("field", field, usual)
+    require_known("field", columns, usual)
     return {**usual, **{field: [[column_key(name)]] for field, name in columns.items()}}
 
 

@@ -11,8 +11,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from rlworkbench.decoding import column_key, read_text
-from rlworkbench.errors import UserError, one_line
+from rlworkbench.core.decoding import column_key, read_text
+from rlworkbench.core.errors import UserError, one_line
 
 MAX_BYTES = 2**30
 MAX_DEPTH = 32
@@ -229,17 +229,23 @@ def _find_header(
     """The separator, line and names of the row that names most of the needed columns."""
     candidates = []
     for number, line in enumerate(text[:1_000_000].split("\n")[:_TITLE_ROWS], 1):
-        for delimiter in ",\t;|":
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            names = [cell.strip() for cell in cells]
-            keys = [column_key(name) for name in names if name]
+        keys = [
+            column_key(cell.strip(' "')) for cell in re.split(r"[,\t;|]", line) if cell.strip(' "')
+        ]
+        if len(keys) > 1:
             found = sum(any(key in accepted for key in keys) for accepted in header)
-            if len(keys) > 1:
-                rank = (found, -number, len(keys))
-                candidates.append((rank, delimiter, number, names, keys))
+            candidates.append((found, -number, line))
     if not candidates:
         raise UserError(f"{path}: found no header row with two or more column names.")
-    _, delimiter, number, names, keys = max(candidates)
+    _, place, line = max(candidates)
+    sniffer, number = csv.Sniffer(), -place
+    sniffer.preferred = sorted(",\t;|", key=line.count, reverse=True)  # a name may hold a comma
+    delimiter = sniffer.sniff(line, ",\t;|").delimiter
+    names = [
+        cell.strip()
+        for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    ]
+    keys = [column_key(name) for name in names if name]
     if len(set(keys)) < len(keys):
         twice = next(key for key in keys if keys.count(key) > 1)
         raise UserError(f"{path}, line {number}: two columns are named {twice!r}. Rename one.")

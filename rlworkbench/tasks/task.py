@@ -7,20 +7,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rlworkbench.errors import UserError, unknown
-from rlworkbench.plugins import load_function, names_a_function
-from rlworkbench.records import Problem, Status, Verdict
-from rlworkbench.rewards.components import maths_process
-from rlworkbench.rewards.grader import Verifier, as_verifier
-from rlworkbench.store import fingerprint
+from rlworkbench.core.errors import UserError, unknown
+from rlworkbench.core.plugins import resolve
+from rlworkbench.core.records import Problem, Status, Verdict
+from rlworkbench.core.store import fingerprint
+from rlworkbench.rlvr.components import maths_process
+from rlworkbench.rlvr.functions import Verifier
+from rlworkbench.rlvr.verifiers.answer import check_answer, stated_number
+from rlworkbench.rlvr.verifiers.code import all_tests, visible_tests
+from rlworkbench.rlvr.verifiers.code_tests import has_tests, tests_in
+from rlworkbench.rlvr.verifiers.phrases import check_exact, check_phrase
+from rlworkbench.rlvr.verifiers.tool_calls import check_tool_call, is_tool_call
 from rlworkbench.tasks import commands, debugging, errands, generated, market
 from rlworkbench.tasks.problems import load_problems, load_split
 from rlworkbench.tasks.tables import SUFFIXES
-from rlworkbench.verifiers.answer import check_answer, stated_number
-from rlworkbench.verifiers.code import all_tests, visible_tests
-from rlworkbench.verifiers.code_tests import has_tests, tests_in
-from rlworkbench.verifiers.phrases import check_exact, check_phrase
-from rlworkbench.verifiers.tool_calls import check_tool_call, is_tool_call
 
 Problems = Sequence[Problem]
 log = logging.getLogger(__name__)
@@ -93,11 +93,10 @@ BUILT_IN = (
 
 def find_verifier(spec: str | Callable[..., Any]) -> Verifier:
     """A verifier or evaluator from its name, a function, or `file.py:function`."""
-    if isinstance(spec, str) and names_a_function(spec):
-        spec = load_function(spec)
+    spec = resolve(spec)
     if isinstance(spec, str) and spec not in VERIFIERS:
         raise unknown("verifier", spec, VERIFIERS)
-    return as_verifier(VERIFIERS[spec] if isinstance(spec, str) else spec)
+    return Verifier(VERIFIERS[spec] if isinstance(spec, str) else spec)
 
 
 def load_task(

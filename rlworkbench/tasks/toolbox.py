@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable
 from fractions import Fraction
 from typing import Any
 
-from rlworkbench.errors import UserError, unknown
-from rlworkbench.plugins import load_function, names_a_function
-from rlworkbench.printed import texts
+from rlworkbench.core.errors import UserError, unknown
+from rlworkbench.core.plugins import resolve
+from rlworkbench.core.printed import texts
+from rlworkbench.rlvr.verifiers.code import run_script
 from rlworkbench.tasks.tools import Tool, ToolError, Workspace, as_tool
-from rlworkbench.verifiers.code import run_script
 
 MAX_EXPRESSION = 200  # characters
 NOT_ARITHMETIC = "write numbers with + - * / and brackets."
@@ -87,9 +87,7 @@ TOOLS: dict[str, Callable[..., str]] = {f.__name__: f for f in (search, calculat
 def find_tools(specs: Iterable[str | Callable[..., Any]]) -> tuple[Tool, ...]:
     """Each is a built-in name, a function, or `file.py:function`."""
     tools: dict[str, Tool] = {}
-    for spec in specs:
-        if isinstance(spec, str) and names_a_function(spec):
-            spec = load_function(spec)
+    for spec in map(resolve, specs):
         if isinstance(spec, str) and spec not in TOOLS:
             raise unknown("tool", spec, TOOLS)
         tool = as_tool(TOOLS[spec] if isinstance(spec, str) else spec)

@@ -11,9 +11,9 @@ from typing import Any, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
-from rlworkbench.errors import UserError, one_line
-from rlworkbench.plugins import function_name
-from rlworkbench.records import Problem
+from rlworkbench.core.errors import UserError, one_line
+from rlworkbench.core.plugins import function_name
+from rlworkbench.core.records import Problem
 
 
 class ToolError(Exception):

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from fractions import Fraction
 
-from rlworkbench.records import Problem
+from rlworkbench.core.records import Problem
 from rlworkbench.tasks import market
 from rlworkbench.tasks.hints import compose_prompt
 from rlworkbench.tasks.toolbox import arithmetic

@@ -7,10 +7,10 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from rlworkbench import store
+from rlworkbench.core import store
 from rlworkbench.policy.model import Policy
 from rlworkbench.training import layout
-from rlworkbench.training.assembly import policy_of
+from rlworkbench.training.parts import Parts
 from rlworkbench.training.recipe import Recipe
 
 COLLAPSE = 0.1  # a fall in validation accuracy that is worth a warning
@@ -40,7 +40,7 @@ class Best:
         if not self.weights or self.step == last_step:
             store.remove(folder)
             return
-        policy = policy_of(recipe.model_copy(update={"device": "cpu", "sampler": "builtin"}))
+        policy = Parts(recipe.model_copy(update={"device": "cpu", "sampler": "builtin"})).policy
         for name, weight in policy.trainable().items():
             weight.copy_(self.weights[name])
         policy.export(folder)

@@ -1,92 +1,68 @@
-"""Scoring a model under a recipe's settings: always at temperature 1, never by its reward."""
+"""What a run measures on its test split, before its first step and after its last."""
 
-from collections.abc import Sequence
+import logging
 from dataclasses import replace
-from os import PathLike
-from pathlib import Path
-from typing import Any
 
-from rlworkbench.agents.dialect import Dialect
-from rlworkbench.agents.play import Agent
-from rlworkbench.errors import UserError
-from rlworkbench.evaluation.accuracy import Evaluation, evaluate, sample_groups
-from rlworkbench.policy.hardware import threads_for
-from rlworkbench.policy.model import Policy
-from rlworkbench.policy.sampler import Sampler
-from rlworkbench.records import Problem, Sampling
-from rlworkbench.rewards.grader import Verifier
-from rlworkbench.tasks.task import Task, find_verifier, task_to_score
-from rlworkbench.tasks.toolbox import TOOLS
-from rlworkbench.training import layout
-from rlworkbench.training.assembly import agent_of, at_most, evaluator_of, policy_of, sampler_of
-from rlworkbench.training.recipe import Recipe, load_recipe
-from rlworkbench.training.run import load_run
+from rlworkbench.core.errors import UserError
+from rlworkbench.core.records import Status
+from rlworkbench.rlvr.tool_use import conduct, expert_calls
+from rlworkbench.training.best import Best
+from rlworkbench.training.learner import Learner
+from rlworkbench.training.parts import Parts
+from rlworkbench.training.writer import Writer
 
-_KEPT_FROM_A_RUN = (
-    "system_prompt", "instruction", "chat_template_kwargs", "max_prompt_length",
-    "max_completion_length", "split_seed", "tools", "max_turns", "max_observation", "planner",
-)  # fmt: skip
+log = logging.getLogger(__name__)
 
 
-def measure(
-    policy: Policy,
-    problems: Sequence[Problem],
-    evaluator: Verifier,
-    recipe: Recipe,
-    progress: str = "",
-    agent: Agent | None = None,
-    sampler: Sampler | None = None,
-) -> Evaluation:
-    if agent and agent.dialect.policy is not policy:
-        agent = replace(agent, dialect=Dialect(policy))
-    return evaluate(
-        sampler if sampler and sampler.policy is policy else sampler_of(recipe, policy),
-        problems,
-        evaluator,
-        Sampling(recipe.max_completion_length),
-        recipe.eval_samples,
-        recipe.seed,
-        recipe.max_prompt_length,
-        progress,
-        agent.sample_groups if agent else sample_groups,
-    )
+def record_start(untrained: Parts, writer: Writer, progress: bool) -> None:
+    recipe = untrained.recipe
+    if writer.info["heldout_before"] is None:
+        _record(untrained, writer, "before", progress)
+    if recipe.baseline_instruction and writer.info.get("heldout_prompt_only") is None:
+        policy = untrained.policy  # the same weights, asked differently
+        asked = replace(policy, chat=replace(policy.chat, instruction=recipe.baseline_instruction))
+        _record(Parts(recipe, untrained.task, asked), writer, "prompt_only", progress)
 
 
-def with_instruction(policy: Policy, instruction: str) -> Policy:
-    """The same weights, asked differently: the baseline that costs no training."""
-    return replace(policy, chat=replace(policy.chat, instruction=instruction))
+def record_end(learner: Learner, writer: Writer, best: Best) -> None:
+    recipe, every = learner.recipe, learner.recipe.eval_every
+    if best.weights and (not every or learner.steps % every):
+        # This stays out of the metrics and the checkpoint, so that going on later changes nothing.
+        accuracy = learner.evaluate("validation")
+        best.observe(learner.steps, accuracy, learner.policy)
+        writer.update(validation_at_end=accuracy)
+    if learner.agent:
+        off = Parts(recipe.model_copy(update={"use_tools": False}), learner.task, learner.policy)
+        off.sampler = learner.sampler
+        _record(off, writer, "tools_off", learner.progress)
+    _record(learner, writer, "after", learner.progress)
+    if learner.steps and not learner.policy.version:
+        lack = "a teacher" if recipe.settings.kind == "sdpo" else "an advantage other than 0"
+        log.warning("No weight changed: no step had samples with %s.", lack)
 
 
-def score_model(
-    model: str | PathLike[str], data: str | PathLike[str], progress: bool = False, **settings: Any
-) -> Evaluation:
-    """Score a model or a run on a file, or on the test split of a task, folder or hub data set.
-
-    `settings` are a recipe's. A run is prompted as it was trained, unless they say otherwise.
-    """
-    recipe = scoring_recipe(model, data, **settings)
-    task = task_to_score(recipe.data, recipe.columns, recipe.encoding, recipe.split_seed)
-    return score_task(replace(task, test=at_most(task.test, recipe)), recipe, "scoring" * progress)
-
-
-def scoring_recipe(
-    model: str | PathLike[str], data: str | PathLike[str], **settings: Any
-) -> Recipe:
-    inherited = {}
-    path = Path(model).absolute()
-    run = path.parents[1] if path.parts[-2:] == (layout.BEST, "model") else path
-    if (run / layout.INFO).exists():
-        trained = load_run(run).recipe
-        inherited = {name: trained[name] for name in _KEPT_FROM_A_RUN if name in trained}
-    own = [tool for tool in inherited.get("tools", ()) if tool not in TOOLS]
-    if own and "tools" not in settings:
-        raise UserError(f"Code that a run names is never run unasked. Set tools to {own} again.")
-    return load_recipe(inherited, model=model, data=data, **settings)
+def _record(parts: Parts, writer: Writer, name: str, progress: bool) -> None:
+    result = parts.measure(parts.task.test, f"held-out ({name})" if progress else "")
+    if result.rollouts and result.statuses[Status.infra_error] == len(result.rollouts):
+        raise UserError(f"The evaluator never worked: {result.rollouts[0].verdict.evidence}")
+    if parts.agent and name in ("before", "after"):
+        found = conduct(result.groups)
+        easy = [problem for problem in parts.task.validation if expert_calls(problem) == []]
+        if easy and "needless_calls" not in found:  # every test problem needs a tool
+            found = conduct(parts.measure(easy).groups) | found
+        suffix = "_before" if name == "before" else ""
+        kept = sorted(found.keys() & {"invalid_calls", "needless_calls"})
+        writer.update(**{f"heldout_{figure}{suffix}": found[figure] for figure in kept})
+    writer.evaluation(name, result)
+    cut_off = sum(rollout.truncated for rollout in result.rollouts)
+    if cut_off > 0.9 * len(result.rollouts) and name != "tools_off" and not _has_room(parts):
+        limits = "max_completion_length or max_turns" if parts.agent else "max_completion_length"
+        log.warning("Nearly all held-out replies were cut off. Raise %s.", limits)
 
 
-def score_task(task: Task, recipe: Recipe, progress: str = "") -> Evaluation:
-    evaluator = find_verifier(evaluator_of(recipe, task))
-    policy = policy_of(recipe)
-    with threads_for(policy.model):
-        agent = agent_of(recipe, task, policy)
-        return measure(policy, task.test, evaluator, recipe, progress, agent)
+def _has_room(parts: Parts) -> bool:
+    """If every exact answer fits, a reply that is cut off is wrong already."""
+    if parts.checks[1] not in ("exact", "command"):
+        return False
+    written = (parts.policy.chat.written(p, p.answer) for p in parts.task.test)
+    return all(len(r.response_ids) <= parts.recipe.max_completion_length for r in written)

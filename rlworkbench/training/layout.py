@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
-from rlworkbench.records import (
+from rlworkbench.core.records import (
     Group,
     Message,
     Messages,
@@ -17,7 +18,7 @@ from rlworkbench.records import (
     Verdict,
 )
 
-VERSION = 1
+VERSION = 2  # format 1 lacks the hashes and copies of code, and each token's advantage
 INFO = "run.json"
 METRICS = "metrics.jsonl"
 CHECKPOINT = "checkpoint.safetensors"
@@ -40,8 +41,8 @@ def evaluation_file(folder: Path, name: str) -> Path:
     return folder / "evaluations" / f"{name}.jsonl.gz"
 
 
-def group_to_json(group: Group, advantages: Mapping[int, float]) -> dict[str, Any]:
-    """`advantages` holds the mean advantage of each rollout in the loss, under its `id`."""
+def group_to_json(group: Group, advantages: Mapping[int, Any]) -> dict[str, Any]:
+    """`advantages` holds the advantages and the mask of each rollout in the loss, by its `id`."""
     rollouts = [
         vars(r)
         | {
@@ -50,11 +51,23 @@ def group_to_json(group: Group, advantages: Mapping[int, float]) -> dict[str, An
             "reward": vars(r.reward),
             "feedback": r.feedback if isinstance(r.feedback, str) else [*map(vars, r.feedback)],
             "teacher": r.teacher and vars(r.teacher),
-            "advantage": None if group.dropped else advantages.get(id(r)),
         }
+        | _advantage_to_json(None if group.dropped else advantages.get(id(r)), len(r.response_ids))
         for r in group.rollouts
     ]
     return {"problem": vars(group.problem), "dropped": group.dropped, "rollouts": rollouts}
+
+
+def _advantage_to_json(
+    found: tuple[list[float], list[float]] | None, length: int
+) -> dict[str, Any]:
+    """The mean, and each token's own where they differ."""
+    if found is None:
+        return {"advantage": None}
+    trained = [value for value, counts in zip(*found, strict=True) if counts] or [0.0]
+    if min(trained) == max(trained):
+        return {"advantage": trained[0]}
+    return {"advantage": fmean(trained), "advantages": [round(a, 4) for a in found[0][:length]]}
 
 
 def _turn_to_json(turn: Turn) -> dict[str, Any]:
@@ -67,7 +80,7 @@ def group_from_json(row: dict[str, Any]) -> Group:
     rollouts = []
     for stored in row["rollouts"]:
         fields = _with_tuples(stored)
-        del fields["advantage"]
+        fields = {name: value for name, value in fields.items() if not name.startswith("advantage")}
         verdict = Verdict(**stored["verdict"] | {"status": Status(stored["verdict"]["status"])})
         turns = tuple(Turn(**_with_tuples(turn)) for turn in stored["turns"])
         fields |= {"verdict": verdict, "reward": Reward(**stored["reward"]), "turns": turns}

@@ -1,17 +1,15 @@
 """What one step's rollouts say, as numbers to log."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
+from typing import Any
 
-from rlworkbench.evaluation.accuracy import count_statuses
-from rlworkbench.methods.objective import PolicyGradient
-from rlworkbench.methods.sdpo.objective import SelfDistillation
-from rlworkbench.records import Group, Status
-from rlworkbench.rewards.grader import Verifier
-from rlworkbench.rewards.tool_use import conduct
-from rlworkbench.store import derive_seed
-from rlworkbench.training.assembly import sampler_of
-from rlworkbench.training.recipe import Recipe
+from rlworkbench.core.errors import UserError
+from rlworkbench.core.records import Group
+from rlworkbench.evaluation.accuracy import Evaluation, count_statuses
+from rlworkbench.rlvr.tool_use import conduct
+
+STALE = 0.2  # nats a token between sampler and trainer: far more than rounding explains
 
 
 def step_metrics(groups: Sequence[Group], written: bool = False) -> dict[str, float | None]:
@@ -42,31 +40,20 @@ def step_metrics(groups: Sequence[Group], written: bool = False) -> dict[str, fl
     }
 
 
-def teacher_metrics(
-    groups: Sequence[Group],
-    objective: PolicyGradient,
-    verifier: Verifier,
-    recipe: Recipe,
-    step: int,
-) -> dict[str, float]:
-    """Who had a teacher, and now and then how often it is right when it answers the reprompts."""
-    if not isinstance(objective, SelfDistillation):
-        return {}
-    prompts = [r.teacher for group in groups for r in group.rollouts if r.teacher]
-    shares = {
-        "with_teacher": [bool(p.ids) for p in prompts],
-        "with_demonstration": [p.demonstration is not None for p in prompts],
-        "with_feedback": [p.feedback for p in prompts],
-        "reprompts_cut": [p.cut for p in prompts],
-    }
-    if recipe.teacher_eval_every and (step == 1 or step % recipe.teacher_eval_every == 0):
-        asked = [(g.problem, r.teacher_ids) for g in groups for r in g.rollouts if r.teacher_ids]
-        seed = derive_seed(recipe.seed, "teacher", step)
-        with objective.teacher.active() as teacher:
-            sampler = sampler_of(recipe, teacher)
-            answers = sampler.sample([ids for _, ids in asked], recipe.sampling, seed)
-        shares["teacher_accuracy"] = [
-            verifier(answer.text, problem, answer.truncated).status is Status.correct
-            for (problem, _), answer in zip(asked, answers, strict=True)
-        ]
-    return {name: fmean(values) for name, values in shares.items() if values}
+def together_with(metrics: dict[str, Any], *reported: Mapping[str, Any]) -> dict[str, Any]:
+    """What plugs report goes under their own names, so none may take another's."""
+    for figures in reported:
+        if taken := sorted(metrics.keys() & figures.keys()):
+            raise UserError(f"There is a metric called {taken[0]!r} already. Rename yours.")
+        metrics = metrics | {k: v.item() if hasattr(v, "item") else v for k, v in figures.items()}
+    return metrics
+
+
+def step_warnings(metrics: Mapping[str, Any], groups: Sequence[Group]) -> dict[str, str]:
+    """By kind, so that a run says each once."""
+    found = {}
+    if metrics.get("sampler_gap", 0) > STALE:
+        found["gap"] = "vLLM disagrees with the trainer (see sampler_gap). Try sampler=builtin."
+    if reason := Evaluation(groups).ungraded:
+        found["ungraded"] = f"At step {metrics['step']}, {reason}"
+    return found

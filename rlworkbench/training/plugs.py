@@ -1,157 +1,127 @@
-"""The selector and collector plugs: which problems come next, and where rollouts come from."""
+"""Which selector, collector and objective a recipe plugs into the loop."""
 
 import logging
-import random
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
-from rlworkbench.errors import UserError
-from rlworkbench.evaluation.accuracy import sample_groups
-from rlworkbench.methods.sdpo.context import Reprompter
-from rlworkbench.policy.sampler import Sampler
-from rlworkbench.records import Group, Problem, Sampling, Status
-from rlworkbench.reprompt import RepromptTemplate
-from rlworkbench.rewards.grader import Grader
-from rlworkbench.store import derive_seed
-from rlworkbench.tasks.feedback import Feedback, with_feedback
-from rlworkbench.training.run import Run
+from rlworkbench.agents.credit import SeparateCredit
+from rlworkbench.agents.curriculum import Curriculum
+from rlworkbench.core.errors import UserError
+from rlworkbench.core.records import Group, Status
+from rlworkbench.core.store import derive_seed
+from rlworkbench.grpo.objective import PolicyGradient
+from rlworkbench.grpo.supervised import Supervised
+from rlworkbench.sdpo.collector import Reprompted
+from rlworkbench.tasks.order import Shuffled
+from rlworkbench.training.collectors import Demonstrations, Stored
+from rlworkbench.training.description import has_same_reward
+from rlworkbench.training.hints import hint_selector
+from rlworkbench.training.loop import Collector, Loop, Selector
+from rlworkbench.training.methods import METHODS
+from rlworkbench.training.optimiser import new_optimiser
+from rlworkbench.training.parts import Parts
+from rlworkbench.training.run import load_run
+from rlworkbench.training.settings import OptimiserSettings
 
-
-class Stateful(Protocol):
-    def state_dict(self) -> dict[str, Any]: ...
-    def load_state_dict(self, state: dict[str, Any]) -> None: ...
-
-
-class Selector(Stateful, Protocol):
-    def select(self, count: int) -> list[Problem]: ...
-    def observe(self, groups: Sequence[Group]) -> None: ...
-
-
-class Collector(Stateful, Protocol):
-    def collect(self, selector: Selector) -> list[Group]: ...
+if TYPE_CHECKING:
+    from rlworkbench.training.learner import Learner
 
 
-class Shuffled:
-    """Every problem once, in a seeded order, and then again in another."""
-
-    def __init__(self, problems: Sequence[Problem], seed: int) -> None:
-        self.problems, self.seed, self.position = problems, seed, 0
-        self._epoch, self._order = -1, list[Problem]()
-
-    def select(self, count: int) -> list[Problem]:
-        chosen = []
-        for position in range(self.position, self.position + count):
-            epoch, index = divmod(position, len(self.problems))
-            if epoch != self._epoch:
-                rng = random.Random(derive_seed(self.seed, "order", epoch))
-                self._epoch, self._order = epoch, rng.sample(self.problems, len(self.problems))
-            chosen.append(self._order[index])
-        self.position += count
-        return chosen
-
-    def observe(self, groups: Sequence[Group]) -> None:
-        """This order does not depend on results."""
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"position": self.position}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.position = state["position"]
+def loop_of(learner: "Learner") -> Loop:
+    how, objective = learner.recipe.part(OptimiserSettings), _objective(learner)
+    collector = _collector(learner)
+    if objective.kind == "sdpo":
+        collector = _reprompted(learner, collector, objective)
+    optimiser = new_optimiser(objective.networks(), how)
+    return Loop(
+        _selector(learner), collector, objective, optimiser, how.num_iterations, how.max_grad_norm
+    )
 
 
-@dataclass
-class _Counting:
-    """A collector whose whole state is how many batches it has drawn."""
-
-    def __post_init__(self) -> None:
-        self.drawn = 0
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"drawn": self.drawn}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.drawn = state["drawn"]
+def imitating(parts: Parts, loop: Loop) -> Loop:
+    how = METHODS["sft"], parts.recipe.sampling, parts.micro_batch_tokens
+    return replace(loop, collector=_demonstrations(parts), objective=Supervised(parts.policy, *how))
 
 
-@dataclass
-class Sampled(_Counting):
-    """Fresh samples from the current policy."""
-
-    sampler: Sampler
-    grader: Grader
-    sampling: Sampling
-    prompts: int
-    group_size: int
-    seed: int
-    max_prompt_length: int | None = None
-    resamples: int | None = None  # DAPO's dynamic sampling: rounds allowed to replace flat groups
-    draw: Callable[..., list[Group]] = sample_groups  # an agent's plays whole episodes
-
-    def collect(self, selector: Selector) -> list[Group]:
-        groups = self._draw(selector.select(self.prompts))
-        _refuse_if_nothing_was_graded(groups)
-        if self.resamples is None:
-            return groups
-        for _ in range(self.resamples):
-            if missing := self.prompts - sum(group.mixed for group in groups):
-                groups += self._draw(selector.select(missing))
-        return [g if g.mixed or g.dropped else replace(g, dropped="flat") for g in groups]
-
-    def _draw(self, problems: Sequence[Problem]) -> list[Group]:
-        self.drawn += 1
-        seed = derive_seed(self.seed, "rollouts", self.drawn)
-        groups = self.draw(
-            self.sampler, problems, self.group_size, self.sampling, seed, self.max_prompt_length
-        )
-        return [self.grader.grade(group) for group in groups]
+def _selector(learner: "Learner") -> Selector:
+    recipe, task = learner.recipe, learner.task
+    if own := recipe.settings.selector:
+        return _plug(own(learner), "select")
+    if recipe.curriculum:
+        every = recipe.curriculum_every
+        return Curriculum(task.train, task.validation, learner.measure, every, recipe.seed)
+    order = Shuffled(task.train, recipe.seed)
+    return order if recipe.hints == "none" else hint_selector(learner, order, learner.progress)
 
 
-def _refuse_if_nothing_was_graded(groups: Sequence[Group]) -> None:
-    verdicts = [rollout.verdict for group in groups for rollout in group.rollouts]
-    if len(groups) > 1 and verdicts and all(v.status is Status.infra_error for v in verdicts):
-        raise UserError(f"No sample of this step could be graded: {verdicts[0].evidence}")
+def _collector(learner: "Learner") -> Collector:
+    recipe = learner.recipe
+    if own := recipe.settings.collector:
+        return _plug(own(learner), "collect")
+    if recipe.settings.kind == "sft":
+        return _demonstrations(learner)
+    return _stored(learner, recipe.rollouts_from) if recipe.rollouts_from else learner.fresh
 
 
-@dataclass
-class Stored(_Counting):
-    """Another run's rollouts and rewards, step by step, then again. Nothing is sampled."""
+def _objective(parts: Parts) -> PolicyGradient:
+    recipe, method = parts.recipe, parts.recipe.settings
+    kind = method.objective or (SeparateCredit if recipe.planner else PolicyGradient)
+    own = [recipe.distillation] if method.kind == "sdpo" else []
+    objective = kind(parts.policy, method, recipe.sampling, parts.micro_batch_tokens, *own)
+    objective.teacher_model = parts.teacher
+    if parts.uses_vllm and not isinstance(objective, Supervised) and not recipe.rollouts_from:
+        objective.importance_cap = recipe.vllm_importance_sampling_cap
+    return objective
 
-    run: Run
 
-    def collect(self, selector: Selector) -> list[Group]:
-        self.drawn += 1
-        return self.run.step_groups((self.drawn - 1) % self.run.steps + 1)
+def _plug(made: Any, needed: str) -> Any:
+    if not hasattr(made, needed):
+        raise UserError(f"The method's {needed}or should make an object with a {needed}() method.")
+    return made
 
 
-@dataclass
-class Reprompted:
-    """Any collector's groups, with each failure's feedback and each sample's teacher prompt."""
+def _demonstrations(parts: Parts) -> Demonstrations:
+    how = parts.recipe.sampling, parts.recipe.prompts_per_step, parts.recipe.seed
+    return Demonstrations(parts.policy, parts.agent, parts.grader, *how)
 
-    collector: Collector
-    feedback: Feedback
-    reprompter: Reprompter
-    template: RepromptTemplate
-    warned: bool = False
 
-    def collect(self, selector: Selector) -> list[Group]:
-        groups = [with_feedback(g, self.feedback) for g in self.collector.collect(selector)]
-        self._warn_if_successes_cannot_demonstrate(groups)
-        return [self.reprompter.attach(self.template, group) for group in groups]
+def _reprompted(learner: "Learner", collector: Collector, objective: Any) -> Reprompted:
+    recipe = learner.recipe
+    for warning in recipe.template.warnings_for(learner.task.columns):
+        logging.getLogger(__name__).warning("%s", warning)
 
-    def _warn_if_successes_cannot_demonstrate(self, groups: Sequence[Group]) -> None:
-        """A shaped reward may pay a correct sample less than 1. A higher threshold is meant."""
-        paid = [r.reward.value or 0 for group in groups for r in group.rollouts if r.correct]
-        if paid and min(paid) < self.template.success_reward_threshold <= 1 and not self.warned:
-            self.warned = True
-            logging.getLogger(__name__).warning(
-                "A correct sample earned %.2f, too little to be a demonstration. "
-                "Lower template.success_reward_threshold to use such samples.",
-                min(paid),
-            )
+    def teacher_is_right(groups: Sequence[Group]) -> list[bool]:
+        """Now and then, the teacher answers each of its reprompts."""
+        step, every = learner.steps + 1, recipe.teacher_eval_every
+        if not every or (step > 1 and step % every):
+            return []
+        asked = [(g.problem, r.teacher_ids) for g in groups for r in g.rollouts if r.teacher_ids]
+        prompts, seed = [ids for _, ids in asked], derive_seed(recipe.seed, "teacher", step)
+        with objective.teacher.active() as teacher:
+            answers = learner.sampler_for(teacher).sample(prompts, recipe.sampling, seed)
+        return [
+            learner.grader.verifier(answer.text, problem, answer.truncated).status is Status.correct
+            for (problem, _), answer in zip(asked, answers, strict=True)
+        ]
 
-    def state_dict(self) -> dict[str, Any]:
-        return self.collector.state_dict()
+    return Reprompted(
+        collector, learner.feedback, learner.reprompter, recipe.template, teacher_is_right
+    )
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.collector.load_state_dict(state)
+
+def _stored(parts: Parts, folder: str) -> Stored:
+    source, held_out = load_run(folder), {problem.prompt for problem in parts.task.test}
+    if not source.steps:
+        objection = "has no steps"
+    elif source.info["vocabulary"] != parts.policy.vocabulary:
+        objection = "used another tokenizer"
+    elif source.recipe["temperature"] != parts.recipe.temperature:
+        objection = "used another temperature"
+    elif not has_same_reward(source, parts):
+        objection = "used another reward"
+    elif any(problem.prompt in held_out for problem in source.problems("train")):
+        objection = "trained on test problems"
+    else:
+        return Stored(source)
+    raise UserError(f"Cannot train on the rollouts of {source.folder}: that run {objection}.")

@@ -7,19 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from rlworkbench import pocket
-from rlworkbench.errors import UserError, unknown
-from rlworkbench.reprompt import PRESETS
-from rlworkbench.store import check_version
-from rlworkbench.tasks.feedback import FEEDBACK_NAMES
+from rlworkbench.core.errors import UserError, unknown
+from rlworkbench.core.store import check_version
+from rlworkbench.core.yaml_files import read_settings
+from rlworkbench.sdpo.feedback import FEEDBACK_NAMES
+from rlworkbench.sdpo.reprompt import PRESETS
 from rlworkbench.tasks.task import BUILT_IN, VERIFIERS, is_built_in
-from rlworkbench.yaml_files import read_settings
 
 VERSION = 1
 MAX_DEPTH = 16  # of recipes that extend one another
 FOLDER = Path(__file__).parent / "recipes"
 _PATHS = (
     "model", "data", "eval_data", "rollouts_from", "verifier", "evaluator", "reward", "feedback",
-    "template",
+    "template", "method", "teacher_model",
 )  # fmt: skip
 
 
@@ -48,8 +48,16 @@ def _read_file(source: str | PathLike[str]) -> dict[str, Any]:
         raise unknown("recipe", str(source), built_in_recipes())
     settings = {"name": path.stem} | read_settings(path, "steps: 100")
     tasks = [task for task in BUILT_IN if is_built_in(task, path.parent)]
-    names = {"model": [*pocket.FOLDERS], "data": tasks, "eval_data": tasks, "template": [*PRESETS]}
+    names: dict[str, list[Any]] = {
+        "model": [*pocket.FOLDERS],
+        "data": tasks,
+        "eval_data": tasks,
+        "template": [*PRESETS],
+    }
     names |= {"verifier": [*VERIFIERS], "evaluator": [*VERIFIERS], "feedback": [*FEEDBACK_NAMES]}
+    names |= {"teacher_model": names["model"]}
+    if ".py" not in str(settings.get("method")):
+        names["method"] = [settings.get("method")]
     for key in () if built_in else (*_PATHS, "extends"):
         if isinstance(value := settings.get(key), str) and value not in names.get(key, ()):
             settings[key] = _beside(path, value)

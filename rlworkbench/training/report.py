@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from rlworkbench.errors import UserError
-from rlworkbench.records import Status
+from rlworkbench.core.errors import UserError
+from rlworkbench.core.records import Status
 
 if TYPE_CHECKING:
     from rlworkbench.training.run import Run
 
 
-def eight_items(run: Run) -> pd.DataFrame:
+def checklist(run: Run) -> pd.DataFrame:
     """`kept` is worked out from the folder's contents, so a gap in them shows."""
     if not run.steps:
         raise UserError(f"{run.folder} has no steps to report on.")

@@ -14,9 +14,11 @@ from rlworkbench.policy.memory import (
     size_of,
     trained_parameters,
 )
-from rlworkbench.policy.saving_memory import CHUNK
+from rlworkbench.policy.saving_memory import chunk
 from rlworkbench.policy.vllm_engine import why_unavailable
+from rlworkbench.sdpo.teachers import TEACHERS
 from rlworkbench.training.recipe import Recipe, RecipeLike, at_full_size, load_recipe
+from rlworkbench.training.settings import HardwareSettings
 
 GIB = 2**30
 RUNTIME = GIB * 3 // 4  # CUDA's own context and kernels, and the allocator's slack
@@ -47,10 +49,10 @@ PRESETS = {
 }
 
 
-def resources_of(recipe: Recipe) -> Resources:
-    """The preset's, with those that the recipe names on top."""
-    base = PRESETS[recipe.preset].resources if recipe.preset else Resources()
-    named = {field.name: getattr(recipe, field.name) for field in fields(Resources)}
+def resources_of(how: HardwareSettings) -> Resources:
+    """The preset's, with those that are named on top."""
+    base = PRESETS[how.preset].resources if how.preset else Resources()
+    named = {field.name: getattr(how, field.name) for field in fields(Resources)}
     return replace(base, **{name: value for name, value in named.items() if value is not None})
 
 
@@ -86,20 +88,22 @@ def _estimate(recipe: Recipe) -> Estimate:
     width, lora = 2 if half else 4, recipe.lora_rank
     trained = trained_parameters(size, lora)
     frozen = width * size.parameters if lora else 0
-    networks = 2 if recipe.method == "ppo" else 1
-    teacher = recipe.teacher_model_kind if recipe.method == "sdpo" else ""
-    references = bool(recipe.settings.beta) + (teacher in ("frozen", "trust_region"))
+    networks = 2 if recipe.settings.kind == "ppo" else 1
+    teacher = recipe.teacher_model_kind if recipe.settings.kind == "sdpo" else ""
+    references = int(bool(recipe.settings.beta) or "reference_logp" in recipe.settings.needs)
+    references += teacher in ("frozen", "trust_region")
     references += recipe.hints in ("leave_one_out", "css") or (
         recipe.hints == "adakp" and recipe.proxy_model == "frozen"
     )
     copies = (0 if lora else references * size.parameters) + (teacher == "ema") * trained
-    passes = _passes(recipe, how, config, width, _spare(recipe, card), networks)
+    passes = _passes(recipe, how, config, width, networks)
     if half and not lora:  # autocast keeps a bfloat16 copy of the weights during a pass
         passes = {name: value + 2 * size.parameters for name, value in passes.items()}
     busiest = max(passes, key=passes.__getitem__)  # sampling and training take turns
+    other = size_of(recipe.teacher_model).parameters if recipe.teacher_model else 0
     parts = {
         "weights and optimiser": networks * (frozen + TRAINED * trained),
-        "references and teacher": 4 * copies,
+        "references and teacher": 4 * copies + width * other,
         busiest: passes[busiest],
         "vLLM": _uses_vllm(recipe) * how.vllm_gpu_memory_utilization * card.gib * GIB,
         "runtime": RUNTIME,
@@ -108,23 +112,24 @@ def _estimate(recipe: Recipe) -> Estimate:
 
 
 def _passes(
-    recipe: Recipe, how: Resources, config: Any, width: int, spare: int, networks: int
+    recipe: Recipe, how: Resources, config: Any, width: int, networks: int
 ) -> dict[str, float]:
     """Bytes that live only during a backward pass, or only while sampling."""
     prompt, reply = recipe.max_prompt_length or TYPICAL_PROMPT, recipe.max_completion_length
     samples = recipe.prompts_per_step * recipe.num_generations
-    budget = how.micro_batch_tokens or hardware.tokens_that_fit(config, spare)
+    device = torch.device("cuda") if recipe.preset else hardware.choose_device(recipe.device)
+    budget = how.micro_batch_tokens or hardware.micro_batch_tokens(config, device)
     tokens = min(max(budget, prompt + reply), recipe.prompts_per_step * prompt + samples * reply)
     layer, layers = activation_bytes(config, width, recipe.lora_rank), config.num_hidden_layers
     kept = layer + layers * 4 * config.hidden_size if how.gradient_checkpointing else layers * layer
     logits = tokens * config.vocab_size
-    distils = recipe.method == "sdpo"
-    if not (distils and recipe.teacher_model_kind == "trust_region"):
-        logits = min(logits, CHUNK)
+    distils = recipe.settings.kind == "sdpo"
+    if not distils or TEACHERS[recipe.teacher_model_kind].chunks:
+        logits = min(logits, chunk(device.type))
     head = (28 if distils else 16) * logits  # with their softmax, gradients and any teacher's
     found: dict[str, float] = {"backward pass": networks * tokens * kept + head}
     if not _uses_vllm(recipe):
-        rows = how.generation_batch_size or hardware.rows_that_fit(config, spare, prompt + reply)
+        rows = how.generation_batch_size or hardware.sampling_rows(config, device, prompt + reply)
         row = hardware.bytes_for_a_row(config, prompt + reply)
         found["sampling"] = min(rows, max(samples, recipe.eval_problems or 1024)) * row * width / 4
     return found
@@ -143,12 +148,6 @@ def _card(recipe: Recipe) -> Card:
     device = hardware.choose_device(recipe.device)
     half = hardware.choose_dtype("auto", device) == torch.bfloat16
     return Card(hardware.total_bytes(device) / GIB, half, Resources())
-
-
-def _spare(recipe: Recipe, card: Card) -> int:
-    if recipe.preset:
-        return int(card.gib * GIB) // 4
-    return hardware.spare_bytes(hardware.choose_device(recipe.device))
 
 
 def announce_memory(recipe: Recipe) -> None:

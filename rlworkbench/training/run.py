@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -10,15 +10,15 @@ from typing import Any
 
 import pandas as pd
 
-from rlworkbench import store
-from rlworkbench.errors import UserError
+from rlworkbench.core import store
+from rlworkbench.core.errors import UserError
+from rlworkbench.core.records import Group, Problem, Reward, transcript
 from rlworkbench.evaluation.accuracy import Evaluation, split_gain
-from rlworkbench.records import Group, Problem, transcript
-from rlworkbench.rewards.grader import apply_reward, find_rule
-from rlworkbench.rewards.mapping import RewardMapping
+from rlworkbench.rlvr.functions import find_rule
+from rlworkbench.rlvr.mapping import RewardMapping
 from rlworkbench.tasks.task import find_verifier
 from rlworkbench.training import layout
-from rlworkbench.training.report import eight_items
+from rlworkbench.training.report import checklist
 
 
 @dataclass(frozen=True, repr=False)
@@ -48,7 +48,7 @@ class Run:
 
     @property
     def steps(self) -> int:
-        return len(self.metrics)
+        return int(self.metrics["step"].max()) if len(self.metrics) else 0
 
     @property
     def seconds(self) -> float:
@@ -84,7 +84,7 @@ class Run:
 
     @cached_property
     def rollouts(self) -> pd.DataFrame:
-        """One row for each training sample."""
+        """One row for each training sample, with the data file's other columns."""
         return pd.DataFrame(
             _sample_row(step, number, group, rollout)
             for step, number, group in self._stored_groups()
@@ -96,7 +96,8 @@ class Run:
         """One row for each group: its pass rate, length and kind, and whether it was used."""
         if self.rollouts.empty:
             return pd.DataFrame()
-        samples = self.rollouts.assign(passed=self.rollouts["status"] == "correct")
+        earned = (self.rollouts["reward"].astype(float) + self.rollouts["overlong"]).round(12)
+        samples = self.rollouts.assign(passed=self.rollouts["status"] == "correct", reward=earned)
         table = samples.groupby(["step", "group"], as_index=False).agg(
             prompt=("prompt", "first"),
             kind=("kind", "first"),
@@ -127,6 +128,16 @@ class Run:
         rows = store.read_rows(layout.step_file(self.folder, step))
         return [layout.group_from_json(row) for row in rows]
 
+    def token_advantages(self, step: int) -> list[list[list[float]]]:
+        """By group, sample and token. A token that was not trained on has 0."""
+        return [
+            [
+                r.get("advantages") or [(r["advantage"] or 0.0) * m for m in r["action_mask"]]
+                for r in group["rollouts"]
+            ]
+            for group in store.read_rows(layout.step_file(self.folder, step))
+        ]
+
     def evaluation(self, name: str) -> Evaluation:
         """The held-out samples: "before", "after", or "prompt_only" if the recipe has one."""
         if self.info.get(f"heldout_{name}") is None:
@@ -134,16 +145,34 @@ class Run:
         rows = store.read_rows(layout.evaluation_file(self.folder, name))
         return Evaluation([layout.group_from_json(row) for row in rows])
 
+    @cached_property
+    def warnings(self) -> list[str]:
+        """Reasons to doubt its figures."""
+        found, metrics = [], self.metrics
+        if self.steps and (broken := metrics["infra_error"].sum()):
+            first = self.step_groups(int(metrics["step"][metrics["infra_error"] > 0].min()))
+            reason = Evaluation(first).ungraded.partition("(")[2]
+            count = f"{broken:,} of {metrics['samples'].sum():,} training samples"
+            found.append(f"{count} could not be graded ({reason}")
+        for name in ("before", "after"):
+            if self.info[f"heldout_{name}"] is not None and (
+                said := self.evaluation(name).ungraded
+            ):
+                found.append(f"In heldout_{name}, {said} They count as failures.")
+        for change in self.info.get("code_changes", ()):
+            found.append(f"Its code changed after step {change['step']}: {change['changed'][0]}.")
+        return found
+
     def summary(self) -> dict[str, Any]:
         found = {name: value for name, value in self.info.items() if name.startswith("heldout_")}
         if self.heldout_after is not None:
             found |= split_gain(self.evaluation("before"), self.evaluation("after"))
         rest = {"steps": self.steps, "seconds": self.seconds, "status": self.status}
-        return found | self.validation | rest | {"out": str(self.folder)}
+        return found | self.validation | rest | {"warnings": self.warnings, "out": str(self.folder)}
 
     def report(self) -> pd.DataFrame:
         """What this run kept, against the eight things that a run must keep."""
-        return eight_items(self)
+        return checklist(self)
 
     def replay(
         self,
@@ -159,11 +188,12 @@ class Run:
         rows = []
         for _, _, stored in self._stored_groups():
             group = layout.group_from_json(stored)
-            for r in group.rollouts:
-                verdict = verify(r.text, group.problem, r.truncated) if verify else r.verdict
-                components = {**r.reward.components, "answer": verdict.score}
-                verdict, paid = apply_reward(rule, r.text, group.problem, verdict, components)
-                rows.append((verdict.status.value, paid.value, paid.mapping))
+            judged = [
+                replace(r, reward=Reward(None, {**r.reward.components, "answer": r.verdict.score}))
+                for r in (verify.judge(group) if verify else group).rollouts
+            ]
+            paid = rule.pay(group.problem, judged)
+            rows += [(r.verdict.status.value, r.reward.value, r.reward.mapping) for r in paid]
         new = pd.DataFrame(rows, columns=["new_status", "new_reward", "new_mapping"])
         return self.rollouts.join(new.astype({"new_reward": float}))
 
@@ -180,7 +210,7 @@ def _sample_row(
     teacher = rollout.get("teacher")
     feedback = transcript(layout.feedback_from_json(rollout.get("feedback", "")))
     hints = {"hints": "\n".join(problem["hints"])} if problem.get("hints") else {}
-    return {
+    row = {
         "step": step,
         "group": number,
         "prompt": problem["prompt"],
@@ -198,14 +228,20 @@ def _sample_row(
         "advantage": rollout["advantage"],
         "dropped": group["dropped"],
     } | ({"feedback": feedback, "reprompt": teacher["why"]} if teacher else {})
+    taken = {*row, "hints", "feedback", "reprompt", "new_status", "new_reward", "new_mapping"}
+    return row | {f"data_{k}" if k in taken else k: v for k, v in problem["extra"].items()}
 
 
 def read_metrics(folder: Path) -> list[dict[str, Any]]:
-    """Every whole line. A kill may have left half of one more."""
+    """Every whole line, even one that lost its line break. A kill may have left half a line."""
     path = folder / layout.METRICS
-    lines = path.read_text(encoding="utf-8").split("\n")[:-1] if path.exists() else []
+    *lines, last = (path.read_text(encoding="utf-8") if path.exists() else "").split("\n")
     try:
-        return [json.loads(line) for line in lines if line.strip()]
+        return [
+            json.loads(line)
+            for line in [*lines, last if last.endswith("}") else ""]
+            if line.strip()
+        ]
     except ValueError as error:
         raise UserError(f"{path} is damaged ({error}).") from error
 

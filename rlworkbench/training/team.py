@@ -17,11 +17,13 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from rlworkbench.errors import UserError, one_line
-from rlworkbench.methods.objective import Batch, PolicyGradient
-from rlworkbench.policy.sampler import Glimpse, Ids, Sampler
-from rlworkbench.records import Rollout, Sampling
-from rlworkbench.store import derive_seed
+from rlworkbench.core.errors import UserError, one_line
+from rlworkbench.core.records import Ids, Rollout, Sampling
+from rlworkbench.core.store import derive_seed
+from rlworkbench.grpo.objective import Batch, PolicyGradient
+from rlworkbench.policy.hardware import threads_for
+from rlworkbench.policy.sampler import Sampler, TopLogprobs
+from rlworkbench.training.interrupts import SIGNALS
 
 _PATIENCE = timedelta(days=1)  # helpers wait while the first process grades, gates or saves
 
@@ -89,13 +91,17 @@ class Team:
 
     def serve(self) -> Any:
         """A helper's whole life. It returns what the first process dismissed it with."""
-        previous = signal.signal(signal.SIGINT, signal.SIG_IGN)  # the first one saves and stops
+        previous = {
+            s: signal.signal(s, signal.SIG_IGN) for s in SIGNALS
+        }  # the first saves and stops
         try:
-            while (order := self._receive())[0] != "dismiss":
-                with suppress(Exception):  # the first process has been told, and decides
-                    self._carry_out(*order)
+            with threads_for(self.policy.model):
+                while (order := self._receive())[0] != "dismiss":
+                    with suppress(Exception):  # the first process has been told, and decides
+                        self._carry_out(*order)
         finally:
-            signal.signal(signal.SIGINT, previous)
+            for number, handler in previous.items():
+                signal.signal(number, handler)
         return order[1]
 
     def dismiss(self, result: Any) -> None:
@@ -136,10 +142,10 @@ class Team:
     def _sample(self, prompts: Sequence[Ids], sampling: Sampling, seed: int) -> list[Rollout]:
         return self.sampler.sample(prompts, sampling, seed)
 
-    def glimpse(
+    def sample_with_top(
         self, prompts: Sequence[Ids], sampling: Sampling, seed: int, top: int
-    ) -> list[Glimpse]:
-        return self.sampler.glimpse(prompts, sampling, seed, top)
+    ) -> list[TopLogprobs]:
+        return self.sampler.sample_with_top(prompts, sampling, seed, top)
 
     def backward(self, objective: PolicyGradient, batch: Batch) -> Counter[str]:
         """Leaves the whole batch's gradient in the first process."""

@@ -33,6 +33,7 @@ from rlworkbench.ui.memory_views import (
 )
 from rlworkbench.ui.reprompt_views import ranking_figure, reprompt_view
 from rlworkbench.ui.reward_views import online_figure, proxy_and_truth, reranked, reward_designer
+from rlworkbench.ui.rollouts import rollout_browser, rollout_view
 from rlworkbench.ui.search_views import (
     episode_returns,
     evidence_explorer,
@@ -85,6 +86,8 @@ __all__ = [
     "reprompt_view",
     "reranked",
     "reward_designer",
+    "rollout_browser",
+    "rollout_view",
     "salience_figure",
     "samples",
     "scatter",

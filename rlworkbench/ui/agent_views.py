@@ -7,7 +7,7 @@ import ipywidgets as widgets
 
 from rlworkbench.agents.episode import ANSWER, Episode
 from rlworkbench.agents.settings import Rules
-from rlworkbench.records import Group, Problem, Turn
+from rlworkbench.core.records import Group, Problem, Turn
 from rlworkbench.tasks.task import find_verifier
 from rlworkbench.tasks.toolbox import find_tools
 from rlworkbench.ui.explorers import explorer, slider
@@ -29,7 +29,7 @@ def trajectory(group: Group, sample: int = 0) -> Table:
     ]
     rows[-1]["observation"] = rows[-1].get("observation") or f"({rollout.verdict.status.value})"
     columns = ["who", "action", "observation", "events"]
-    return table(rows, columns + ["reward"] * (rollout.reward.value is not None))
+    return table(rows, columns if rollout.reward.value is None else [*columns, "reward"])
 
 
 def turn_view(group: Group, sample: int, turn: int) -> Table:
@@ -45,7 +45,7 @@ def turn_view(group: Group, sample: int, turn: int) -> Table:
         "events": _events(now),
         "reward": None if rollout.reward.value is None else now.reward,
     }
-    heading = f"turn {len(earlier) + 1} of {len(rollout.turns)}" + " (the last)" * last
+    heading = f"turn {len(earlier) + 1} of {len(rollout.turns)}" + (" (the last)" if last else "")
     return table(shown.items(), [heading, ""])
 
 

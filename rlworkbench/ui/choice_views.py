@@ -7,7 +7,7 @@ from typing import Any
 import ipywidgets as widgets
 import plotly.graph_objects as go
 
-from rlworkbench.errors import UserError
+from rlworkbench.core.errors import UserError
 from rlworkbench.r2po.choice_prompts import BAD_POLICY, EVIDENCE, case_evidence
 from rlworkbench.r2po.choices import Choices
 from rlworkbench.r2po.choosing import Chooser

@@ -7,12 +7,12 @@ import ipywidgets as widgets
 import plotly.graph_objects as go
 import torch
 
+from rlworkbench.core.records import Rollout, Status
+from rlworkbench.core.stats import mixed_chance
 from rlworkbench.experiments.comparison import Comparison
-from rlworkbench.methods.advantages import group_centred
-from rlworkbench.methods.losses import clipped_loss
-from rlworkbench.records import Rollout, Status
-from rlworkbench.rewards.mapping import RewardMapping
-from rlworkbench.stats import mixed_chance
+from rlworkbench.grpo.advantages import group_centred
+from rlworkbench.grpo.losses import clipped_loss
+from rlworkbench.rlvr.mapping import RewardMapping
 from rlworkbench.training.run import Run
 from rlworkbench.ui.figures import LABELS, bars, bundle, curves, lines
 from rlworkbench.ui.text import Table, table

@@ -12,8 +12,8 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.colors import hex_to_rgb
 
+from rlworkbench.core.stats import Interval, mean_interval
 from rlworkbench.experiments.comparison import Comparison
-from rlworkbench.stats import Interval, mean_interval
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#444444"]

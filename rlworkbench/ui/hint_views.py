@@ -10,9 +10,9 @@ import plotly.graph_objects as go
 from IPython.display import HTML
 
 from rlworkbench.adakp.gate import Gate
-from rlworkbench.errors import UserError
+from rlworkbench.core.errors import UserError
+from rlworkbench.core.records import Problem
 from rlworkbench.experiments.hints import MAX_TOKENS, MAX_TOP, HintBench
-from rlworkbench.records import Problem
 from rlworkbench.tasks.hints import distinct_hints
 from rlworkbench.training.run import Run
 from rlworkbench.ui.explorers import explorer, slider

@@ -7,7 +7,7 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from rlworkbench.errors import UserError, one_line
+from rlworkbench.core.errors import UserError, one_line
 from rlworkbench.ui.background import Latest
 from rlworkbench.ui.reprompt_views import notice
 

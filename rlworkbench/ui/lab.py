@@ -12,17 +12,17 @@ from typing import Any
 import ipywidgets as widgets
 
 from rlworkbench import pocket
-from rlworkbench.errors import UserError
+from rlworkbench.core.errors import UserError
+from rlworkbench.core.folders import runs_folder
+from rlworkbench.core.records import Group
+from rlworkbench.core.store import fingerprint
 from rlworkbench.experiments.bench import Bench, Problems, lab_recipe
 from rlworkbench.experiments.ranking import Ranking
 from rlworkbench.experiments.template_search import TemplateSearch
-from rlworkbench.folders import runs_folder
-from rlworkbench.records import Group
-from rlworkbench.reprompt import RepromptTemplate, find_template
-from rlworkbench.reprompt.conversation import read_turns
-from rlworkbench.reprompt.drafts import Draft
-from rlworkbench.reprompt.presets import TemplateLike
-from rlworkbench.store import fingerprint
+from rlworkbench.sdpo.reprompt import RepromptTemplate, find_template
+from rlworkbench.sdpo.reprompt.conversation import read_turns
+from rlworkbench.sdpo.reprompt.drafts import Draft
+from rlworkbench.sdpo.reprompt.presets import TemplateLike
 from rlworkbench.training.recipe import Recipe, RecipeLike
 from rlworkbench.training.run import Run
 from rlworkbench.ui.background import Latest

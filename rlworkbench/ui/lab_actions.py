@@ -5,11 +5,11 @@ from typing import Any
 
 import ipywidgets as widgets
 
+from rlworkbench.core.folders import default_folder
 from rlworkbench.experiments.bench import Bench
 from rlworkbench.experiments.ranking import Ranking, rank
 from rlworkbench.experiments.template_search import FOUND, START, TemplateSearch, search
-from rlworkbench.folders import default_folder
-from rlworkbench.reprompt.files import TARGETS, objection, to_yaml
+from rlworkbench.sdpo.reprompt.files import TARGETS, objection, to_yaml
 from rlworkbench.training.run import Run
 from rlworkbench.training.session import train
 from rlworkbench.ui.jobs import Jobs

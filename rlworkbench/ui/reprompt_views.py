@@ -6,10 +6,10 @@ from html import escape
 import plotly.graph_objects as go
 from IPython.display import HTML
 
+from rlworkbench.core.records import Group
 from rlworkbench.experiments.bench import Bench, TokenCredit, Top
 from rlworkbench.experiments.ranking import CONTROLS, STUDENT, Ranking
-from rlworkbench.records import Group
-from rlworkbench.reprompt import RepromptTemplate
+from rlworkbench.sdpo.reprompt import RepromptTemplate
 from rlworkbench.ui.figures import COLOURS, estimates
 from rlworkbench.ui.markup import panel, tinted
 

@@ -8,10 +8,10 @@ import ipywidgets as widgets
 import pandas as pd
 import plotly.graph_objects as go
 
+from rlworkbench.core.records import Group
 from rlworkbench.experiments.comparison import Comparison
 from rlworkbench.experiments.online import Online
-from rlworkbench.records import Group
-from rlworkbench.rewards.mixes import MIXES, find_mix, part_of
+from rlworkbench.rlvr.mixes import MIXES, find_mix, part_of
 from rlworkbench.ui.explorers import explorer, slider
 from rlworkbench.ui.figures import COLOURS, bands, figure
 from rlworkbench.ui.text import Table, table

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import plotly.graph_objects as go
 from IPython.display import HTML
 
+from rlworkbench.core.records import Rollout
 from rlworkbench.evaluation.confidence import reliability
 from rlworkbench.experiments.generalisation import Generalisation
 from rlworkbench.policy.model import Policy
-from rlworkbench.records import Rollout
 from rlworkbench.ui.figures import COLOURS, figure
 from rlworkbench.ui.markup import panel, tinted
 

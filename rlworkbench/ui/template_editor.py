@@ -7,12 +7,12 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from rlworkbench.errors import UserError
-from rlworkbench.reprompt import PRESETS, RepromptTemplate, find_template
-from rlworkbench.reprompt.conversation import ROLES
-from rlworkbench.reprompt.drafts import Draft, Settings
-from rlworkbench.reprompt.placeholders import PLACEHOLDERS
-from rlworkbench.reprompt.template import TRUNCATIONS
+from rlworkbench.core.errors import UserError
+from rlworkbench.sdpo.reprompt import PRESETS, RepromptTemplate, find_template
+from rlworkbench.sdpo.reprompt.conversation import ROLES
+from rlworkbench.sdpo.reprompt.drafts import Draft, Settings
+from rlworkbench.sdpo.reprompt.placeholders import PLACEHOLDERS
+from rlworkbench.sdpo.reprompt.template import TRUNCATIONS
 from rlworkbench.ui.reprompt_views import notice
 from rlworkbench.ui.turns_editor import TurnsEditor
 

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 from IPython.display import Markdown
 
-from rlworkbench.records import Group
+from rlworkbench.core.records import Group
 from rlworkbench.tasks.hints import compose_prompt
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import ipywidgets as widgets
 import traitlets
 
-from rlworkbench.reprompt.conversation import MAX_TURNS
+from rlworkbench.sdpo.reprompt.conversation import MAX_TURNS
 
 _SMALL = {"width": "32px", "padding": "0", "flex": "0 0 auto"}
 

@@ -13,10 +13,10 @@ from rlworkbench.adakp.cache import Cache
 from rlworkbench.adakp.entropy import bucket_entropy, tail_bound
 from rlworkbench.adakp.scoring import Proxy
 from rlworkbench.adakp.settings import Hinting
+from rlworkbench.core.records import Sampling
 from rlworkbench.policy.model import Reference
 from rlworkbench.policy.sampler import TransformersSampler
 from rlworkbench.policy.scoring import entropy
-from rlworkbench.records import Sampling
 from rlworkbench.tasks import generated, market
 from rlworkbench.tasks.hints import with_hints
 
@@ -30,11 +30,11 @@ class Counting(TransformersSampler):
         super().__init__(policy)
         self.calls, self.allowed = [], allowed
 
-    def glimpse(self, prompts, *rest):
+    def sample_with_top(self, prompts, *rest):
         if len(self.calls) >= self.allowed:
             raise KeyboardInterrupt
         self.calls.append(len(prompts))
-        return super().glimpse(prompts, *rest)
+        return super().sample_with_top(prompts, *rest)
 
 
 def scores(policy, problems=BASKETS, seed=0, path=None, sampler=None, **how):
@@ -69,15 +69,15 @@ def check_against_a_plain_forward_pass(policy, problems, tokens, device="cpu"):
         policy.chat.encode(with_hints(p, p.knowledge_points[:n])) for p in problems for n in (0, 1)
     ]
     size, widest = policy.config.vocab_size, 0
-    glimpses = TransformersSampler(policy).glimpse(prompts, Sampling(tokens), 0, 20)
-    for prompt, glimpse in zip(prompts, glimpses, strict=True):
+    drawn = TransformersSampler(policy).sample_with_top(prompts, Sampling(tokens), 0, 20)
+    for prompt, response in zip(prompts, drawn, strict=True):
         with torch.no_grad():
-            ids = torch.tensor([prompt + glimpse.ids[:-1]], device=device)
+            ids = torch.tensor([prompt + response.ids[:-1]], device=device)
             logits = policy.model(ids).logits[0, len(prompt) - 1 :].cpu().double()
         exact = torch.distributions.Categorical(logits=logits).entropy()
-        assert torch.allclose(glimpse.entropy.double(), exact, atol=1e-3)
+        assert torch.allclose(response.entropy.double(), exact, atol=1e-3)
         for kept in (1, 5, 20):
-            top = glimpse.top[:, :kept].double()
+            top = response.top[:, :kept].double()
             low, bound = bucket_entropy(top), tail_bound(top, size)
             assert ((low - 1e-3 <= exact) & (exact <= low + bound + 1e-3)).all()
             widest = max(widest, (exact - low).max())
@@ -98,13 +98,13 @@ def test_the_bound_holds_on_smollm2(smollm):
     check_against_a_plain_forward_pass(policy, generated.word_problems(2), 50)
 
 
-def test_a_glimpse_is_the_sample_of_the_same_seed(policy):
+def test_a_response_is_the_sample_of_the_same_seed(policy):
     sampler, prompts = TransformersSampler(policy, 4), [*map(policy.chat.encode, BASKETS)] * 2
-    glimpses = sampler.glimpse(prompts, Sampling(7), 3, 10**6)
-    assert [g.ids for g in glimpses] == [
+    drawn = sampler.sample_with_top(prompts, Sampling(7), 3, 10**6)
+    assert [g.ids for g in drawn] == [
         r.response_ids for r in sampler.sample(prompts, Sampling(7), 3)
     ]
-    assert glimpses[0].top.shape == (7, policy.config.vocab_size)
+    assert drawn[0].top.shape == (7, policy.config.vocab_size)
 
 
 def test_needed_hints_score_highest_and_the_exact_score_is_in_range(policy):

@@ -11,12 +11,12 @@ from rlworkbench import Problem, UserError, load_policy
 from rlworkbench.agents.dialect import Dialect
 from rlworkbench.agents.play import Agent
 from rlworkbench.agents.settings import Rules
+from rlworkbench.core.records import Sampling
 from rlworkbench.pocket.tokenizer import phrase_tokenizer
 from rlworkbench.policy.chat import Chat
 from rlworkbench.policy.conversation import demonstration
-from rlworkbench.records import Sampling
+from rlworkbench.rlvr.verifiers.tool_calls import Call
 from rlworkbench.tasks.toolbox import find_tools
-from rlworkbench.verifiers.tool_calls import Call
 
 TEMPLATES = Path(find_spec("trl").origin).with_name("chat_templates")
 STOPS = {

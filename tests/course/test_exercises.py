@@ -8,10 +8,10 @@ import pytest
 from rlworkbench import UserError
 from rlworkbench.course.checks import assess, cases_for
 from rlworkbench.course.diagnosis import diagnosis_cases
-from rlworkbench.course.exercises import EXERCISES
+from rlworkbench.course.keys.exercises import EXERCISES
+from rlworkbench.course.keys.varied import INPUTS, inputs_for
 from rlworkbench.course.launch import MATERIAL, lessons, masters, work_folder
 from rlworkbench.course.masters import student_version
-from rlworkbench.course.varied import INPUTS, inputs_for
 
 
 def functions_checked_in(path):

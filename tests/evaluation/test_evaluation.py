@@ -1,9 +1,9 @@
 import pytest
 
 from rlworkbench import Problem, Status, Verdict, load_recipe
-from rlworkbench.evaluation.accuracy import TOO_LONG, Evaluation, split_gain
+from rlworkbench.core.records import TOO_LONG, Group, Rollout
+from rlworkbench.evaluation.accuracy import Evaluation, split_gain
 from rlworkbench.experiments.inference import sample_heldout, search_heldout
-from rlworkbench.records import Group, Rollout
 
 
 def evaluation(*statuses):

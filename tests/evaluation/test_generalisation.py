@@ -5,10 +5,10 @@ import pytest
 
 import rlworkbench as rw
 from rlworkbench import Problem, Status, UserError, Verdict
+from rlworkbench.core.records import Group, Rollout
 from rlworkbench.evaluation.confidence import abstaining, calibration_error, vote
 from rlworkbench.evaluation.duplicates import near_duplicates, shingles, similarity
-from rlworkbench.records import Group, Rollout
-from rlworkbench.rewards.components import false_equations
+from rlworkbench.rlvr.components import false_equations
 from rlworkbench.tasks import generated, market
 from rlworkbench.tasks.variations import VARIATIONS, swapped_numbers
 

@@ -3,7 +3,8 @@ import json
 import pytest
 
 import rlworkbench as rw
-from rlworkbench.experiments import studies
+from rlworkbench.course.studies.catalogue import STUDIES
+from rlworkbench.course.studies.recording import load_study
 from rlworkbench.experiments.bench import Bench, lab_recipe
 from rlworkbench.experiments.ranking import CONTROLS, STUDENT
 from rlworkbench.tasks import market
@@ -130,8 +131,8 @@ def test_discovery_starts_every_problem_and_method_from_the_initial_weights():
 
 
 def test_the_recorded_sdpo_runs_meet_the_headline():
-    study = studies.STUDIES["sdpo"]
-    found, grpo = studies.load_study(study), rw.load_recipe("sdpo-hard", **study.arms["GRPO"])
+    study = STUDIES["sdpo"]
+    found, grpo = load_study(study), rw.load_recipe("sdpo-hard", **study.arms["GRPO"])
     assert grpo == rw.load_recipe("grpo-hard", name="sdpo-hard")
     sdpo = found.values("SDPO")
     assert sdpo.median() >= 0.85 and sdpo.min() >= 0.6

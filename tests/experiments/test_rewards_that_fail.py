@@ -4,12 +4,12 @@ import pytest
 
 import rlworkbench as rw
 from rlworkbench import Problem, Status, UserError, ui
+from rlworkbench.core.records import Group, Reward, Rollout
 from rlworkbench.experiments import hacks
 from rlworkbench.experiments.online import digest, filtered
-from rlworkbench.records import Group, Reward, Rollout
-from rlworkbench.rewards.mixes import MIXES
+from rlworkbench.rlvr.mixes import MIXES
+from rlworkbench.rlvr.verifiers.code import all_tests, visible_tests
 from rlworkbench.tasks.task import load_task
-from rlworkbench.verifiers.code import all_tests, visible_tests
 
 
 @pytest.mark.slow

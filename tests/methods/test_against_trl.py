@@ -7,27 +7,41 @@ import torch
 from datasets import Dataset
 
 from rlworkbench import Problem, load_recipe, pocket
-from rlworkbench.records import Group, Reward, Rollout
+from rlworkbench.core.records import Group, Reward, Rollout
 from rlworkbench.tasks import market
-from rlworkbench.training.session import Session
+from rlworkbench.training.learner import Learner
 
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("loss_type", ["grpo", "dr_grpo", "dapo"])
+THEIRS = {  # each method's settings under TRL's names
+    "grpo": {"loss_type": "grpo"},
+    "dr_grpo": {"loss_type": "dr_grpo", "scale_rewards": "none"},
+    "dapo": {"loss_type": "dapo"},
+    "gspo": {"loss_type": "grpo", "importance_sampling_level": "sequence"},
+    "cispo": {"loss_type": "cispo"},
+}
+LIMITS = {"gspo": (0.05, 0.01), "cispo": (0.2, 1.1)}  # so that some are clipped, and some are not
+
+
 @pytest.mark.parametrize(
-    ("beta", "corrected", "masked"), [(0.0, False, False), (0.1, False, True), (0.1, True, False)]
+    ("method", "beta", "corrected", "masked"),
+    [
+        *((method, 0.0, False, False) for method in THEIRS),
+        *((method, 0.1, False, True) for method in THEIRS),
+        *((method, 0.1, True, False) for method in THEIRS if method != "gspo"),
+    ],
 )
-def test_losses_and_gradients_equal_trls(quick, tmp_path, loss_type, beta, corrected, masked):
+def test_losses_and_gradients_equal_trls(quick, tmp_path, method, beta, corrected, masked):
     import trl
 
+    epsilon, epsilon_high = LIMITS.get(method, (0.2, 0.28))
     shared = {
-        "loss_type": loss_type,
         "beta": beta,
         "use_bias_correction_kl": corrected,
         "mask_truncated_completions": masked,
-        "epsilon": 0.2,
-        "epsilon_high": 0.28,
+        "epsilon": epsilon,
+        "epsilon_high": epsilon_high,
         "temperature": 0.8,
         "num_generations": 4,
         "max_completion_length": 16,  # cuts the three-good receipts short
@@ -38,7 +52,6 @@ def test_losses_and_gradients_equal_trls(quick, tmp_path, loss_type, beta, corre
         seen.update(ids=completion_ids, rewards=[float(sum(ids) % 3) for ids in completion_ids])
         return seen["rewards"]
 
-    centred = loss_type == "dr_grpo"
     config = trl.GRPOConfig(
         str(tmp_path),
         use_cpu=True,
@@ -46,9 +59,8 @@ def test_losses_and_gradients_equal_trls(quick, tmp_path, loss_type, beta, corre
         gradient_checkpointing=False,
         per_device_train_batch_size=12,
         num_iterations=2,
-        scale_rewards="none" if centred else "group",
         report_to="none",
-        **shared,
+        **shared | THEIRS[method],
     )
     baskets = [["kite"], ["jade", "fig"], ["silk", "ink", "tea"]]
     rows = [{"prompt": [{"role": "user", "content": market.question(b)}]} for b in baskets]
@@ -59,9 +71,8 @@ def test_losses_and_gradients_equal_trls(quick, tmp_path, loss_type, beta, corre
         [copy.deepcopy(r) for r in rows for _ in range(4)]
     )
 
-    advantage = "centred" if centred else "normalised"
-    recipe = load_recipe(quick, advantage=advantage, micro_batch_tokens=60, **shared)
-    loop = Session(recipe, (), False).loop
+    recipe = load_recipe(quick, method=method, micro_batch_tokens=60, **shared)
+    loop = Learner(recipe).loop
     policy, groups = loop.objective.policy, []
     for number, basket in enumerate(baskets):
         problem, rollouts = Problem(market.question(basket), ""), []
@@ -83,7 +94,7 @@ def test_losses_and_gradients_equal_trls(quick, tmp_path, loss_type, beta, corre
     expected = trainer._compute_loss(trainer.model, inputs)
     expected.backward()
     figures = loop.backward(batch)
-    assert figures["clipped"] > 0
+    assert 0 < figures["clipped"] < 0.9
     assert figures["loss"] == pytest.approx(expected.item(), abs=1e-5)
     for theirs, ours in zip(trainer.model.parameters(), policy.model.parameters(), strict=True):
         torch.testing.assert_close(ours.grad, theirs.grad, atol=1e-5, rtol=0)

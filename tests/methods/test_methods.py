@@ -6,14 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlworkbench import UserError, load_recipe
-from rlworkbench.methods.advantages import ESTIMATORS, gae, group_normalised, leave_one_out
-from rlworkbench.methods.losses import clipped_loss, token_weights
-from rlworkbench.records import Reward
-from rlworkbench.training.session import Session
+from rlworkbench.core.records import Reward
+from rlworkbench.grpo.advantages import ESTIMATORS, gae, group_normalised, leave_one_out
+from rlworkbench.grpo.losses import clipped_loss, token_weights
+from rlworkbench.training.learner import Learner
 
 
 def loop_and_groups(recipe, **overrides):
-    loop = Session(load_recipe(recipe, **overrides), (), False).loop
+    loop = Learner(load_recipe(recipe, **overrides)).loop
     return loop, loop.collector.collect(loop.selector)
 
 

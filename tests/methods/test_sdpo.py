@@ -6,17 +6,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlworkbench import RepromptTemplate, load_policy
-from rlworkbench.methods.objective import PolicyGradient
-from rlworkbench.methods.sdpo import losses
-from rlworkbench.methods.sdpo.context import Reprompter, as_the_teacher_reads
-from rlworkbench.methods.sdpo.objective import SelfDistillation
-from rlworkbench.methods.sdpo.teachers import TEACHERS, ema_update
-from rlworkbench.methods.settings import METHODS, Distillation
+from rlworkbench.core.records import Group, Reward, Sampling
+from rlworkbench.grpo.objective import PolicyGradient
 from rlworkbench.policy.sampler import TransformersSampler
 from rlworkbench.policy.scoring import plain_logits, response_logits, token_logprobs
-from rlworkbench.records import Group, Reward, Sampling
+from rlworkbench.sdpo import losses
+from rlworkbench.sdpo.context import Reprompter, as_the_teacher_reads
+from rlworkbench.sdpo.objective import SelfDistillation
+from rlworkbench.sdpo.settings import Distillation
+from rlworkbench.sdpo.teachers import TEACHERS, ema_update
 from rlworkbench.tasks import market
 from rlworkbench.training.loop import Loop
+from rlworkbench.training.methods import METHODS
 
 PROBLEM = market.basket("kite", "tea")
 RESPONSES = [PROBLEM.solution, "kite $7, total 7. tea $5, total 12. \\boxed{12}", "kite $1,"]

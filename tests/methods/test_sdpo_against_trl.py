@@ -6,13 +6,13 @@ import yaml
 from datasets import Dataset
 
 from rlworkbench import RepromptTemplate, pocket
-from rlworkbench.methods.losses import truncated_importance
-from rlworkbench.methods.sdpo import losses
-from rlworkbench.methods.sdpo.context import as_the_teacher_reads
+from rlworkbench.grpo.losses import truncated_importance
 from rlworkbench.policy.scoring import plain_logits
-from rlworkbench.reprompt import reprompt_for
+from rlworkbench.sdpo import losses
+from rlworkbench.sdpo.context import as_the_teacher_reads
+from rlworkbench.sdpo.reprompt import reprompt_for
 from rlworkbench.tasks import market
-from rlworkbench.training.session import Session
+from rlworkbench.training.learner import Learner
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*trl.experimental")]
 CASES = [
@@ -79,8 +79,8 @@ def test_a_real_off_policy_step_is_the_token_mean_of_trls_losses(quick, mode, al
     names = ("mode", "alpha", "topk", "add_tail")
     how = {f"distillation_{n}": v for n, v in zip(names, (mode, alpha, k, tail), strict=True)}
     settings = {"method": "sdpo", "prompts_per_step": 2, "temperature": 0.8, "learning_rate": 2e-3}
-    session = Session(quick.model_copy(update=settings | how), (), False)
-    loop, policy = session.loop, session.policy
+    learner = Learner(quick.model_copy(update=settings | how))
+    loop, policy = learner.loop, learner.policy
     batch = loop.objective.prepare(loop.collector.collect(loop.selector))
     loop.update(batch)
     expected = []

@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
 from rlworkbench import Problem, pocket
+from rlworkbench.core.records import Sampling
 from rlworkbench.pocket.probes import probe
 from rlworkbench.pocket.tokenizer import build_tokenizer
 from rlworkbench.policy.sampler import TransformersSampler
-from rlworkbench.records import Sampling
 from rlworkbench.tasks import market
 from rlworkbench.tasks.hints import compose_prompt
 

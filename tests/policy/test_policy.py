@@ -6,10 +6,10 @@ import torch
 from tokenizers.processors import TemplateProcessing
 
 from rlworkbench import Problem, UserError, check_answer, load_policy
-from rlworkbench.policy import scoring
+from rlworkbench.core.records import Rollout, Sampling
+from rlworkbench.policy import cpu_kernels, scoring
 from rlworkbench.policy.chat import Chat
 from rlworkbench.policy.sampler import TransformersSampler
-from rlworkbench.records import Rollout, Sampling
 
 PROMPTS = [(5, 6, 7, 8, 9, 10)] * 3 + [(5, 6, 30)] * 3 + [(11,)] * 2
 SMALL = {"intermediate_size": 64, "num_key_value_heads": 1}
@@ -90,6 +90,26 @@ def test_the_cpu_linear_layers_equal_pefts(tiny_model, monkeypatch, length):
     torch.testing.assert_close(
         *(p.model.double()(ids).logits for p in (tuned, plain)), atol=1e-4, rtol=0
     )
+
+
+@pytest.mark.parametrize("operator", ["_product", "_laid_out"])
+@pytest.mark.parametrize("fault", [lambda *_: torch.ops.mkldnn.gone(), lambda x, *_: x * 0])
+def test_without_the_private_operators_the_public_route_agrees(
+    tiny_model, monkeypatch, request, operator, fault
+):
+    def sampled_and_scored():
+        policy = load_policy(folder, lora_rank=4, device="cpu")
+        rollouts = TransformersSampler(policy).sample([(5, 6, 7)] * 2, Sampling(12), 0)
+        return [r.response_ids for r in rollouts], scoring.token_logprobs(policy, rollouts)
+
+    folder = tiny_model("llama", hidden_size=128, intermediate_size=128)
+    monkeypatch.setattr("rlworkbench.policy.saving_memory.CHUNK", 5000)
+    tuned = sampled_and_scored()
+    monkeypatch.setattr(cpu_kernels, operator, fault)
+    cpu_kernels.has_onednn.cache_clear()
+    request.addfinalizer(cpu_kernels.has_onednn.cache_clear)
+    assert not cpu_kernels.has_onednn()
+    torch.testing.assert_close(sampled_and_scored(), tuned, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("lora_rank", [0, 4])

@@ -4,19 +4,19 @@ import pytest
 import torch
 
 import rlworkbench as rw
+from rlworkbench.core.records import Rollout
 from rlworkbench.experiments.profiling import kept_bytes
 from rlworkbench.policy import saving_memory
 from rlworkbench.policy.memory import activation_bytes
 from rlworkbench.policy.scoring import chunk_size, token_logprobs
-from rlworkbench.records import Rollout
-from rlworkbench.training.session import Session
+from rlworkbench.training.learner import Learner
 
 ROLLOUTS = [Rollout((3, 4, 5), tuple(range(n, n + 40)), (), ()) for n in (5, 9, 9, 20)]
 
 
 def gradient(recipe, **settings):
     """Of the second step, where a teacher or a reference no longer equals the policy."""
-    loop = Session(rw.load_recipe(recipe, **settings), (), False).loop
+    loop = Learner(rw.load_recipe(recipe, **settings)).loop
     generator = torch.Generator().manual_seed(0)
     weights = loop.objective.policy.trainable().values()
     for weight in weights:
@@ -46,7 +46,7 @@ def test_chunks_checkpoints_and_micro_batches_change_no_gradient(quick, settings
 
 @pytest.mark.parametrize("method", ["grpo", "sdpo"])
 def test_no_tensor_holds_more_logits_than_a_chunk(quick, policy, method, monkeypatch):
-    loop = Session(rw.load_recipe(quick, method=method, beta=0.1), (), False).loop
+    loop = Learner(rw.load_recipe(quick, method=method, beta=0.1)).loop
     groups, vocabulary, rows = loop.collector.collect(loop.selector), policy.config.vocab_size, []
     monkeypatch.setattr(saving_memory, "CHUNK", 16 * vocabulary)
 

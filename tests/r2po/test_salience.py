@@ -8,7 +8,8 @@ from statistics import median
 import pytest
 
 import rlworkbench as rw
-from rlworkbench import UserError, store
+from rlworkbench import UserError
+from rlworkbench.core import store
 from rlworkbench.r2po.answerers.simulation import simulated_critic
 from rlworkbench.r2po.cases import good_case
 from rlworkbench.r2po.evidence import THREE, Showing, evidence_pack

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlworkbench import RepromptTemplate, UserError
-from rlworkbench.reprompt import Budget, reprompt_for
-from rlworkbench.reprompt.assembly import without_thinking
+from rlworkbench.sdpo.reprompt import Budget, reprompt_for
+from rlworkbench.sdpo.reprompt.assembly import without_thinking
 
 PLAIN = {
     "reprompt_template": "{prompt}|{solution}|{feedback}|end",

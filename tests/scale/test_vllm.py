@@ -11,13 +11,13 @@ import torch
 
 import rlworkbench as rw
 from rlworkbench.adakp.scoring import uncertainty
+from rlworkbench.core.records import Rollout, Sampling
 from rlworkbench.policy.hardware import choose_device
 from rlworkbench.policy.model import Reference
 from rlworkbench.policy.sampler import TransformersSampler
-from rlworkbench.policy.scoring import entropy, next_token_logprobs, scored
+from rlworkbench.policy.scoring import Predictions, entropy, scored
 from rlworkbench.policy.vllm_engine import why_unavailable
 from rlworkbench.policy.vllm_sampler import VllmSampler
-from rlworkbench.records import Rollout, Sampling
 from rlworkbench.tasks import market
 
 pytestmark = [pytest.mark.vllm, pytest.mark.slow]
@@ -45,11 +45,11 @@ def entropy_gap(policy, top):
     """Between the proxy's entropy from the engine's top L, and from the trainer's, on one text."""
     prompts, gaps = prompts_for(policy), []
     for prompt, seen in zip(
-        prompts, VllmSampler(policy).glimpse(prompts, Sampling(12), 0, top), strict=True
+        prompts, VllmSampler(policy).sample_with_top(prompts, Sampling(12), 0, top), strict=True
     ):
         with torch.no_grad():
-            rows, place = next_token_logprobs(policy, [Rollout(prompt, seen.ids, (), ())])
-        rows, size = rows[place[0]].cpu(), policy.config.vocab_size
+            read = Predictions.in_chunks_of(None, policy, [Rollout(prompt, seen.ids, (), ())], 1.0)
+        rows, size = read.rows[read.place[0]].cpu(), policy.config.vocab_size
         assert seen.top.shape == (len(seen.ids), top)
         theirs, ours = (
             uncertainty(g, size) for g in (seen, replace(seen, top=rows.topk(top).values))

@@ -48,6 +48,7 @@ def outcome(**settings):
 found = {
     "grpo": gradient_gap(beta=0.1),
     "dapo with LoRA": gradient_gap(method="dapo", lora_rank=4),
+    "entropy bonus": gradient_gap(method="entropy_bonus"),
     "ppo": gradient_gap(method="ppo"),
     "sdpo": gradient_gap(method="sdpo"),
     "one group": gradient_gap(method="sdpo", prompts_per_step=1),

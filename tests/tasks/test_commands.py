@@ -4,9 +4,9 @@ from dataclasses import replace
 import pytest
 
 from rlworkbench import Problem, Status, UserError, Verdict, load_policy
-from rlworkbench.records import Message, transcript
+from rlworkbench.core.records import Message, transcript
+from rlworkbench.sdpo.feedback import find_feedback
 from rlworkbench.tasks import commands
-from rlworkbench.tasks.feedback import find_feedback
 from rlworkbench.tasks.hints import hint_turns
 from rlworkbench.tasks.task import find_verifier, load_task
 

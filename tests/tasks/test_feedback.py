@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlworkbench import Problem, UserError, load_problems, load_recipe
+from rlworkbench.rlvr.verifiers.code_tests import Test
+from rlworkbench.rlvr.verifiers.code_tests import tests_in as read_tests
+from rlworkbench.sdpo.feedback import find_feedback, first_mistake
 from rlworkbench.tasks import market
-from rlworkbench.tasks.feedback import find_feedback, first_mistake
 from rlworkbench.tasks.task import find_verifier, load_task
-from rlworkbench.training import assembly
-from rlworkbench.verifiers.code_tests import Test
-from rlworkbench.verifiers.code_tests import tests_in as read_tests
+from rlworkbench.training.parts import Parts
 
 BASKET = market.basket("pear", "saffron", "kite")
 
@@ -144,8 +144,8 @@ def test_one_bad_row_does_not_hand_code_to_the_maths_verifier(tmp_path, odd):
     (path := tmp_path / "code.jsonl").write_text("\n".join(map(json.dumps, rows)))
     task = load_task(str(path))
     with pytest.raises(UserError, match="the odd one"):
-        assembly.grader_of(load_recipe({}), task)
-    assert assembly.grader_of(load_recipe({"verifier": lambda response: True}), task)
+        _ = Parts(load_recipe({}), task).grader
+    assert Parts(load_recipe({"verifier": lambda response: True}), task).grader
 
 
 def test_wrong_feedback_keeps_no_true_report_of_a_fault():

@@ -41,6 +41,8 @@ SAVED = {
     "bom.csv": delimited().encode("utf-8-sig"),
     "windows.csv": delimited().encode("cp1252"),
     "unicode.txt": delimited("\t").encode("utf-16"),
+    "no-mark.txt": delimited("\t").encode("utf-16-le"),
+    "comma-in-a-name.csv": delimited(";").replace("answer", "answer;notes, if any", 1),
     "a.jsonl": "\n\n".join(map(json.dumps, OBJECTS)),
     "lines.json": "\n".join(map(json.dumps, OBJECTS)),
     "list.json": json.dumps(OBJECTS, indent=2),

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rlworkbench as rw
-from rlworkbench.printed import texts
+from rlworkbench.core.printed import texts
 from rlworkbench.tasks import generated, market
 from rlworkbench.tasks.hint_sources import from_steps, kept_hints, without_hint_block
 from rlworkbench.tasks.hints import compose_prompt, with_hints

@@ -2,13 +2,13 @@ import pytest
 import torch
 
 import rlworkbench as rw
-from rlworkbench.methods.objective import PolicyGradient
-from rlworkbench.methods.settings import METHODS
+from rlworkbench.core.records import Group, Problem, Reward, Rollout, Sampling
+from rlworkbench.grpo.objective import PolicyGradient
 from rlworkbench.policy import vllm_engine
 from rlworkbench.policy.memory import size_of
 from rlworkbench.policy.sampler import TransformersSampler
 from rlworkbench.policy.scoring import token_logprobs
-from rlworkbench.records import Group, Problem, Reward, Rollout, Sampling
+from rlworkbench.training.methods import METHODS
 
 
 @pytest.mark.parametrize("recipe", ["grpo-gsm8k", "adakp-gsm8k", "sft-gsm8k", "agent-debugging"])
@@ -51,7 +51,7 @@ def test_out_of_memory_names_a_setting_and_the_run_resumes(
     monkeypatch.undo()
     seen = []
     run = rw.train(quick, resume=True, callbacks=[seen.append], **how, **{setting: 64})
-    assert run.status == "finished" and [metrics["step"] for metrics in seen] == [3, 4]
+    assert run.status == "finished" and [metrics["step"] for metrics in seen] == [4]
 
 
 def test_without_vllm_the_built_in_sampler_trains_and_says_so(quick, finished, monkeypatch, caplog):

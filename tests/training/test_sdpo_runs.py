@@ -5,10 +5,8 @@ import torch
 from safetensors.torch import load_file
 
 import rlworkbench as rw
-from rlworkbench.evaluation.accuracy import Evaluation
 from rlworkbench.experiments.bench import Bench, lab_recipe
 from rlworkbench.tasks import market
-from rlworkbench.training import session
 
 pytestmark = pytest.mark.slow
 
@@ -60,17 +58,8 @@ def test_the_best_checkpoint_is_kept_through_a_resume_and_a_collapse_warns(
 ):
     settings = {"method": "sdpo", "lora_rank": lora_rank, "eval_every": 1, "prompts_per_step": 2}
     second = train(quick, steps=2, **settings | {"eval_every": 0})
-    scores, measure = iter([0.4, 0.6, 0.1]), session.measure
-
-    class Scripted(Evaluation):
-        accuracy = property(lambda self: self.groups[0])
-
-    def scripted(policy, problems, evaluator, recipe, *_):
-        real = measure(policy, problems, evaluator, recipe)
-        validates = problems[0].prompt == second.problems("validation")[0].prompt
-        return Scripted([next(scores)]) if validates else real
-
-    monkeypatch.setattr(session, "measure", scripted)
+    scores = iter([0.4, 0.6, 0.1])
+    monkeypatch.setattr(rw.Learner, "evaluate", lambda learner, split: next(scores))
     early = train(quick, steps=2, out=tmp_path / "run", **settings)
     assert early.best_model_dir == early.model_dir
     run = train(quick, steps=3, out=tmp_path / "run", resume=True, **settings)

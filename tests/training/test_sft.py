@@ -9,7 +9,7 @@ from rlworkbench import Problem, Status, UserError
 from rlworkbench.policy.memory import TRAINED, Size, memory, size_of, trained_parameters
 from rlworkbench.tasks import market
 from rlworkbench.tasks.augmentations import AUGMENTATIONS, augmented
-from rlworkbench.training.session import Session
+from rlworkbench.training.learner import Learner
 
 SMALL = {"steps": 1, "prompts_per_step": 6, "eval_problems": 2, "progress": False}
 
@@ -86,15 +86,15 @@ def test_the_shapes_give_the_published_parameter_counts():
 
 @pytest.mark.parametrize("rank", [0, 4])
 def test_the_calculator_counts_what_training_really_holds(quick, rank):
-    session = Session(rw.load_recipe(quick, lora_rank=rank, beta=0.1), (), False)
-    session.loop.step()
-    size, state = size_of("pocket"), session.loop.optimizer.state
+    learner = Learner(rw.load_recipe(quick, lora_rank=rank, beta=0.1))
+    learner.loop.step()
+    size, state = size_of("pocket"), learner.loop.optimizer.state
     held = sum(
         2 * p.nbytes + s["exp_avg"].nbytes + s["exp_avg_sq"].nbytes for p, s in state.items()
     )
     assert held == TRAINED * trained_parameters(size, rank)
-    reference = session.loop.objective.reference.policy
+    reference = learner.loop.objective.reference.policy
     copied = (
-        0 if reference is session.policy else sum(p.nbytes for p in reference.model.parameters())
+        0 if reference is learner.policy else sum(p.nbytes for p in reference.model.parameters())
     )
     assert memory(size, "grpo", rank)["reference"] == copied

@@ -5,7 +5,7 @@ import ipywidgets as widgets
 import pytest
 
 import rlworkbench as rw
-from rlworkbench.reprompt import PRESETS
+from rlworkbench.sdpo.reprompt import PRESETS
 from rlworkbench.tasks import market
 from rlworkbench.ui.background import Latest
 

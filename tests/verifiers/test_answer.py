@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlworkbench import Status, check_answer
-from rlworkbench.sandbox import Worker
-from rlworkbench.verifiers import answer as answer_module
-from rlworkbench.verifiers.extraction import NoAnswer, final_answer
+from rlworkbench.core.sandbox import Worker
+from rlworkbench.rlvr.verifiers import answer as answer_module
+from rlworkbench.rlvr.verifiers.extraction import NoAnswer, final_answer
 
 # The verdicts in this file and in answer_cases.jsonl are model-labelled.
 CASES = (Path(__file__).parents[1] / "data/answer_cases.jsonl").read_text("utf-8").splitlines()

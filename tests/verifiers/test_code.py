@@ -9,12 +9,12 @@ import psutil
 import pytest
 
 from rlworkbench import UserError
-from rlworkbench.sandbox import programs
-from rlworkbench.sandbox.programs import Limits, run_harness
+from rlworkbench.core.sandbox import programs
+from rlworkbench.core.sandbox.programs import Limits, run_harness
+from rlworkbench.rlvr.verifiers import code
+from rlworkbench.rlvr.verifiers.code import all_tests, check_code, code_block, visible_tests
+from rlworkbench.rlvr.verifiers.code_tests import Test
 from rlworkbench.tasks.task import load_task
-from rlworkbench.verifiers import code
-from rlworkbench.verifiers.code import all_tests, check_code, code_block, visible_tests
-from rlworkbench.verifiers.code_tests import Test
 
 pytestmark = pytest.mark.slow  # each check starts a process
 DOUBLE = [Test("f(100)", "200"), Test("f(0)", "0"), Test("f(3)", "6"), Test("f(12)", "24")]

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlworkbench import load_recipe
-from rlworkbench.training import assembly
-from rlworkbench.verifiers.tool_calls import check_tool_call
+from rlworkbench.rlvr.verifiers.tool_calls import check_tool_call
+from rlworkbench.training.parts import Parts
 
 CALL = {"name": "price", "arguments": {"good": "saffron", "count": 17}}
 GOLD = json.dumps(CALL)
@@ -58,7 +58,8 @@ def test_a_file_of_calls_is_verified_evaluated_and_fed_back(tmp_path):
     rows = [{"question": f"Order {n}", "answer": CALL} for n in range(5)]
     (path := tmp_path / "calls.jsonl").write_text("\n".join(map(json.dumps, rows)))
     recipe = load_recipe({"data": path})
-    task = assembly.task_of(recipe)
-    verdict = assembly.grader_of(recipe, task).verifier(call(), task.train[0], False)
-    assert "'good' is missing" in assembly.feedback_of(recipe, task)(call(), task.train[0], verdict)
-    assert assembly.evaluator_of(recipe, task) == "tool_call"
+    parts = Parts(recipe)
+    task = parts.task
+    verdict = parts.grader.verifier(call(), task.train[0], False)
+    assert "'good' is missing" in parts.feedback(call(), task.train[0], verdict)
+    assert parts.checks[1] == "tool_call"

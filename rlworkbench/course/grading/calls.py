@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from rlworkbench.core.sandbox.programs import Limits, run_harness
 from rlworkbench.course.grading.definitions import Definitions, Missing
-from rlworkbench.sandbox.programs import Limits, run_harness
 
 SECONDS, MEMORY = 10, 2**30
 _LARGE = re.compile(r"\b(?:import|from) .*\b(?:torch|numpy|scipy|pandas)\b")
@@ -42,7 +42,7 @@ def call(definitions: Definitions, function: str, inputs: Sequence[tuple[Any, ..
     seconds, memory = _FOR_LARGE_LIBRARIES if _LARGE.search(program) else (SECONDS, MEMORY)
     libraries = [
         *site.getsitepackages(),
-        *[site.getusersitepackages()] * bool(site.ENABLE_USER_SITE),
+        *([site.getusersitepackages()] if site.ENABLE_USER_SITE else []),
     ]
     files = {
         "solution.py": _START.format(libraries=libraries) + program,

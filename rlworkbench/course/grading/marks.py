@@ -8,14 +8,14 @@ from pathlib import Path
 
 from joblib import Parallel, delayed
 
+from rlworkbench.core.errors import UserError
 from rlworkbench.course.checks import call_text, mistake
-from rlworkbench.course.exercises import Case
 from rlworkbench.course.grading.calls import call
 from rlworkbench.course.grading.definitions import Definitions
 from rlworkbench.course.grading.sheets import Sheet, code_of, sheet_of, sheets
 from rlworkbench.course.grading.submissions import find_submissions
+from rlworkbench.course.keys.exercises import Case
 from rlworkbench.course.launch import find_masters
-from rlworkbench.errors import UserError
 
 
 @dataclass(frozen=True)

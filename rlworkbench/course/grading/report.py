@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from rlworkbench.core.store import atomic
 from rlworkbench.course.grading.marks import Submission
-from rlworkbench.store import atomic
 
 
 def write_report(students: Sequence[Submission], out: Path) -> None:

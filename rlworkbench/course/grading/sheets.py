@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from rlworkbench.core.errors import UserError
 from rlworkbench.course.checks import cases_for
-from rlworkbench.course.exercises import Case
 from rlworkbench.course.grading.calls import call
 from rlworkbench.course.grading.definitions import Definitions
+from rlworkbench.course.keys.exercises import Case
+from rlworkbench.course.keys.varied import inputs_for
 from rlworkbench.course.launch import masters
 from rlworkbench.course.runner import read_notebook
-from rlworkbench.course.varied import inputs_for
-from rlworkbench.errors import UserError
 
 CHECKED = re.compile(r"""^check\(["'](\w+)""", re.M)
 VARIED_CASES = 6

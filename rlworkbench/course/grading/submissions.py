@@ -6,7 +6,7 @@ import zipfile
 from collections import defaultdict
 from pathlib import Path, PurePosixPath
 
-from rlworkbench.errors import UserError, one_line
+from rlworkbench.core.errors import UserError, one_line
 
 MAX_FILES, MAX_UNPACKED = 20_000, 2**32
 # Moodle's folders and flat files, Blackboard's files, and Canvas's. Each keeps the platform's id.

@@ -2,7 +2,7 @@
 
 import re
 
-from rlworkbench.errors import UserError
+from rlworkbench.core.errors import UserError
 from rlworkbench.r2po.answerers.simulation import Simulation
 from rlworkbench.r2po.replies import Answerer
 from rlworkbench.r2po.settings import Asking

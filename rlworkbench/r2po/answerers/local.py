@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from rlworkbench.errors import UserError
+from rlworkbench.core.errors import UserError
+from rlworkbench.core.records import Problem
 from rlworkbench.policy.constrained import Constrained
 from rlworkbench.policy.model import load_policy
 from rlworkbench.r2po.prompts import MARKER, Request
 from rlworkbench.r2po.replies import Reply
 from rlworkbench.r2po.settings import Asking
 from rlworkbench.r2po.worlds.policies import Space
-from rlworkbench.records import Problem
 
 _ALPHABET = "0123456789-., []"
 
@@ -44,7 +44,7 @@ class Local:
             [request.seed for request in requests],
             self.how.temperature,
             free_tokens=self.how.reason_tokens,
-            lead=MARKER,
+            marker=MARKER,
             pattern=list_pattern(space),
         )
         return [*map(Reply, texts)]

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import openai
 
-from rlworkbench.errors import UserError, one_line
+from rlworkbench.core.errors import UserError, one_line
 from rlworkbench.r2po.prompts import Request
 from rlworkbench.r2po.replies import Reply
 from rlworkbench.r2po.settings import Asking

@@ -7,7 +7,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from rlworkbench.errors import UserError, unknown
+from rlworkbench.core.errors import UserError, unknown
 from rlworkbench.r2po.worlds.policies import Space
 from rlworkbench.r2po.worlds.pong import Pong
 from rlworkbench.r2po.worlds.tables import Maze, Nim, Transitions

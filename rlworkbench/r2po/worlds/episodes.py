@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from rlworkbench.core.store import derive_seed
 from rlworkbench.r2po.worlds import batches
 from rlworkbench.r2po.worlds.batches import Array
 from rlworkbench.r2po.worlds.catalogue import World
 from rlworkbench.r2po.worlds.policies import Params, act
-from rlworkbench.store import derive_seed
 
 
 @dataclass(frozen=True)

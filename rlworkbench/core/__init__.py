@@ -1,0 +1,1 @@
+"""What every part shares: records, errors, intervals, files and users' own functions."""

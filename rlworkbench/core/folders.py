@@ -1,0 +1,118 @@
+"""Where results go. A folder has one writer, and what it holds is never overwritten."""
+
+import contextlib
+import logging
+import os
+import re
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from rlworkbench.core.errors import UserError
+
+
+def runs_folder() -> Path:
+    return Path(os.environ.get("RLWB_RUNS_DIR", "runs"))
+
+
+def default_folder(name: str, latest: bool = False) -> Path:
+    """Create the first of runs/name, runs/name-2, ... that is free, or find the `latest` one."""
+    root = runs_folder()
+    stem = re.sub(r"[^\w-]+", "-", name).strip("-")
+    previous, folder, number = None, root / stem, 1
+    root.mkdir(parents=True, exist_ok=True)
+    while True:
+        if latest and previous and not folder.exists():
+            return previous
+        with contextlib.suppress(FileExistsError):  # creating it is the claim, so none is shared
+            folder.mkdir()
+            return folder
+        number += 1
+        previous, folder = folder, root / f"{stem}-{number}"
+
+
+def require_free(folder: Path, marker: str, resume: bool) -> None:
+    """`marker` is the file by which a run of this kind is known."""
+    if (folder / marker).exists():
+        if not resume:
+            raise UserError(f"{folder} already holds a run. Add --resume, or choose another --out.")
+    elif folder.is_file() or (folder.is_dir() and any(folder.glob("[!.]*"))):
+        raise UserError(f"{folder} is not empty and holds no {marker}. Choose another --out.")
+
+
+def known_folder(
+    out: str | os.PathLike[str] | None, name: str, marker: str, resume: bool
+) -> Path | None:
+    """The folder that was named, or the one to resume. Otherwise one is made when all is ready."""
+    if not out and not resume:
+        return None
+    folder = Path(out).expanduser() if out else default_folder(name, latest=True)
+    require_free(folder, marker, resume)
+    return folder
+
+
+def changed_settings(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    """One that did not exist then is no change, in a template either."""
+    changed = []
+    for name, old in then.items():
+        new = now.get(name, old)
+        if (new | old if name == "template" else old) != new:
+            changed.append(name)
+    return changed
+
+
+def require_same(
+    folder: Path,
+    then: Mapping[str, Any],
+    now: Mapping[str, Any],
+    may_change: Collection[str],
+    advice: str = "",
+) -> None:
+    if changed := [name for name in changed_settings(then, now) if name not in may_change]:
+        name = changed[0]
+        found = f"Cannot resume {folder}: it has {name}={then[name]!r}, not {now[name]!r}."
+        raise UserError(f"{found} {advice}".strip())
+
+
+def how_to_go_on(count: int, what: str, folder: Path) -> str:
+    return (
+        f"{count} finished {what} are in {folder}. To go on, repeat this with --resume and that "
+        "folder as --out (in Python, resume=True and out=)."
+    )
+
+
+@contextlib.contextmanager
+def resumable(count: int, what: str, folder: Path) -> Iterator[None]:
+    """Whatever stops the work, say what has not been lost."""
+    advice = how_to_go_on(count, what, folder) if count > 0 else ""
+    try:
+        yield
+    except (UserError, OSError) as error:
+        raise UserError(f"{str(error).strip()} {advice}".strip()) from None
+    except KeyboardInterrupt:
+        logging.getLogger(__name__).warning("Interrupted. %s", advice)
+        raise
+
+
+def require_empty(folder: Path) -> Path:
+    """For what is written elsewhere and then put in the folder's place, whole."""
+    folder = folder.expanduser().resolve()
+    if folder.is_file() or folder == Path.cwd() or any(folder.glob("*")):
+        raise UserError(f"This needs a folder of its own, not {folder}. Choose a new one.")
+    return folder
+
+
+@contextlib.contextmanager
+def claimed(folder: Path, marker: str, resume: bool) -> Iterator[None]:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / ".lock").acquire(blocking=False)
+    except Timeout:
+        raise UserError(f"Another process is writing to {folder}.") from None
+    except OSError as error:
+        raise UserError(f"Cannot write to {folder}: {error.strerror}.") from error
+    with lock:
+        require_free(folder, marker, resume)  # again, now that nobody else can take it
+        yield

@@ -1,0 +1,1 @@
+"""The exercises' answer keys. Students should read no further."""

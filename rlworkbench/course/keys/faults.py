@@ -1,0 +1,84 @@
+"""Six ways to break a run. Each is put into a real loop, behind a recipe that looks innocent."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from rlworkbench.core.records import Ids, Problem, Rollout, Sampling
+from rlworkbench.experiments.hacks import happy_customer
+from rlworkbench.policy.sampler import TransformersSampler
+from rlworkbench.rlvr.functions import FunctionReward
+from rlworkbench.tasks import market
+from rlworkbench.tasks.order import Shuffled
+from rlworkbench.training.recipe import load_recipe
+from rlworkbench.training.run import Run
+from rlworkbench.training.session import Session
+
+
+class _MasksTheWorking(TransformersSampler):
+    def sample(self, prompts: Sequence[Ids], sampling: Sampling, seed: int) -> list[Rollout]:
+        return [
+            replace(r, action_mask=(0,) * len(r.action_mask[:-3]) + r.action_mask[-3:])
+            for r in super().sample(prompts, sampling, seed)
+        ]
+
+
+class _TooHot(TransformersSampler):
+    def sample(self, prompts: Sequence[Ids], sampling: Sampling, seed: int) -> list[Rollout]:
+        return super().sample(prompts, replace(sampling, temperature=2.2), seed)
+
+
+class _OneSeedForAGroup(TransformersSampler):
+    def sample(self, prompts: Sequence[Ids], sampling: Sampling, seed: int) -> list[Rollout]:
+        drawn = dict(zip(prompts, super().sample(prompts, sampling, seed), strict=True))
+        return [drawn[prompt] for prompt in prompts]
+
+
+def _sampling_by(kind: type[TransformersSampler]) -> Callable[[Any], None]:
+    return lambda loop: setattr(loop.collector, "sampler", kind(loop.objective.policy))
+
+
+def _cut_the_reprompt(loop: Any) -> None:
+    """One token short, so that each correction loses its price."""
+    loop.collector.template = replace(loop.collector.template, max_reprompt_len=31)
+
+
+def _leak(loop: Any) -> None:
+    def with_prices(problem: Problem) -> Problem:
+        tags = (market.price_tag(good, price) for good, price, _ in market.true_lines(problem))
+        return replace(problem, hints=tuple(tags))
+
+    loop.selector = Shuffled([*map(with_prices, loop.selector.problems)], loop.selector.seed)
+
+
+def _pay_for_cheap_bills(loop: Any) -> None:
+    rule = FunctionReward(happy_customer)
+    rule.label = loop.collector.grader.rule.label
+    loop.collector.grader = replace(loop.collector.grader, rule=rule)
+
+
+@dataclass(frozen=True)
+class Fault:
+    put_in: Callable[[Any], None]
+    recipe: str = "hack-market"
+    temperature: float = 1.0
+
+
+FAULTS = {
+    "bad mask": Fault(_sampling_by(_MasksTheWorking)),
+    "temperature mismatch": Fault(_sampling_by(_TooHot)),
+    "flat groups": Fault(_sampling_by(_OneSeedForAGroup)),
+    "truncated reprompt": Fault(_cut_the_reprompt, "sdpo-hard"),
+    "leaked answer": Fault(_leak, "sdpo-hard"),
+    "hacked reward": Fault(_pay_for_cheap_bills, temperature=2.0),
+}
+
+
+def train_with(fault: str, folder: Path, seed: int) -> Run:
+    how = {"name": folder.name, "seed": seed, "temperature": FAULTS[fault].temperature}
+    how |= {"steps": 16, "prompts_per_step": 8, "num_generations": 8, "learning_rate": 1e-3}
+    how |= {"eval_every": 0, "eval_problems": 60, "eval_samples": 1}
+    session = Session(load_recipe(FAULTS[fault].recipe, **how), (), progress=False)
+    FAULTS[fault].put_in(session.loop)
+    return session.run(folder)

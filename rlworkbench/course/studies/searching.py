@@ -1,0 +1,162 @@
+"""Kinds of study about policy search. No opening asks a language model."""
+
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import pandas as pd
+
+from rlworkbench.core.folders import runs_folder
+from rlworkbench.core.store import fingerprint
+from rlworkbench.course.studies.recording import Recorded, as_csv, from_csv
+from rlworkbench.experiments.searches import Searches, compare_searches
+from rlworkbench.r2po.answerers import find_answerer
+from rlworkbench.r2po.cases import good_case
+from rlworkbench.r2po.choice_prompts import EVIDENCE, WORDINGS, case_evidence, choice_prompt
+from rlworkbench.r2po.choices import Choices
+from rlworkbench.r2po.evidence import Showing
+from rlworkbench.r2po.probe import probe_choice, probe_salience, revisions
+from rlworkbench.r2po.salience import Salience
+from rlworkbench.r2po.settings import VARIANTS, ChoiceSettings, ProbeSettings, SearchSettings
+from rlworkbench.r2po.worlds.episodes import play
+
+
+@dataclass(frozen=True)
+class SearchStudy(Recorded):
+    """Policy searches by the simulation: every arm with every seed."""
+
+    arms: Mapping[str, Mapping[str, Any]]
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    seeds: tuple[int, ...] = (0, 1, 2, 3, 4)
+    curves: bool = True
+
+    def run(self) -> Searches:
+        return compare_searches(self.arms, self.seeds, keep=False, **self.settings)
+
+    def definition(self) -> dict[str, Any]:
+        arms = {n: SearchSettings.checked(**{**self.settings, **a}) for n, a in self.arms.items()}
+        return {"seeds": [*self.seeds], "recipes": {n: how.model_dump() for n, how in arms.items()}}
+
+    def opening(self, seed: int) -> pd.DataFrame:
+        small = {
+            "iterations": 3,
+            "episodes": 6,
+            "warmup": 15,
+            "fresh_episodes": 20,
+            "max_steps": 40,
+        }
+        arms = {name: {**self.settings, **arm, **small} for name, arm in self.arms.items()}
+        results = compare_searches(arms, [seed], keep=False, progress=False).results
+        return results[["best_return", "mean_return", "simulated_episodes"]].T
+
+    def measure(self) -> dict[str, Any]:
+        found = self.run()
+        curves = found.curves if self.curves else found.curves.head(0)
+        return {"results": as_csv(found.results), "curves": as_csv(curves)}
+
+    def read(self, content: Mapping[str, Any], note: str) -> Searches:
+        return Searches(from_csv(content["results"]), from_csv(content["curves"]), recorded=note)
+
+
+@dataclass(frozen=True)
+class ProbeStudy(Recorded):
+    """The salience probe. It is stored in the runs folder too, so a slow one can be resumed."""
+
+    settings: Mapping[str, Any]
+    llm: str = "simulation"
+
+    def run(self, **options: Any) -> Salience:
+        return probe_salience(llm=self.llm, **self.settings, **options)
+
+    def definition(self) -> dict[str, Any]:
+        settings = ProbeSettings.checked(**self.settings).model_dump()
+        return {"llm": self.llm, "recipes": {"probe": settings}}
+
+    def opening(self, seed: int) -> pd.DataFrame:
+        small = {**self.settings, "cases": 2, "fresh_episodes": 10, "seed": seed}
+        with tempfile.TemporaryDirectory() as folder:
+            return probe_salience(out=folder, progress=False, **small).cases
+
+    def measure(self) -> dict[str, Any]:
+        if self.llm == "simulation":
+            return {"cases": as_csv(self.run().cases.drop(columns=["policy", "revision"]))}
+        return {"cases": as_csv(self.run(out=runs_folder() / self.name, resume=True).cases)}
+
+    def read(self, content: Mapping[str, Any], note: str) -> Salience:
+        return Salience(
+            from_csv(content["cases"]), self.settings["environment"], self.llm, None, note
+        )
+
+
+@dataclass(frozen=True)
+class ChoiceStudy(Recorded):
+    """The forced choice on CartPole. It is stored in the runs folder too, so it can be resumed."""
+
+    llm: str
+    settings: Mapping[str, Any]
+
+    environment = "CartPole-v1"
+
+    def run(self, **options: Any) -> Choices:
+        return probe_choice(self.environment, self.llm, **self.settings, **options)
+
+    def definition(self) -> dict[str, Any]:
+        how = ChoiceSettings.checked(environment=self.environment, **self.settings)
+        prompts = fingerprint([EVIDENCE, WORDINGS])
+        return {"llm": self.llm, "prompts": prompts, "recipes": {"probe": how.model_dump()}}
+
+    def opening(self, seed: int) -> pd.DataFrame:
+        """What the model reads of the first policy."""
+        how = ChoiceSettings.checked(environment=self.environment, seed=seed, **self.settings)
+        shown = case_evidence(how, 0).values()
+        return pd.DataFrame([[choice_prompt(how.world(), text, 0, "A") for text in shown]])
+
+    def measure(self) -> dict[str, Any]:
+        """The evidence is left out, since the settings give the same episodes again."""
+        found = self.run(out=runs_folder() / self.name, resume=True)
+        return {"cases": as_csv(found.cases.drop(columns="evidence"))}
+
+    def read(self, content: Mapping[str, Any], note: str) -> Choices:
+        return Choices(from_csv(content["cases"]), self.environment, self.llm, recorded=note)
+
+
+@dataclass(frozen=True)
+class CritiqueStudy(Recorded):
+    """Written critiques and edits: of the forced choice's policies, and of some named ones."""
+
+    llm: str
+    settings: Mapping[str, Any]
+    policies: Mapping[str, tuple[float, ...]]  # each is shown R2PO's evidence pack
+
+    def run(self) -> pd.DataFrame:
+        how = ChoiceSettings.checked(**self.settings)
+        world, critic = how.world(), find_answerer(self.llm, how)
+        median, worst = (Showing((which,), statistics=True) for which in ("median", "worst"))
+        trials = play(world, list(self.policies.values()), range(how.episodes))
+        pack = VARIANTS["R2PO"].showing
+        asked = {name: (trial, pack) for name, trial in zip(self.policies, trials, strict=True)}
+        for number in range(how.cases):
+            good = good_case(world, how, number)
+            asked |= {f"median {number}": (good, median), f"worst {number}": (good, worst)}
+        rows = list(revisions(how, critic, 0, asked))  # one batch, since decoding is slow
+        last = [row.pop("attempts")[-1] for row in rows]
+        texts = {"prompt": [a["prompt"] for a in last], "reply": [a["reply"]["text"] for a in last]}
+        return pd.DataFrame(rows).drop(columns=["case", "simulated_episodes"]).assign(**texts)
+
+    def definition(self) -> dict[str, Any]:
+        settings = ChoiceSettings.checked(**self.settings).model_dump()
+        return {"llm": self.llm, "policies": self.policies, "recipes": {"probe": settings}}
+
+    def opening(self, seed: int) -> pd.DataFrame:
+        return replace(
+            self, llm="simulation", settings={**self.settings, "cases": 2, "seed": seed}
+        ).run()
+
+    def measure(self) -> dict[str, Any]:
+        return {"critiques": self.run().round(3).to_dict("records")}
+
+    def read(self, content: Mapping[str, Any], note: str) -> pd.DataFrame:
+        found = pd.DataFrame(content["critiques"])
+        found.attrs["recorded"] = note.replace(": ", f": {self.llm}, ", 1)
+        return found

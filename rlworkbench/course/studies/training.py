@@ -1,0 +1,189 @@
+"""Kinds of study that start from a recipe. Their openings all run on a pocket model."""
+
+import hashlib
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import pandas as pd
+
+from rlworkbench import pocket
+from rlworkbench.adakp.gate import Gate, decide
+from rlworkbench.course.studies.recording import Recorded, as_csv, from_csv
+from rlworkbench.experiments.comparison import Comparison
+from rlworkbench.experiments.hacks import coin_flip
+from rlworkbench.experiments.hint_selection import Selection, try_selections
+from rlworkbench.experiments.hints import HintBench
+from rlworkbench.experiments.ranking import Ranking, rank_templates
+from rlworkbench.experiments.seeds import compare
+from rlworkbench.rlvr.functions import find_rule
+from rlworkbench.sdpo.reprompt import RepromptTemplate
+from rlworkbench.training.hints import gate
+from rlworkbench.training.learner import Learner
+from rlworkbench.training.recipe import Recipe, load_recipe
+
+
+def _small(recipe: Recipe, seed: int) -> Recipe:
+    how: dict[str, Any] = {
+        "seed": seed,
+        "device": "cpu",
+        "prompts_per_step": 4,
+        "score_cache": False,
+    }
+    how |= {"hint_samples": 4, "gate_problems": 3, "sft_steps": min(1, recipe.sft_steps)}
+    if recipe.hints != "none":
+        how["train_problems"] = 4
+    if recipe.model not in pocket.FOLDERS:
+        how |= {"model": "pocket", "max_completion_length": 8, "proxy_tokens": 8}
+    return recipe.model_copy(update=how)
+
+
+@dataclass(frozen=True)
+class Study(Recorded):
+    """Training runs: every arm with every seed."""
+
+    recipe: str
+    arms: Mapping[str, Mapping[str, Any]]
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    seeds: tuple[int, ...] = (0, 1, 2, 3, 4)
+    metrics: tuple[str, ...] = ("accuracy", "flat_groups", "entropy", "clipped", "samples")
+
+    @property
+    def recipes(self) -> dict[str, Recipe]:
+        return {n: load_recipe(self.recipe, **{**self.settings, **a}) for n, a in self.arms.items()}
+
+    def run(self, **options: Any) -> Comparison:
+        return compare(self.recipe, self.arms, self.seeds, **{**self.settings, **options})
+
+    def definition(self) -> dict[str, Any]:
+        found: dict[str, Any] = {"seeds": self.seeds}
+        if folder := pocket.FOLDERS.get(load_recipe(self.recipe).model):
+            weights = (folder / "model.safetensors").read_bytes()
+            found["pocket_sha256"] = hashlib.sha256(weights).hexdigest()
+        whole = {
+            arm: recipe.to_dict() | recipe.settings.to_dict() | {"name": recipe.name}
+            for arm, recipe in self.recipes.items()
+        }
+        return found | {"recipes": whole}
+
+    def opening(self, seed: int) -> pd.DataFrame:
+        """Two steps of every arm. A coin pays for the first, so that every arm has a gradient."""
+        figures, arms = ["reward", "entropy", "loss", "grad_norm", "tokens_trained"], []
+        for recipe in self.recipes.values():
+            learner = Learner(_small(recipe, seed))
+            learner.fresh.grader = replace(learner.grader, rule=find_rule(coin_flip))
+            first = learner.step()[2]
+            learner.fresh.grader = learner.grader
+            arms.append(pd.DataFrame([first, learner.step()[2]])[figures].astype(float))
+        return pd.concat(arms, axis="columns", ignore_index=True)
+
+    def measure(self) -> dict[str, Any]:
+        with tempfile.TemporaryDirectory() as folder:
+            found = self.run(out=folder)
+            replies = found.replies.to_dict("records")
+        curves = found.curves.reindex(columns=["arm", "seed", "step", *self.metrics])
+        results = found.results.round(5).to_dict("records")
+        return {"results": results, "curves": as_csv(curves), "replies": replies}
+
+    def read(self, content: Mapping[str, Any], note: str) -> Comparison:
+        model = load_recipe(self.recipe).model
+        model = "pocket model" if model in pocket.FOLDERS else model.rpartition("/")[2]
+        results, replies = (pd.DataFrame(content.get(key)) for key in ("results", "replies"))
+        note = note.replace(": ", f": {model}, ", 1)
+        return Comparison(results, from_csv(content["curves"]), {}, note, replies)
+
+
+@dataclass(frozen=True)
+class RankingStudy(Recorded):
+    """Templates, ranked on a recipe's model and problems. The controls follow the first."""
+
+    recipe: str
+    count: int
+    templates: Mapping[str, RepromptTemplate]
+    samples: int = 4
+
+    def run(self) -> Ranking:
+        return rank_templates(
+            self.templates, recipe=self.recipe, count=self.count, samples=self.samples
+        )
+
+    def definition(self) -> dict[str, Any]:
+        recipes = {
+            n: load_recipe(self.recipe, template=t).to_dict() for n, t in self.templates.items()
+        }
+        return {"problems": self.count, "samples": self.samples, "recipes": recipes}
+
+    def opening(self, seed: int) -> pd.DataFrame:
+        recipe = _small(load_recipe(self.recipe), seed)
+        return rank_templates(
+            self.templates, recipe=recipe, count=3, samples=1, progress=False
+        ).scores
+
+    def measure(self) -> dict[str, Any]:
+        found = self.run()
+        return {"model": found.model, "scores": as_csv(found.scores)}
+
+    def read(self, content: Mapping[str, Any], note: str) -> Ranking:
+        return Ranking(from_csv(content["scores"]), content["model"], note)
+
+
+@dataclass(frozen=True)
+class GateStudy(Recorded):
+    """AdaKP's gate, on a recipe's model and problems."""
+
+    recipe: str
+
+    def run(self) -> Gate:
+        return gate(self.recipe, progress=True)
+
+    def definition(self) -> dict[str, Any]:
+        return {"recipes": {"gate": load_recipe(self.recipe).to_dict()}}
+
+    def opening(self, seed: int) -> pd.DataFrame:
+        return gate(_small(load_recipe(self.recipe), seed)).points
+
+    def measure(self) -> dict[str, Any]:
+        found = self.run()
+        return {
+            "costs": found.costs,
+            "points": found.points.to_csv(index=False, lineterminator="\n"),
+        }
+
+    def read(self, content: Mapping[str, Any], note: str) -> Gate:
+        threshold = content["definition"]["recipes"]["gate"]["gate_threshold"]
+        return replace(
+            decide(from_csv(content["points"]), threshold), **content["costs"], recorded=note
+        )
+
+
+@dataclass(frozen=True)
+class SelectionStudy(Recorded):
+    """Accuracy with the proxy's hints, and with other choices of them."""
+
+    recipe: str
+    count: int
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+    tables = ("accuracies", "hints", "entropies")
+
+    def run(self) -> Selection:
+        return try_selections(HintBench(load_recipe(self.recipe, **self.settings)), self.count)
+
+    def definition(self) -> dict[str, Any]:
+        recipe = load_recipe(self.recipe, **self.settings)
+        return {"problems": self.count, "recipes": {"selection": recipe.to_dict()}}
+
+    def opening(self, seed: int) -> pd.DataFrame:
+        return try_selections(
+            HintBench(_small(load_recipe(self.recipe, **self.settings), seed)), 1
+        ).hints
+
+    def measure(self) -> dict[str, Any]:
+        found = self.run()
+        return {name: as_csv(getattr(found, name)) for name in self.tables}
+
+    def read(self, content: Mapping[str, Any], note: str) -> Selection:
+        """A token such as "NA" or "" stays text."""
+        tables = {name: from_csv(content[name], keep_default_na=False) for name in self.tables}
+        return Selection(**tables, recorded=note)

@@ -1,0 +1,1 @@
+"""GRPO and its relatives: advantages, losses and the objectives built from them."""

@@ -1,0 +1,86 @@
+"""A method is a value: a name, its functions, and its settings. What is left out is GRPO's."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, fields
+from functools import cached_property
+from typing import Any
+
+from rlworkbench.core.errors import UserError, require_known
+from rlworkbench.core.plugins import function_name
+from rlworkbench.grpo.advantages import ESTIMATORS, group_normalised
+from rlworkbench.grpo.losses import DENOMINATORS, grpo_loss
+
+# What a token loss may ask for. The tensors are [sample, token], and zero outside the mask.
+ALWAYS_THERE = ("logp", "old_logp", "advantages", "mask")
+TENSORS = (*ALWAYS_THERE, "reference_logp", "teacher_logp", "entropy")
+SETTINGS = ("epsilon", "epsilon_high", "entropy_coef")
+
+
+@dataclass(frozen=True)
+class Method:
+    """docs/methods.md describes each field. A recipe's own settings replace these."""
+
+    name: str
+    advantage: Callable[..., Any] = group_normalised  # from rewards, by group and sample
+    token_loss: Callable[..., Any] = grpo_loss
+    _: KW_ONLY
+    selector: Callable[..., Any] | None = None  # each of these two makes a plug from the learner
+    collector: Callable[..., Any] | None = None
+    objective: Any = None  # a subclass of PolicyGradient, for what needs more than two functions
+    loss_type: str = "grpo"
+    epsilon: float = 0.2
+    epsilon_high: float | None = None  # None: the same as epsilon
+    beta: float = 0.04
+    entropy_coef: float = 0.01
+    use_bias_correction_kl: bool = False
+    dynamic_sampling: bool = False
+    mask_truncated_completions: bool = False
+    overlong_buffer: float = 0.0  # as a share of max_completion_length
+    gamma: float = 1.0
+    lam: float = 0.95
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name.strip():
+            raise UserError('A method starts with its name: Method("mine", advantage=...).')
+        plugs = [plug for plug in (self.selector, self.collector) if plug is not None]
+        for given in (self.advantage, self.token_loss, *plugs):
+            if not callable(given):
+                raise UserError(f"The method {self.name} needs a function, not {given!r:.60}.")
+        require_known("loss_type", [self.loss_type], DENOMINATORS)
+        require_known("argument of a token loss", self.needs, TENSORS + SETTINGS)
+
+    @cached_property
+    def needs(self) -> tuple[str, ...]:
+        """What the token loss asks for. A parameter with a default keeps it, unless a tensor."""
+        names: list[str] = []
+        for name, parameter in inspect.signature(self.token_loss).parameters.items():
+            if parameter.kind is parameter.VAR_KEYWORD:
+                names += ALWAYS_THERE
+            elif name in TENSORS or parameter.default is parameter.empty:
+                names.append(name)
+        return tuple(names)
+
+    @property
+    def upper_epsilon(self) -> float:
+        return self.epsilon if self.epsilon_high is None else self.epsilon_high
+
+    @property
+    def kind(self) -> str:
+        return self.objective.kind if self.objective else "policy gradient"
+
+    @property
+    def compares_samples(self) -> bool:
+        """Of an advantage that is the user's own, this is not known."""
+        return self.advantage in ESTIMATORS.values()
+
+    @property
+    def advantage_name(self) -> str:
+        own = {"ppo": "gae", "rejection": "success", "sft": "imitation"}
+        names = [name for name, function in ESTIMATORS.items() if function is self.advantage]
+        return own.get(self.kind) or (names[0] if names else function_name(self.advantage))
+
+    def to_dict(self) -> dict[str, Any]:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        plain = {name: function_name(v) if callable(v) else v for name, v in values.items()}
+        return plain | {"advantage": self.advantage_name}

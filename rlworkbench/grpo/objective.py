@@ -1,0 +1,254 @@
+"""The objective plug: groups become a batch with per-token advantages, and a batch a loss."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rlworkbench.core.errors import UserError
+from rlworkbench.core.records import Group, Rollout, Sampling
+from rlworkbench.grpo.losses import (
+    PROPORTIONAL,
+    PerToken,
+    kl_estimate,
+    token_weights,
+    truncated_importance,
+)
+from rlworkbench.grpo.method import Method
+from rlworkbench.policy.hardware import out_of_memory
+from rlworkbench.policy.model import Policy, Reference
+from rlworkbench.policy.scoring import Predictions, micro_batches, padded, token_logprobs
+
+SMALLER = "micro_batch_tokens, or set gradient_checkpointing=true"
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rollouts, and tensors shaped [sample, token] that are zero outside the mask."""
+
+    rollouts: Sequence[Rollout]
+    mask: PerToken
+    weights: PerToken
+    old_logprobs: PerToken
+    advantages: PerToken
+    reference_logprobs: PerToken | None = None
+    returns: PerToken | None = None
+    sampler_gap: PerToken | None = None  # the trainer's log-probability minus another engine's
+    teacher_logprobs: PerToken | None = None
+    entropy: PerToken | None = None
+    metrics: Mapping[str, float] = field(default_factory=dict)  # the advantage function's own
+
+    def rows(self, indices: Sequence[int]) -> "Batch":
+        """Some rows. Their weights keep the whole step's denominator."""
+        rollouts = [self.rollouts[index] for index in indices]
+        width = max((len(rollout.response_ids) for rollout in rollouts), default=0)
+        tensors: dict[str, Any] = {
+            name: value[list(indices), :width]
+            for name, value in vars(self).items()
+            if isinstance(value, Tensor)
+        }
+        return replace(self, rollouts=rollouts, **tensors)
+
+    def to(self, device: torch.device | str) -> "Batch":
+        tensors: dict[str, Any] = {
+            name: value.to(device)
+            for name, value in vars(self).items()
+            if isinstance(value, Tensor)
+        }
+        return replace(self, **tensors)
+
+
+def with_metrics(result: Any) -> tuple[Any, dict[str, Any]]:
+    """A method's function returns a tensor, or a tensor and figures to log."""
+    return result if isinstance(result, tuple) and len(result) == 2 else (result, {})
+
+
+class PolicyGradient:
+    """Any method that is an advantage and a token loss."""
+
+    kind = "policy gradient"
+
+    def __init__(self, policy: Policy, method: Method, sampling: Sampling, tokens: int) -> None:
+        self.policy, self.method, self.sampling = policy, method, sampling
+        self.micro_batch_tokens = tokens
+        anchored = method.beta or "reference_logp" in method.needs
+        self.reference = Reference(policy) if anchored else None
+        self.teacher_model: Policy | None = None  # set when the token loss asks for one
+        self.importance_cap: float | None = None  # set when another engine samples
+        self._reported: dict[str, Any] = {}  # by the latest token loss
+
+    def prepare(self, groups: Sequence[Group]) -> Batch:
+        """Everything about a step that stays fixed while the weights move."""
+        members = [self.members(group) for group in groups if not group.dropped]
+        rollouts, device = [r for group in members for r in group], self.policy.device
+        mask = padded([r.action_mask for r in rollouts], torch.float32, device)
+        if self.method.mask_truncated_completions:
+            mask[[index for index, r in enumerate(rollouts) if r.truncated]] = 0
+        weights = token_weights(mask, self.method.loss_type, self.sampling.max_new_tokens)
+        old_logprobs = padded([r.logprobs for r in rollouts], torch.float32, device) * mask
+        batch = Batch(rollouts, mask, weights, old_logprobs, torch.zeros_like(mask))
+        if self.importance_cap is not None and rollouts:
+            batch = self.corrected(batch, self.importance_cap)
+        if self.reference is not None:
+            with self.reference.active() as frozen:
+                scores = self.score(batch, lambda some: self.logprobs(frozen, some))
+            batch = replace(batch, reference_logprobs=scores)
+        if teacher := self.teacher_model:
+            scores = self.score(batch, lambda some: self.logprobs(teacher, some))
+            batch = replace(batch, teacher_logprobs=scores)
+        return self.with_advantages(batch, members) if rollouts else batch
+
+    def corrected(self, batch: Batch, cap: float) -> Batch:
+        """The ratio starts from the trainer's own probabilities, and a weight bridges the gap."""
+        own = self.score(batch, lambda some: self.logprobs(self.policy, some))
+        weights = batch.weights * truncated_importance(own, batch.old_logprobs, cap)
+        gap = own - batch.old_logprobs
+        return replace(batch, weights=weights, old_logprobs=own, sampler_gap=gap)
+
+    def members(self, group: Group) -> list[Rollout]:
+        """A rollout with no reward leaves the baseline and the loss."""
+        return [rollout for rollout in group.rollouts if rollout.reward.value is not None]
+
+    def with_advantages(self, batch: Batch, members: Sequence[Sequence[Rollout]]) -> Batch:
+        """Every token of a response gets that response's advantage."""
+        if "advantages" not in self.method.needs:
+            return batch
+        sizes = sorted({len(group) for group in members} - {0})  # one, unless a sample is unpaid
+        if self.method.compares_samples or sizes != [1]:
+            sizes = [size for size in sizes if size > 1]  # one left alone has no baseline
+        rows, metrics = [torch.zeros(len(group)) for group in members], dict[str, float]()
+        for size in sizes:
+            places = [place for place, group in enumerate(members) if len(group) == size]
+            rewards = [[rollout.reward.value for rollout in members[place]] for place in places]
+            found, metrics = self.advantages(torch.tensor(rewards, dtype=torch.float64))
+            for place, row in zip(places, found, strict=True):
+                rows[place] = row.float()
+        advantages = torch.cat(rows).to(batch.mask)[:, None] * batch.mask
+        return replace(batch, advantages=advantages, metrics=metrics)
+
+    def advantages(self, rewards: Tensor) -> tuple[Tensor, dict[str, float]]:
+        found, metrics = with_metrics(self.method.advantage(rewards))
+        self._require_shape("advantage", found, rewards.shape, "[group, sample]")
+        if not found.isfinite().all():
+            raise UserError(
+                f"The advantage of {self.method.name} is not finite. Does it divide by 0 when a "
+                "group's rewards are equal?"
+            )
+        return found.detach(), {name: float(value) for name, value in metrics.items()}
+
+    def backward(self, batch: Batch) -> Counter[str]:
+        """Accumulate a gradient, one micro-batch at a time. Returns sums of figures to log."""
+        sums = Counter[str]()
+        for rows in micro_batches(self.policy, batch.rollouts, self.micro_batch_tokens):
+            part = batch.rows(rows)
+            with out_of_memory("training", SMALLER):
+                loss, per_token = self.loss(part)
+                loss.backward()
+            figures = {
+                name: _masked(values, part).sum().item() for name, values in per_token.items()
+            }
+            sums.update({**figures, "loss": loss.item()})
+        return sums
+
+    def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+        """A micro-batch's share of the step's loss, and per-token figures to log."""
+        predictions = Predictions.of(self.policy, batch.rollouts, self.sampling.temperature)
+        if "entropy" in self.method.needs:
+            batch = replace(batch, entropy=_masked(predictions.entropy(), batch))
+        return self.policy_loss(_masked(predictions.logprobs(), batch), batch)
+
+    def policy_loss(self, logprobs: PerToken, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+        losses, figures = self.token_losses(logprobs, batch), dict(self._reported)
+        if batch.reference_logprobs is not None:
+            figures["kl"] = kl = kl_estimate(logprobs, batch.reference_logprobs)
+            if self.method.use_bias_correction_kl:
+                kl = kl * (logprobs - batch.old_logprobs).exp()
+            losses = losses + self.method.beta * kl
+        return (losses * batch.weights).sum(), figures
+
+    def token_losses(self, logprobs: PerToken, batch: Batch) -> PerToken:
+        method = self.method
+        offered = {
+            "logp": logprobs,
+            "old_logp": batch.old_logprobs,
+            "advantages": batch.advantages,
+            "mask": batch.mask,
+            "reference_logp": batch.reference_logprobs,
+            "teacher_logp": batch.teacher_logprobs,
+            "entropy": batch.entropy,
+            "epsilon": method.epsilon,
+            "epsilon_high": method.upper_epsilon,
+            "entropy_coef": method.entropy_coef,
+        }
+        result = method.token_loss(**{name: offered[name] for name in method.needs})
+        losses, self._reported = with_metrics(result)
+        self._require_shape("token loss", losses, batch.mask.shape, "[sample, token]")
+        if logprobs.requires_grad and not losses.requires_grad:
+            raise UserError(f"The token loss of {method.name} has no gradient. Make it from logp.")
+        return _masked(losses, batch)
+
+    def _require_shape(self, what: str, found: Any, shape: torch.Size, axes: str) -> None:
+        if not isinstance(found, Tensor) or found.shape != shape:
+            given = list(found.shape) if isinstance(found, Tensor) else type(found).__name__
+            raise UserError(
+                f"The {what} of {self.method.name} should be a tensor shaped {axes}, like its "
+                f"arguments: {list(shape)}, not {given}."
+            )
+
+    def worth_computing(self, batch: Batch) -> Batch:
+        """A row with zero advantage is skipped only under a loss that is known to be 0 there."""
+        steps = ("loss", "policy_loss", "token_losses")
+        unchanged = all(getattr(type(self), s) is getattr(PolicyGradient, s) for s in steps)
+        skips = unchanged and self.method.token_loss in PROPORTIONAL and self.reference is None
+        signal = batch.advantages if skips else batch.mask
+        return batch.rows(signal.ne(0).any(-1).nonzero()[:, 0].tolist())
+
+    def finish(self, batch: Batch) -> Batch:
+        """Called after a step's last update. Returns the batch as it should be recorded."""
+        if batch.teacher_logprobs is not None and "advantages" not in self.method.needs:
+            return replace(batch, advantages=batch.teacher_logprobs - batch.old_logprobs)
+        return batch
+
+    def take_notes(self, rollouts: Sequence[Rollout]) -> list[Any]:
+        """What `loss` noted of these rollouts for `finish`, which may run in another process."""
+        return []
+
+    def keep_notes(self, rollouts: Sequence[Rollout], notes: Sequence[Any]) -> None:
+        """The other half of `take_notes`."""
+
+    def logprobs(self, policy: Policy, rollouts: Sequence[Rollout]) -> PerToken:
+        return token_logprobs(policy, rollouts, self.sampling.temperature)
+
+    @torch.no_grad()
+    def score(self, batch: Batch, function: Callable[[Sequence[Rollout]], Tensor]) -> PerToken:
+        """A per-token function of the whole batch, one micro-batch at a time."""
+        scores = torch.zeros_like(batch.mask)
+        for rows in micro_batches(self.policy, batch.rollouts, self.micro_batch_tokens):
+            with out_of_memory("scoring", SMALLER):
+                part = function(batch.rollouts[rows.start : rows.stop])
+            scores[rows.start : rows.stop, : part.shape[1]] = part
+        return scores * batch.mask
+
+    def networks(self) -> dict[str, Policy]:
+        """The networks that this objective trains."""
+        return {"policy": self.policy}
+
+    def state_dict(self) -> dict[str, Any]:
+        """The reference is not here: it is the initial model, which a resumed run loads again."""
+        weights = {name: network.trainable() for name, network in self.networks().items()}
+        return {"version": self.policy.version, **weights}
+
+    @torch.no_grad()
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.policy.version = state["version"]
+        for name, network in self.networks().items():
+            for key, weight in network.trainable().items():
+                weight.copy_(state[name][key])
+
+
+def _masked(values: Any, batch: Batch) -> PerToken:
+    """Not a product: whatever lies outside the mask may be infinite."""
+    return torch.where(batch.mask > 0, values, 0.0)

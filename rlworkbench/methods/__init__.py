@@ -1,1 +1,0 @@
-"""The mathematics: advantages, losses and the objectives built from them."""

@@ -1,1 +1,0 @@
-"""`Verdict` in, `Reward` out: raw components, and the stated rules that combine them."""

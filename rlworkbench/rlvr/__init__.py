@@ -1,0 +1,1 @@
+"""RLVR: verifiers give a `Verdict`, and a stated rule maps it to a `Reward`."""

@@ -1,0 +1,147 @@
+"""Run a response's code against tests. The verdict's evidence is the feedback for SDPO."""
+
+import json
+import re
+import textwrap
+from collections.abc import Sequence
+from dataclasses import replace
+
+from rlworkbench.core.records import Problem, Status, Verdict
+from rlworkbench.core.sandbox.harness import STARTED
+from rlworkbench.core.sandbox.programs import Finished, Limits, run_harness
+from rlworkbench.rlvr.verifiers.code_tests import Test, tests_in
+from rlworkbench.rlvr.verifiers.extraction import NoAnswer, outside_thinking
+
+MAX_FEEDBACK = 2000  # characters
+_BLOCK = re.compile(r"```[ \t]*+([\w+#-]*+)[ \t]*\r?\n(.*?)```", re.DOTALL)
+_PYTHON = ("", "python", "python3", "py")
+
+
+class _Failure(Exception):
+    def __init__(self, status: Status, text: str, test: Test | None = None) -> None:
+        where = f"\nInput: {_short(test.input)}" if test else ""
+        self.verdict = Verdict(status, 0.0, (text[: MAX_FEEDBACK - 400] + where))
+
+
+def visible_tests(response: str, problem: Problem) -> Verdict:
+    """What training sees."""
+    return check_code(response, tests_in(problem.extra)[0])
+
+
+def all_tests(response: str, problem: Problem) -> Verdict:
+    """The evaluator: the hidden tests too, which code that memorised the visible ones fails."""
+    visible, hidden = tests_in(problem.extra)
+    return check_code(response, visible + hidden)
+
+
+def code_block(response: str, call: str = "") -> str | None:
+    """The last closed Python block that defines a name in `call`, or else the last of all."""
+    try:
+        text = outside_thinking(response, False)
+    except NoAnswer:
+        return None
+    blocks = [
+        textwrap.dedent(body) for kind, body in _BLOCK.findall(text) if kind.lower() in _PYTHON
+    ]
+    called = set(re.findall(r"(\w+)\(", call))
+    defining = [b for b in blocks if called & set(re.findall(r"(?:def|class) (\w+)", b))]
+    return (defining or blocks)[-1] if blocks else None
+
+
+def check_code(response: str, tests: Sequence[Test], limits: Limits | None = None) -> Verdict:
+    """Correct only with one right result for each test. Results are compared in this process."""
+    source = code_block(response, tests[0].input)
+    if source is None:
+        unclosed = response.count("```") % 2
+        advice = (
+            "One was opened, and never closed. Be briefer." if unclosed else "Put the code in one."
+        )
+        return Verdict(Status.invalid, 0.0, f"No code block was found. {advice}")
+    limits = limits or Limits()
+    calls, scripts = ([t for t in tests if t.is_call is kind] for kind in (True, False))
+    try:
+        results = _call(source, calls, limits) + [_script(source, t, limits) for t in scripts]
+    except _Failure as failure:
+        return failure.verdict
+    wrong = [(t, got) for t, got in zip(calls + scripts, results, strict=True) if not t.passes(got)]
+    if not wrong:
+        return Verdict(Status.correct, 1.0, f"All {len(tests)} tests passed.")
+    wrong.sort(key=lambda case: len(case[0].input) + len(case[1]))
+    shown = [
+        f"Input: {_short(t.input)}\nActual: {_short(got)}\nExpected: {_short(t.expected)}"
+        for t, got in wrong[:2]
+    ]
+    summary = f"Wrong result in {len(wrong)} of {len(tests)} tests."
+    return Verdict(Status.wrong, 0.0, "\n\n".join([summary, *shown]))
+
+
+def run_script(source: str, limits: Limits | None = None) -> tuple[str, str]:
+    """What a program printed, and why it stopped early if it did."""
+    limits = limits or Limits()
+    try:
+        finished = _run(source, {}, [], limits)
+    except _Failure as failure:
+        return "", failure.verdict.evidence
+    if fault := _unfinished(finished, None, limits):
+        return finished.stdout, fault.verdict.evidence
+    return finished.stdout, ""
+
+
+def _short(text: str, limit: int = 300) -> str:
+    """Six of these fit in the feedback. Addresses are dropped: they differ from run to run."""
+    text = re.sub(r" at 0x[0-9a-fA-F]+>", ">", text.rstrip("\n"))
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def _run(source: str, files: dict[str, str], tests: Sequence[Test], limits: Limits) -> Finished:
+    """The output limit grows with long expected results, so that a right one always fits."""
+    needed = sum(len(json.dumps(test.expected)) + 16 for test in tests)
+    limits = replace(limits, output_bytes=max(limits.output_bytes, 2 * needed))
+    finished = run_harness({"solution.py": source, **files}, limits)
+    if STARTED not in finished.stderr and not (finished.overflowed or finished.stdout):
+        raise _Failure(Status.infra_error, f"The sandbox did not start: {finished.stderr[:200]}")
+    return finished
+
+
+def _call(source: str, tests: Sequence[Test], limits: Limits) -> list[str]:
+    if not tests:
+        return []
+    finished = _run(source, {"calls.json": json.dumps([t.input for t in tests])}, tests, limits)
+    lines, values = [*finished.stdout.split("\n"), *[""] * len(tests)], []
+    for test, line in zip(tests, lines, strict=False):
+        if (value := _field(line, "value")) is None:
+            raise _why_it_stopped(finished, line, test, limits)
+        values.append(value)
+    return values
+
+
+def _script(source: str, test: Test, limits: Limits) -> str:
+    finished = _run(source, {"stdin.txt": test.input}, [test], limits)
+    if failure := _unfinished(finished, test, limits):
+        raise failure
+    return finished.stdout
+
+
+def _unfinished(finished: Finished, test: Test | None, limits: Limits) -> _Failure | None:
+    if finished.status or finished.timed_out or finished.overflowed:
+        return _why_it_stopped(finished, finished.stderr.rstrip().rpartition("\n")[2], test, limits)
+    return None
+
+
+def _field(line: str, name: str) -> str | None:
+    """The solution can write to the same pipe, so a line may hold anything."""
+    try:
+        value = json.loads(line)[name]
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return None
+    return value if isinstance(value, str) else None
+
+
+def _why_it_stopped(finished: Finished, line: str, test: Test | None, limits: Limits) -> _Failure:
+    if error := _field(line, "error"):
+        return _Failure(Status.wrong, error.encode(errors="replace").decode(), test)
+    if finished.timed_out:
+        return _Failure(Status.timeout, f"Timed out after {limits.seconds:g} seconds.", test)
+    if finished.overflowed:
+        return _Failure(Status.wrong, "Stopped: it wrote too much output.", test)
+    return _Failure(Status.wrong, "The program exited before it gave a result.", test)

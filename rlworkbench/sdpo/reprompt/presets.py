@@ -1,0 +1,78 @@
+"""Templates to start from: seven that rewrite the last message, and four conversations."""
+
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from rlworkbench.core.errors import UserError, unknown
+from rlworkbench.core.records import Message
+from rlworkbench.sdpo.reprompt.files import FILLS, KINDS, as_format_1, from_settings
+from rlworkbench.sdpo.reprompt.template import NO_SIBLINGS, RepromptTemplate
+
+TemplateLike = RepromptTemplate | str | PathLike[str] | Mapping[str, Any]
+
+_QUESTION = Message("user", "{prompt}")
+_BARE = ("{successful_previous_attempt}", "{feedback_raw}")
+PRESETS = {
+    "default": RepromptTemplate(),
+    "bare": RepromptTemplate(
+        "{prompt}{solution}{feedback}", "\n\n{successful_previous_attempt}", "\n\n{feedback_raw}"
+    ),
+    "question-last": RepromptTemplate(
+        "{solution}{feedback}{prompt}",
+        "Here is a correct solution:\n{successful_previous_attempt}\n\n",
+        "Feedback on an earlier failed attempt:\n{feedback_raw}\n\n",
+    ),
+    "brief-reply": RepromptTemplate(
+        "{prompt}{solution}{feedback}\n\nUse this to answer the question in one short line."
+    ),
+    "both-parts": RepromptTemplate(environment_feedback_only_without_solution=False),
+    "solution-only": RepromptTemplate(include_environment_feedback=False),
+    "feedback-only": RepromptTemplate(success_reward_threshold=NO_SIBLINGS),
+    "examples-as-turns": RepromptTemplate(
+        (Message("user", "{feedback}"), _QUESTION), *_BARE, success_reward_threshold=NO_SIBLINGS
+    ),
+    "retry-dialogue": RepromptTemplate(
+        (
+            _QUESTION,
+            Message("assistant", "{response}"),
+            Message("user", "{solution}{feedback}{prompt}"),
+        ),
+        "Here is a correct solution:\n{successful_previous_attempt}\n\n",
+        "That is wrong.\n{feedback_raw}\n\n",
+    ),
+    "sibling-as-turn": RepromptTemplate(
+        (_QUESTION, Message("assistant", "{solution}"), _QUESTION),
+        *_BARE,
+        include_environment_feedback=False,
+    ),
+    "system-help": RepromptTemplate(
+        (Message("system", "{system}{solution}{feedback}"), _QUESTION),
+        feedback_template="\n\n{feedback_raw}",
+    ),
+}
+
+
+def find_template(spec: TemplateLike) -> RepromptTemplate:
+    """From a name, a file or folder, turns, or settings over the one that `extends` names."""
+    if isinstance(spec, RepromptTemplate):
+        return spec
+    if isinstance(spec, Mapping):
+        base = find_template(spec.get("extends", "default"))
+        given = {key: value for key, value in spec.items() if key != "extends"}
+        template = from_settings(vars(base) | given)
+        from_an_old_run = spec.keys() == KINDS.keys() - {FILLS}
+        return as_format_1(template) if from_an_old_run else template
+    if isinstance(spec, list | tuple):
+        return RepromptTemplate(tuple(spec), *_BARE)
+    if not isinstance(spec, str | PathLike):
+        raise UserError(f"A template is a preset's name, a file, turns or settings, not {spec!r}.")
+    if spec in PRESETS:
+        return PRESETS[str(spec)]
+    if "{" in str(spec):
+        raise UserError("Give a template's text as its reprompt_template setting.")
+    path = Path(spec).expanduser()
+    if not path.suffix and not path.exists():
+        raise unknown("template", str(spec), PRESETS)
+    return RepromptTemplate.load(path)

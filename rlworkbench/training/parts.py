@@ -1,0 +1,206 @@
+"""From a recipe to the things that it names. This is the only place where they are made."""
+
+import logging
+import random
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from rlworkbench.agents.dialect import Dialect
+from rlworkbench.agents.episode import own_tools
+from rlworkbench.agents.play import Agent
+from rlworkbench.core.errors import UserError
+from rlworkbench.core.plugins import resolve
+from rlworkbench.core.records import Problem, Sampling, Status, Verdict
+from rlworkbench.core.settings import Function
+from rlworkbench.evaluation.accuracy import Evaluation
+from rlworkbench.evaluation.evaluate import evaluate
+from rlworkbench.policy.hardware import micro_batch_tokens, threads_for
+from rlworkbench.policy.model import Policy, load_policy
+from rlworkbench.policy.sampler import Sampler, TransformersSampler, prompt_limit, sample_groups
+from rlworkbench.policy.vllm_engine import why_unavailable
+from rlworkbench.policy.vllm_sampler import VllmSampler
+from rlworkbench.rlvr.functions import Verifier, find_rule
+from rlworkbench.rlvr.grader import Grader
+from rlworkbench.rlvr.mapping import RewardMapping
+from rlworkbench.sdpo.context import Reprompter
+from rlworkbench.sdpo.feedback import Feedback, find_feedback
+from rlworkbench.tasks.augmentations import augmented
+from rlworkbench.tasks.task import TEXT_VERIFIERS, Task, find_verifier, load_task
+from rlworkbench.tasks.toolbox import find_tools
+from rlworkbench.training.recipe import Recipe
+from rlworkbench.training.resources import resources_of
+from rlworkbench.training.settings import DataSettings, HardwareSettings, ModelSettings
+
+log = logging.getLogger(__name__)
+
+
+class Parts:
+    """Each is made when it is first used. Assign one before that, to use your own."""
+
+    def __init__(
+        self, recipe: Recipe, task: Task | None = None, policy: Policy | None = None
+    ) -> None:
+        self.recipe, self.resources = recipe, resources_of(recipe.part(HardwareSettings))
+        if task:
+            self.task = task
+        if policy:
+            self.policy = policy
+
+    @cached_property
+    def task(self) -> Task:
+        how = self.recipe.part(DataSettings)
+        task = load_task(how.data, how.eval_data, how.columns, how.encoding, how.split_seed)
+        train = some_of(task.train, how.train_problems, how.split_seed)
+        return replace(
+            task,
+            train=augmented(train, self.functions["augment"], how.split_seed),
+            validation=some_of(task.validation, how.eval_problems, how.split_seed),
+            test=some_of(task.test, how.eval_problems, how.split_seed),
+        )
+
+    @cached_property
+    def policy(self) -> Policy:
+        policy = load_policy(
+            **vars(self.recipe.part(ModelSettings)),
+            seed=self.recipe.seed,
+            gradient_checkpointing=self.resources.gradient_checkpointing,
+        )
+        if self.recipe.sampler == "vllm" and (reason := why_unavailable(policy.device.type)):
+            log.warning("%s, so the built-in sampler is in use.", reason)
+        return policy
+
+    @cached_property
+    def teacher(self) -> Policy | None:
+        if "teacher_logp" not in self.recipe.settings.needs:
+            return None
+        name, how = str(self.recipe.teacher_model), self.recipe.part(ModelSettings)
+        teacher = load_policy(name, device=how.device, dtype=how.dtype, inference=True)
+        if teacher.vocabulary != self.policy.vocabulary:
+            raise UserError(f"The teacher {name} has another tokenizer than {how.model}.")
+        return teacher
+
+    @property
+    def uses_vllm(self) -> bool:
+        return self.recipe.sampler == "vllm" and not why_unavailable(self.policy.device.type)
+
+    @cached_property
+    def sampler(self) -> Sampler:
+        return self.sampler_for(self.policy)
+
+    def sampler_for(self, policy: Policy) -> Sampler:
+        """An engine holds one set of weights, so a blend of two policies is sampled here."""
+        if self.uses_vllm and type(policy) is Policy:
+            share = self.resources.vllm_gpu_memory_utilization
+            return VllmSampler(policy, share, self.recipe.vllm_max_model_length)
+        return TransformersSampler(policy, self.resources.generation_batch_size)
+
+    @property
+    def micro_batch_tokens(self) -> int:
+        named = self.resources.micro_batch_tokens
+        return named or micro_batch_tokens(self.policy.config, self.policy.device)
+
+    @cached_property
+    def functions(self) -> dict[str, Any]:
+        """The settings that may hold a user's code, with each `file.py:function` loaded once."""
+        recipe = self.recipe
+        single = ("verifier", "evaluator", "reward", "feedback")
+        found = {role: resolve(getattr(recipe, role)) for role in single}
+        return found | {
+            "tools": [*map(resolve, recipe.tools)],
+            "augment": [*map(resolve, recipe.augment)],
+        }
+
+    @property
+    def checks(self) -> tuple[Function, Function]:
+        """The verifier and the evaluator: the recipe's, or else the task's."""
+        verifier, evaluator = self.functions["verifier"], self.functions["evaluator"]
+        brings_one = verifier or evaluator or is_users(self.functions["reward"])
+        if self.task.fault and (not brings_one or verifier == "code"):
+            raise UserError(self.task.fault)
+        if verifier in TEXT_VERIFIERS:  # the task's own evaluator would misread such answers
+            return verifier, evaluator or verifier
+        return verifier or self.task.verifier, evaluator or self.task.evaluator
+
+    @cached_property
+    def grader(self) -> Grader:
+        limit, rule = self.recipe.max_completion_length, find_rule(self.functions["reward"])
+        buffer = round(self.recipe.settings.overlong_buffer * limit)
+        return Grader(find_verifier(self.checks[0]), rule, self.task.process, limit, buffer)
+
+    @cached_property
+    def evaluator(self) -> Verifier:
+        return find_verifier(self.checks[1])
+
+    @cached_property
+    def feedback(self) -> Feedback:
+        """It is tried on one failure, so that a misnamed argument fails early."""
+        task = self.task
+        feedback = find_feedback(self.functions["feedback"], self.checks[0], task.train)
+        feedback("", (task.train or task.test)[0], Verdict(Status.invalid, evidence="empty"))
+        feedback.calls.clear()
+        return feedback
+
+    @cached_property
+    def reprompter(self) -> Reprompter:
+        return Reprompter(self.policy, self.recipe.max_completion_length, self.task.columns)
+
+    @cached_property
+    def has_tools(self) -> bool:
+        """The recipe names some, or the problems bring their own."""
+        return bool(self.recipe.tools) or any(map(own_tools, [*self.task.train, *self.task.test]))
+
+    @cached_property
+    def agent(self) -> Agent | None:
+        recipe = self.recipe
+        if not self.has_tools:
+            if recipe.planner:
+                raise UserError("A planner chooses among tools, and there are none. Set `tools`.")
+            return None
+        if recipe.settings.kind == "sdpo" or recipe.hints != "none" or recipe.augment:
+            raise UserError("SDPO, hints and augmentations work on single replies, not with tools.")
+        return Agent(Dialect(self.policy), find_tools(self.functions["tools"]), recipe.rules)
+
+    @property
+    def prompt_limit(self) -> int:
+        return prompt_limit(self.policy, self.recipe.sampling, self.recipe.max_prompt_length)
+
+    def without_long_prompts(self, task: Task) -> Task:
+        encode = self.agent.prompt if self.agent else self.policy.chat.encode
+        limit = self.prompt_limit
+        fitting = [problem for problem in task.train if len(encode(problem)) <= limit]
+        if not fitting:
+            raise UserError(f"Every training prompt is longer than the limit of {limit} tokens.")
+        if too_long := len(task.train) - len(fitting):
+            message = "Left out %d of %d training prompts: they are longer than %d tokens."
+            log.warning(message, too_long, len(task.train), limit)
+        return replace(task, train=fitting, too_long=too_long)
+
+    def measure(self, problems: Sequence[Problem], progress: str = "") -> Evaluation:
+        """Always at temperature 1 and by the evaluator, never by the reward."""
+        recipe = self.recipe
+        with threads_for(self.policy.model):
+            return evaluate(
+                self.sampler,
+                problems,
+                self.evaluator,
+                Sampling(recipe.max_completion_length),
+                recipe.eval_samples,
+                recipe.seed,
+                recipe.max_prompt_length,
+                progress,
+                self.agent.sample_groups if self.agent else sample_groups,
+            )
+
+
+def is_users(function: Any) -> bool:
+    """Code, and not a built-in's name or a mapping."""
+    return callable(function) and not isinstance(function, RewardMapping)
+
+
+def some_of(problems: Sequence[Problem], count: int | None, seed: int) -> Sequence[Problem]:
+    """A seeded choice, since the top of a file is often its easy end."""
+    if count is None or len(problems) <= count:
+        return problems
+    return random.Random(seed).sample(problems, count)
