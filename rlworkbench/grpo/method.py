@@ -19,7 +19,7 @@ SETTINGS = ("epsilon", "epsilon_high", "entropy_coef")
 
 @dataclass(frozen=True)
 class Method:
-    """docs/methods.md describes each field. A recipe's own settings replace these."""
+    """docs/extending.md describes each field. A recipe's own settings replace these."""
 
     name: str
     advantage: Callable[..., Any] = group_normalised  # from rewards, by group and sample

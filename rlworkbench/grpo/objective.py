@@ -158,7 +158,12 @@ class PolicyGradient:
         predictions = Predictions.of(self.policy, batch.rollouts, self.sampling.temperature)
         if "entropy" in self.method.needs:
             batch = replace(batch, entropy=_masked(predictions.entropy(), batch))
-        return self.policy_loss(_masked(predictions.logprobs(), batch), batch)
+        logprobs = _masked(predictions.logprobs(), batch)
+        unmoved = all(rollout.policy_version == self.policy.version for rollout in batch.rollouts)
+        if unmoved and self.method.epsilon < 0.01 and self.policy.compute_dtype != torch.float32:
+            # The ratio is 1, and bfloat16's rounding alone would pass limits as fine as GSPO's.
+            batch = replace(batch, old_logprobs=logprobs.detach())
+        return self.policy_loss(logprobs, batch)
 
     def policy_loss(self, logprobs: PerToken, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         losses, figures = self.token_losses(logprobs, batch), dict(self._reported)

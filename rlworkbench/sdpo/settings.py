@@ -1,4 +1,4 @@
-"""SDPO's own settings, under TRL's names. docs/methods.md describes each."""
+"""SDPO's own settings, under TRL's names. docs/recipes.md describes each."""
 
 from dataclasses import dataclass
 from typing import Literal

@@ -26,7 +26,11 @@ def test_the_guides_examples_run(tmp_path, monkeypatch, rlwb):
     assert 0 < made["run"].metrics["accuracy"][0] < 1
     first = made["replayed"].query("step == 1")["new_reward"].mean()
     assert made["brisker"].metrics["reward"][0] == pytest.approx(first)
-    assert made["batch"].advantages.max() == 0 and made["figures"]["grad_norm"] > 0
+    assert made["rewards"].mean().item() == pytest.approx(made["run"].metrics["reward"][2])
+    assert made["accuracy"] == made["run"].heldout_after
+    assert made["blamed"].rollouts["advantage"].max() == 0 < made["blamed"].metrics["blamed"].min()
+    assert made["ordered"].metrics["reach"].tolist() == [32, 64, 96]
+    assert made["side_by_side"].settings["setting"].tolist() == ["method"]
     assert rlwb("run", "mine.ipynb", "-p", "seed", "7")[0] == 0
 
 

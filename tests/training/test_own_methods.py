@@ -34,7 +34,7 @@ def test_a_zero_advantage_learns_nothing(quick, caplog):
     assert "No weight changed" in caplog.text
 
 
-@pytest.mark.parametrize("own", [{"advantage": normalised}, {"token_loss": clipped}], ids=str)
+@pytest.mark.parametrize("own", [{"advantage": normalised}, {"token_loss": clipped}], ids=min)
 def test_grpos_formula_equals_the_built_in(quick, finished, own):
     run = train(quick, method=rw.Method("mine", **own))
     for name in ("reward", "grad_norm", "validation_accuracy"):
@@ -194,6 +194,13 @@ def test_maxrl_averages_over_the_successes_less_a_baseline(passed):
     rewards = torch.tensor(passed, dtype=torch.float64)
     expected = rewards / rewards.sum() - 1 / len(passed)
     torch.testing.assert_close(mean_normalised(rewards) / len(passed), expected, atol=1e-4, rtol=0)
+
+
+def test_gspo_does_not_clip_rounding_in_bfloat16(quick):
+    learner = rw.Learner(quick, method="gspo", dtype="bfloat16", data="market-staples")
+    batch = learner.loop.objective.prepare(learner.fresh.collect(learner.loop.selector))
+    first, second = (learner.loop.update(batch)["clipped"] for _ in range(2))
+    assert first == 0 < second
 
 
 @pytest.mark.slow

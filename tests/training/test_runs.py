@@ -21,6 +21,7 @@ from rlworkbench.core.folders import default_folder
 from rlworkbench.policy.hardware import available_devices
 from rlworkbench.tasks import market
 from rlworkbench.training import checkpoint
+from rlworkbench.training.methods import METHODS
 
 FIXTURE = Path(__file__).parents[1] / "data" / "run-v1"
 
@@ -68,7 +69,7 @@ def test_four_steps_equal_two_and_two_bit_for_bit(quick, settings):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("method", ["grpo", "dr_grpo", "dapo", "rloo", "ppo", "rejection"])
+@pytest.mark.parametrize("method", sorted(METHODS.keys() - {"sft", "sdpo", "distillation"}))
 def test_every_method_learns_a_few_prices(quick, tmp_path, method):
     rows = [
         {"question": market.basket(g).prompt, "answer": market.PRICES[g]}
