@@ -96,8 +96,8 @@ def decide(points: pd.DataFrame, threshold: float) -> Gate:
         "within each problem, every hint got the same score": bool(spreads) and max(spreads) < _TIE,
         f"ρ = {rho}, but its interval includes 0": rho.mean > threshold and rho.low <= 0,
     }
-    if doubt := next(filter(doubts.get, doubts), None):
-        return Gate(points, "cannot tell", doubt, rho, float(each), threshold)
+    if reasons := [doubt for doubt, applies in doubts.items() if applies]:
+        return Gate(points, "cannot tell", reasons[0], rho, float(each), threshold)
     status, relation = ("passed", "is") if rho.mean > threshold else ("failed", "is not")
     reason = f"ρ = {rho} between proxy and leave-one-out {relation} above {threshold:g}"
     return Gate(points, status, reason, rho, float(each), threshold)

@@ -49,7 +49,7 @@ def differences(recipe: Recipe, target: str) -> list[str]:
         and target == "verl",
         "max_samples": recipe.max_samples is not None,
     }
-    return [*filter(found.get, found)]
+    return [setting for setting, is_lost in found.items() if is_lost]
 
 
 def trl_settings(recipe: Recipe, model: str) -> dict[str, Any]:

@@ -71,7 +71,7 @@ def _targets(parts: Parts, to: str) -> list[str]:
         "sft_steps": recipe.sft_steps,
         "rollouts_from": recipe.rollouts_from,
     }
-    if used := ", ".join(filter(ours.get, ours)):
+    if used := ", ".join(name for name, value in ours.items() if value):
         raise UserError(f"Only this trainer has {used}. Leave that out, or scale with torchrun.")
     wanted = [name for name in SCRIPTS if to in ("both", name)]
     objections = {name: configs.objection(recipe, name, task.columns) for name in wanted}

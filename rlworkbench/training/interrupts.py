@@ -9,6 +9,12 @@ from typing import Any
 SIGNALS = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, n)]
 
 
+def _may_catch(number: int) -> bool:
+    """`nohup` is respected. A script's background job ignores SIGINT, and must still stop on it."""
+    handler = signal.getsignal(number)
+    return handler is not None and (number == signal.SIGINT or handler != signal.SIG_IGN)
+
+
 class Interrupts:
     def __init__(self) -> None:
         self.received: list[int] = []
@@ -18,7 +24,7 @@ class Interrupts:
     def caught(self) -> Iterator[None]:
         """A signal that asks the process to end is passed on afterwards."""
         in_main = threading.current_thread() is threading.main_thread()
-        ours = [s for s in SIGNALS if in_main and signal.getsignal(s) not in (signal.SIG_IGN, None)]
+        ours = [number for number in SIGNALS if in_main and _may_catch(number)]
         previous = {number: signal.signal(number, self._handle) for number in ours}
         try:
             yield

@@ -21,7 +21,9 @@ def new_optimiser(networks: Mapping[str, Policy], how: OptimiserSettings) -> tor
         else:
             groups.append({"params": weights, "network": name})
     fused = networks["policy"].device.type != "mps"
-    return torch.optim.AdamW(groups, how.learning_rate, weight_decay=how.weight_decay, fused=fused)
+    optimiser = torch.optim.AdamW(groups, weight_decay=how.weight_decay, fused=fused)
+    set_rates(optimiser, how, done=0)
+    return optimiser
 
 
 def schedule(how: OptimiserSettings, done: int) -> float:

@@ -119,7 +119,7 @@ def evidence_explorer(environment: str = "FrozenLake-v1", seed: int = 0) -> widg
     def view(case: int, threshold: float, statistics: bool, rule: bool, **shown: bool) -> Table:
         if case not in cases:
             cases[case] = good_case(how.world(), how, case)
-        showing = Showing(tuple(filter(shown.get, THREE)), statistics or rule, rule)
+        showing = Showing(tuple(name for name in THREE if shown[name]), statistics or rule, rule)
         return evidence_view(how.model_copy(update={"threshold": threshold}), cases[case], showing)
 
     def toggle(label: str, on: bool) -> widgets.ToggleButton:

@@ -21,7 +21,7 @@ THEIRS = {  # each method's settings under TRL's names
     "gspo": {"loss_type": "grpo", "importance_sampling_level": "sequence"},
     "cispo": {"loss_type": "cispo"},
 }
-LIMITS = {"gspo": (0.05, 0.01), "cispo": (0.2, 1.1)}  # so that some are clipped, and some are not
+LIMITS = {"gspo": (0.01, 0.002), "cispo": (0.2, 1.1)}  # so that some are clipped, and some are not
 
 
 @pytest.mark.parametrize(

@@ -116,7 +116,7 @@ def test_a_format_1_probe_goes_on(rlwb, tmp_path):
     status, result, _ = rlwb(*flags)
     assert (status, result["conditions"][CONTROL]["cases"]) == (0, 3)
     assert (out / "cases/000000.jsonl.gz").read_bytes() == first
-    assert "seed 0, not 4" in rlwb(*flags, "--seed", 4)[2]
+    assert "seed=0, not 4" in rlwb(*flags, "--seed", 4)[2]
 
 
 def test_an_environment_without_luck_has_no_cases():

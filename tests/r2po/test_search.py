@@ -130,8 +130,8 @@ def test_a_run_is_never_overwritten_or_mixed(tmp_path, scripted):
     out = search().folder
     for message, settings in {
         "already holds a run": {},
-        "seed 0, not 1": {"resume": True, "seed": 1},
-        "llm simulation, not scripted": {"resume": True, "llm": scripted()},
+        "seed=0, not 1": {"resume": True, "seed": 1},
+        "llm='simulation', not 'scripted'": {"resume": True, "llm": scripted()},
         "already has 4 iterations": {"resume": True, "iterations": 2},
     }.items():
         with pytest.raises(UserError, match=message):

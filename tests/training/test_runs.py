@@ -279,7 +279,7 @@ def test_a_format_1_folder_opens_whole_and_a_newer_one_is_refused(tmp_path):
     assert run.evaluation("after").accuracy == run.heldout_after and len(run.report()) == 8
     data = FIXTURE.parent / "problems.csv"
     longer = train(run.folder / "recipe.yaml", data=data, out=run.folder, resume=True, steps=3)
-    assert longer.metrics.head(2).equals(run.metrics) and longer.steps == 3
+    assert longer.metrics.head(2)[run.metrics.columns].equals(run.metrics) and longer.steps == 3
     (run.folder / "run.json").write_text(json.dumps(run.info | {"version": 99}))
     with pytest.raises(UserError, match="Upgrade"):
         rw.load_run(run.folder)
