@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 
-.PHONY: lab test test-gpu test-vllm test-verl check lint install site studies exercises pocket
+.PHONY: lab test test-gpu test-vllm test-verl test-without-learning check lint install pictures site studies exercises pocket
 
 lab: $(READY)  ## open the course in JupyterLab
 	$(BIN)/rlwb lab
@@ -35,6 +35,12 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
+
+test-without-learning: $(READY)  ## every claim about learning fails at learning rate 0
+	$(BIN)/rlwb run --without-learning --jobs 2 --out executed/without-learning
+
+pictures: $(READY)  ## draw the README's figures from the recorded studies
+	$(BIN)/python docs/pictures/draw.py
 
 site: $(READY)  ## run the lessons, and build them into site/
 	$(BIN)/rlwb site

@@ -35,7 +35,7 @@ def play(
                 going.append(i)
             else:
                 seen = ()
-            played[i] = _extended(played[i], reply, turn, seen)
+            played[i] = with_turn(played[i], reply, turn, seen)
     return [
         rollout if e.result is None else replace(rollout, text=e.result, truncated=False)
         for rollout, e in zip(played, episodes, strict=True)
@@ -53,7 +53,7 @@ def _react(episode: Episode, dialect: Dialect, reply: Rollout) -> tuple[Turn, Id
     return episode.turns[-1], () if episode.done else dialect.observation(seen, action)
 
 
-def _extended(so_far: Rollout, reply: Rollout, turn: Turn, seen: Ids) -> Rollout:
+def with_turn(so_far: Rollout, reply: Rollout, turn: Turn, seen: Ids) -> Rollout:
     start = len(so_far.response_ids)
     return replace(
         so_far,

@@ -39,6 +39,12 @@ def run(
     timeout: Annotated[int | None, typer.Option(min=1, help="Seconds for each cell.")] = None,
     jobs: Annotated[int, typer.Option("--jobs", "-j", min=1, help="Notebooks at once.")] = 1,
     junit: Annotated[Path | None, typer.Option(help="Write JUnit XML here.")] = None,
+    without_learning: Annotated[
+        bool,
+        typer.Option(
+            "--without-learning", help="At learning rate 0, every claim about learning must fail."
+        ),
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Execute lessons, by number or path (default: all). -p KEY VALUE sets a parameter."""
@@ -51,7 +57,10 @@ def run(
         raise UserError(f"--junit needs the name of an XML file, not {junit}.")
     if tier:
         parameters["tier"] = tier
-    results = run_notebooks(find_notebooks(lessons, solutions), out, parameters, timeout, jobs)
+    paths = find_notebooks(lessons, solutions)
+    if without_learning and not lessons:
+        paths = [path for path in paths if path.parent.name == "notebooks"]
+    results = run_notebooks(paths, out, parameters, timeout, jobs, without_learning)
     if junit:
         write_junit(results, junit)
     lines = []

@@ -11,7 +11,7 @@ from rlworkbench.core.folders import require_empty
 
 Cohort = Annotated[int, typer.Option(min=0, help="The seed that varies a class's inputs.")]
 Lessons = Annotated[
-    list[str] | None, typer.Option("--lesson", help="A number, or diagnosis. May be repeated.")
+    list[str] | None, typer.Option("--lesson", help="02, 01b, a2 or diagnosis. May be repeated.")
 ]
 
 

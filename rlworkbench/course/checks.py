@@ -7,7 +7,11 @@ from typing import Any
 from rlworkbench.core.errors import one_line, unknown
 from rlworkbench.course.claims import note
 from rlworkbench.course.diagnosis import diagnosis_cases
+from rlworkbench.course.keys.assignments.stages import STAGES
+from rlworkbench.course.keys.comparing import same
 from rlworkbench.course.keys.exercises import EXERCISES, Case
+
+_UNWRITTEN = "Replace the NotImplementedError with your code, and run this again."
 
 
 def check(exercise: str, function: Callable[..., Any], cohort: int = 0) -> None:
@@ -19,23 +23,38 @@ def check(exercise: str, function: Callable[..., Any], cohort: int = 0) -> None:
 def cases_for(exercise: str, cohort: int = 0) -> list[Case]:
     known = EXERCISES | diagnosis_cases(cohort)
     if exercise not in known:
-        raise unknown("exercise", exercise, known)
+        raise unknown("exercise", exercise, [*known, *STAGES])
     return known[exercise]
 
 
 def assess(exercise: str, function: Callable[..., Any], cohort: int = 0) -> tuple[bool | None, str]:
     """Whether the function passes (None if it is unwritten), and what to tell its author."""
+    if exercise in STAGES:
+        return _assess_stage(exercise, function)
     cases = cases_for(exercise, cohort)
     for case in cases:
         try:
             result = function(*copy.deepcopy(case.arguments))
         except NotImplementedError:
-            return None, "Replace the NotImplementedError with your code, and run this again."
+            return None, _UNWRITTEN
         except (Exception, SystemExit) as error:
             return False, f"{call_text(exercise, case)} raised {one_line(error)}. {case.advice}"
         if message := mistake(exercise, case, result):
             return False, message
     return True, f"All {len(cases)} cases pass." if len(cases) > 1 else "That is it."
+
+
+def _assess_stage(stage: str, function: Callable[..., Any]) -> tuple[bool | None, str]:
+    from rlworkbench.course.assignments import fault_in, given_for, observe  # these need torch
+
+    try:
+        found = observe(stage, function, given_for(stage, seed=0))
+    except NotImplementedError:
+        return None, _UNWRITTEN
+    except (Exception, SystemExit) as error:
+        return False, f"Trying it raised {one_line(error)}. Does it return what the stage asks for?"
+    fault = fault_in(stage, found, seed=0)
+    return not fault, fault or "This stage passes."
 
 
 def call_text(exercise: str, case: Case) -> str:
@@ -46,19 +65,9 @@ def mistake(exercise: str, case: Case, result: Any) -> str:
     """What to say about a wrong result. A right one gets nothing."""
     if not case.arguments and isinstance(result, str):  # a diagnosis, however it was typed
         result = " ".join(result.lower().replace("_", " ").split()).removeprefix("a ")
-    if _same(result, case.expected):
+    if same(result, case.expected):
         return ""
-    hints = [hint for wrong, hint in case.mistakes if _same(result, wrong)]
+    hints = [hint for wrong, hint in case.mistakes if same(result, wrong)]
     if result is None:
         hints.append("Does every path end in a return?")
     return f"{call_text(exercise, case)} gave {repr(result)[:200]}. {(hints or [case.advice])[0]}"
-
-
-def _same(result: Any, expected: Any) -> bool:
-    result = result.tolist() if hasattr(result, "tolist") else result  # tensors and arrays
-    if isinstance(expected, list):
-        same_shape = isinstance(result, list | tuple) and len(result) == len(expected)
-        return same_shape and all(map(_same, result, expected))
-    if isinstance(expected, int | float):
-        return isinstance(result, int | float) and expected - 5e-4 <= result <= expected + 5e-4
-    return isinstance(result, type(expected)) and result == expected

@@ -18,10 +18,14 @@ def note(label: str, text: str, good: bool | None, **record: Any) -> None:
     display(data, raw=True, metadata={KEY: {"text": text, **record}})
 
 
-def claim(text: str, condition: object) -> None:
-    """State a conclusion beside its test. A false one fails `rlwb run`, but stops no cell."""
+def claim(text: str, condition: object, *, learning: bool = False) -> None:
+    """State a conclusion beside its test. A false one fails `rlwb run`, but stops no cell.
+
+    A claim about `learning` must be false when the weights cannot move.
+    """
     holds = bool(condition)
-    note("✓ Holds:" if holds else "✗ Does not hold:", text, holds, kind="claim", holds=holds)
+    label = "✓ Holds:" if holds else "✗ Does not hold:"
+    note(label, text, holds, kind="claim", holds=holds, learning=learning)
 
 
 def skip(reason: str) -> None:

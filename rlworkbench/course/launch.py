@@ -1,6 +1,7 @@
 """Where the course's notebooks are, and how to open them."""
 
 import os
+import re
 import shutil
 import sys
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ MATERIAL = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[2]
 
 
 def lessons() -> list[Path]:
-    return sorted((MATERIAL / "notebooks").glob("[0-9][0-9]_*.ipynb"))
+    return sorted((MATERIAL / "notebooks").glob("[0-9][0-9]*_*.ipynb"))
 
 
 def masters() -> list[Path]:
@@ -21,43 +22,53 @@ def masters() -> list[Path]:
     return sorted((MATERIAL / "exercises" / "solutions").glob("*.ipynb"))
 
 
+def assignments() -> list[Path]:
+    """With their solutions."""
+    return sorted((MATERIAL / "exercises" / "solutions" / "assignments").glob("*.ipynb"))
+
+
+def _key(name: str) -> str:
+    """`1B`, `01b` and `01b_the_policy_gradient` are one lesson."""
+    return re.sub(r"^0*(\d+)", lambda n: n[1].zfill(2), name.strip().lower().partition("_")[0])
+
+
 def find_masters(names: Sequence[str]) -> list[Path]:
     """By lesson number or by name. With no names, all."""
-    known = {path.stem.partition("_")[0]: path for path in masters()}
-    keys = [name.strip().lower().partition("_")[0].zfill(2) for name in names]
+    known = {_key(path.stem): path for path in [*masters(), *assignments()]}
+    keys = [_key(name) for name in names]
     require_known("lesson", keys, known)
     return [known[key] for key in dict.fromkeys(keys or known)]
 
 
 def find_notebooks(names: Sequence[str], solutions: bool = False) -> list[Path]:
-    """Lessons by number, or any notebooks by path. With no names, every lesson and solution."""
-    numbered = {int(path.name[:2]): path for path in lessons()}
+    """Lessons and assignments by number, or any notebooks by path. With no names, all of them."""
+    numbered = {_key(path.stem): path for path in [*lessons(), *assignments()]}
     found = []
-    for name in names or [str(number) for number in numbered]:
-        if name.isdecimal() and int(name) in numbered:
-            found.append(lesson := numbered[int(name)])
+    for name in names or numbered:
+        if name.isalnum() and _key(name) in numbered:
+            found.append(notebook := numbered[_key(name)])
             if solutions or not names:
-                found.append(MATERIAL / "exercises" / "solutions" / lesson.name)
+                found += [master for master in masters() if master.name == notebook.name]
         elif Path(name).is_file():
             found.append(Path(name))
         else:
-            numbers = ", ".join(f"{number:02d}" for number in numbered)
-            raise UserError(f"{name!r} is neither a notebook file nor a lesson ({numbers}).")
+            raise UserError(
+                f"{name!r} is neither a notebook file nor a lesson ({', '.join(numbered)})."
+            )
     return found if names else [*dict.fromkeys([*found, *masters()])]
 
 
 def work_folder(folder: Path | None) -> Path:
-    """A checkout is used in place. Otherwise missing notebooks are copied; none is replaced."""
+    """A checkout is used in place. Otherwise missing files are copied; none is replaced."""
     if folder is None and MATERIAL != _PACKAGED:
         return MATERIAL
     folder = folder or Path("rlworkbench-course")
-    for part in ("notebooks", "exercises", "exercises/solutions"):
-        (folder / part).mkdir(parents=True, exist_ok=True)
-        for notebook in (MATERIAL / part).glob("*.ipynb"):
-            if not (copy := folder / part / notebook.name).exists():
-                shutil.copyfile(notebook, copy)
-    if not (folder / "docs").exists():  # lessons link to it
-        shutil.copytree(MATERIAL / "docs", folder / "docs")
+    for pattern in ("notebooks/*.ipynb", "exercises/**/*.ipynb", "docs/**/*.*"):
+        for file in MATERIAL.glob(pattern):
+            place = file.relative_to(MATERIAL)
+            if ".ipynb_checkpoints" not in place.parts and not (folder / place).exists():
+                (folder / place).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, folder / place)
     return folder.resolve()
 
 

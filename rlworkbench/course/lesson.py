@@ -94,7 +94,15 @@ class Lesson:
         return study.run() if self.live_studies else load_study(study)
 
     def full_size(self, recipe: str, **settings: Any) -> Run | None:
-        """Train at the gpu tier. At any other, say what that needs, and return None."""
+        """Train at the gpu tier. At any other, say what that needs, and return None.
+
+        A setting that only restates the recipe is dropped, so that a CPU still gets its trial.
+        """
+        from rlworkbench.training.recipe import Recipe
+        from rlworkbench.training.recipe_files import read_recipe
+
+        stated = dict(Recipe()) | read_recipe(recipe)
+        settings = {k: v for k, v in settings.items() if k not in stated or v != stated[k]}
         if self.tier != "gpu":
             flags = [word for key, value in settings.items() for word in _flags(key, value)]
             command = shlex.join(["rlwb", "train", recipe, *flags])
@@ -127,6 +135,7 @@ class Lesson:
     def _with_a_model(
         self, run: Callable[..., Any], command: str, size: str, environment: str, settings: Any
     ) -> Any:
+        settings = {key: value for key, value in settings.items() if value is not None}
         if self.tier not in LLM_TIERS:
             line = shlex.join(["rlwb", command, environment, "--llm", LLM_TIERS["laptop"][0]])
             skip(f'this needs a language model. Set tier = "laptop" or "gpu" above, or run: {line}')

@@ -18,7 +18,9 @@ def student_version(master: nbformat.NotebookNode, name: str) -> nbformat.Notebo
     student = copy.deepcopy(master)
     student.metadata.setdefault(KEY, {})["kind"] = "exercises"
     for number, cell in enumerate(student.cells, 1):
-        if cell.cell_type == "code":
+        if "answer" in cell.metadata.get("tags", ()):
+            cell.source = "*Your answer.*"
+        elif cell.cell_type == "code":
             cell.source = _SOLUTION.sub(r"\1raise NotImplementedError", cell.source)
             cell.outputs, cell.execution_count = [], None
             if re.search(r"(?i)(?:begin|end) solution", cell.source):
@@ -29,10 +31,13 @@ def student_version(master: nbformat.NotebookNode, name: str) -> nbformat.Notebo
 
 
 def write_student_notebooks(masters: Path, out: Path) -> list[Path]:
-    paths = sorted(masters.glob("*.ipynb"))
+    paths = [*sorted(masters.glob("*.ipynb")), *sorted(masters.glob("assignments/*.ipynb"))]
     if not paths or masters.resolve() == out.resolve():
         raise UserError(f"{masters} must hold notebooks, and must not be the output folder.")
-    students = {out / path.name: student_version(read_notebook(path), path.name) for path in paths}
+    students = {
+        out / path.relative_to(masters): student_version(read_notebook(path), path.name)
+        for path in paths
+    }
     for path, student in students.items():
         with atomic(path) as scratch:
             nbformat.write(student, scratch)

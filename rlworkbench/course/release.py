@@ -12,7 +12,7 @@ from rlworkbench.core.folders import require_empty
 from rlworkbench.core.store import atomic
 from rlworkbench.course.checks import call_text
 from rlworkbench.course.grading.sheets import CHECKED, Sheet, sheets
-from rlworkbench.course.launch import MATERIAL, find_masters
+from rlworkbench.course.launch import MATERIAL, assignments, find_masters
 from rlworkbench.course.masters import student_version
 from rlworkbench.course.runner import read_notebook
 
@@ -22,8 +22,9 @@ def release(out: Path, cohort: int, lessons: Sequence[str] = ()) -> list[Path]:
     with atomic(require_empty(out)) as folder:
         shutil.copytree(MATERIAL / "docs", folder / "docs")
         for master in chosen:
-            notebooks = {"exercises": student_version(read_notebook(master), master.name)}
-            _add_examples(notebooks["exercises"], known[master.stem], cohort)
+            place = "exercises/assignments" if master in assignments() else "exercises"
+            notebooks = {place: student_version(read_notebook(master), master.name)}
+            _add_examples(notebooks[place], known[master.stem], cohort)
             if (lesson := MATERIAL / "notebooks" / master.name).exists():
                 notebooks["notebooks"] = read_notebook(lesson)
             for part, notebook in notebooks.items():
@@ -32,9 +33,9 @@ def release(out: Path, cohort: int, lessons: Sequence[str] = ()) -> list[Path]:
                         cell.source = re.sub(
                             r"(?m)^(seed|cohort) = 0", rf"\1 = {cohort}", cell.source
                         )
-                (folder / part).mkdir(exist_ok=True)
+                (folder / part).mkdir(parents=True, exist_ok=True)
                 nbformat.write(notebook, folder / part / master.name)
-    return sorted(out.glob("*/*.ipynb"))
+    return sorted(out.rglob("*.ipynb"))
 
 
 def _add_examples(notebook: nbformat.NotebookNode, sheet: Sheet, cohort: int) -> None:

@@ -58,14 +58,23 @@ def read_notebook(path: Path) -> nbformat.NotebookNode:
     return notebook
 
 
+def code_of(path: Path) -> list[str]:
+    cells = read_notebook(path).get("cells") or ()
+    return [str(cell.get("source", "")) for cell in cells if cell.get("cell_type") == "code"]
+
+
 def run_notebooks(
     paths: Sequence[Path],
     out: Path,
     parameters: Mapping[str, Any],
     timeout: int | None = None,
     jobs: int = 1,
+    without_learning: bool = False,
 ) -> list[Result]:
-    """Each notebook gets those of the parameters that it declares."""
+    """Each notebook gets those of the parameters that it declares.
+
+    `without_learning` sets the rate to 0, and holds that each claim about learning is then false.
+    """
     tier = parameters.get("tier", "pocket")
     if tier not in _CELL_SECONDS:
         raise unknown("tier", str(tier), _CELL_SECONDS)
@@ -83,9 +92,11 @@ def run_notebooks(
     runs = []
     for path, notebook in notebooks.items():
         chosen = {name: value for name, value in parameters.items() if name in declared[path]}
+        if without_learning and "learning_rate" in declared[path]:
+            chosen["learning_rate"] = 0
         seconds = timeout or _CELL_SECONDS[tier]
         places = path.absolute(), targets[path], out.resolve() / "runs"
-        runs.append(delayed(_run)(notebook, *places, chosen, seconds))
+        runs.append(delayed(_run)(notebook, *places, chosen, seconds, without_learning))
     return list(Parallel(jobs, batch_size=1)(runs))
 
 
@@ -101,6 +112,7 @@ def _run(
     runs: Path,
     parameters: dict[str, Any],
     timeout: int,
+    without_learning: bool,
 ) -> Result:
     print(f"Running {path.name}", file=sys.stderr)
     start, failure = time.monotonic(), ""
@@ -141,13 +153,16 @@ def _run(
     errors = [f"cell {next(unfinished, len(numbers))}: {failure}"] if failure else []
     kind = notebook.metadata.get(KEY, {}).get("kind")
     binding = ("claim", "check") if kind == "solutions" else ("claim",)
-    claims = [{"text": n["text"], "holds": n["holds"]} for n in notes if n["kind"] in binding]
+    made = [n for n in notes if n["kind"] in binding]
     errors += [f"a widget raised {n['text']}" for n in notes if n["kind"] == "error"]
     is_lesson = kind in ("lesson", "solutions") or any(n["kind"] == "lesson" for n in notes)
-    if is_lesson and not claims and not errors:
+    if is_lesson and not made and not errors:
         errors.append("a lesson must make at least one claim")
+    if without_learning:
+        made = [_reversed(n) for n in made if n.get("learning")]
+    claims = [{"text": n["text"], "holds": n["holds"]} for n in made]
     ok = not errors and all(claim["holds"] for claim in claims)
-    executed.metadata.setdefault(KEY, {})["passed"] = ok
+    executed.metadata.setdefault(KEY, {})["passed"] = ok and not without_learning
     with atomic(target) as scratch:
         nbformat.write(_without_widgets(executed), scratch)
     return Result(
@@ -158,8 +173,12 @@ def _run(
         skipped=[n["text"] for n in notes if n["kind"] == "skipped"],
         errors=errors,
         executed=str(target),
-        claim_cells=[n["cell"] for n in notes if n["kind"] in binding],
+        claim_cells=[n["cell"] for n in made],
     )
+
+
+def _reversed(claim: dict[str, Any]) -> dict[str, Any]:
+    return claim | {"text": f"This fails at rate 0: {claim['text']}", "holds": not claim["holds"]}
 
 
 def _notes(cell: nbformat.NotebookNode) -> list[dict[str, Any]]:

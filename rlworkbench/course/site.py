@@ -24,6 +24,7 @@ _PLOTLY = "application/vnd.plotly.v1+json"
 _CONTENTS = {
     "Lessons": "notebooks/*",
     "Exercises": "exercises/*",
+    "Assignments": "exercises/assignments/*",
     "Manual": "docs/*",
     "Model cards": "rlworkbench/pocket/*/README",
 }

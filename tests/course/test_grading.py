@@ -38,7 +38,8 @@ def marks(rlwb, *arguments):
 
 
 def test_solutions_get_full_marks_and_blanks_get_none(rlwb):
-    solved, blank = marks(rlwb, EXERCISES / "solutions"), marks(rlwb, EXERCISES)
+    shutil.copytree(EXERCISES, "warm-ups", ignore=shutil.ignore_patterns("assignments", "runs"))
+    solved, blank = marks(rlwb, "warm-ups/solutions"), marks(rlwb, "warm-ups")
     assert solved.keys() == blank.keys() and len(solved) == len(launch.lessons()) + 1
     assert all(row["score"] == row["max_score"] >= 3 for row in solved.values())
     assert sum(row["max_score"] for row in blank.values()) >= 45
@@ -157,6 +158,7 @@ def test_names_stay_text_the_last_attempt_counts_and_nothing_is_replaced(rlwb, t
 def test_a_release_has_no_solutions_and_its_own_inputs(rlwb, tmp_path):
     for cohort in (1, 2):
         assert rlwb("release", "--out", f"c{cohort}", "--cohort", cohort)[0] == 0
+        shutil.rmtree(f"c{cohort}/exercises/assignments")  # they have tests of their own
     texts = {p.relative_to(tmp_path).as_posix(): p.read_text() for p in tmp_path.rglob("*.ipynb")}
     assert len(texts) == 2 * (2 * len(launch.lessons()) + 1)
     assert not any("SOLUTION" in text or "statuses.count" in text for text in texts.values())

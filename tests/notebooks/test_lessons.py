@@ -10,7 +10,7 @@ import pytest
 from safetensors.torch import load_file
 
 from rlworkbench import RepromptTemplate, train
-from rlworkbench.course.launch import MATERIAL, lessons, masters
+from rlworkbench.course.launch import MATERIAL, lessons
 from rlworkbench.course.lesson import start_lesson
 
 each_lesson = pytest.mark.parametrize("lesson", lessons(), ids=lambda path: path.stem)
@@ -25,7 +25,9 @@ def _offline(monkeypatch):
 @pytest.mark.slow
 @each_lesson
 def test_lesson_and_solutions(rlwb, tmp_path, lesson):
-    status, result, _ = rlwb("run", lesson.name[:2], "--solutions", "--out", tmp_path, "--json")
+    status, result, _ = rlwb(
+        "run", lesson.name.partition("_")[0], "--solutions", "--out", tmp_path, "--json"
+    )
     for notebook in result["notebooks"]:
         assert notebook["errors"] == []
         assert [claim["text"] for claim in notebook["claims"] if not claim["holds"]] == []
@@ -62,11 +64,28 @@ def test_sdpo_code_trains_smollm2_on_test_feedback(smollm):
 
 @pytest.mark.slow
 def test_claims_about_learning_fail_at_learning_rate_0(rlwb, tmp_path):
-    flags = ["-p", "learning_rate", "0", "-p", "steps", "10", "--out", tmp_path, "--json"]
+    flags = ["--without-learning", "-p", "steps", "10", "--out", tmp_path, "--json"]
     status, result, _ = rlwb("run", "00", *flags)
     (notebook,) = result["notebooks"]
-    assert (status, notebook["errors"]) == (1, [])
-    assert [claim["holds"] for claim in notebook["claims"]] == [False, False, True, True, True]
+    assert (status, notebook["errors"]) == (0, [])
+    assert [claim["holds"] for claim in notebook["claims"]] == [True, True]
+
+
+@pytest.mark.slow
+def test_a_claim_that_survives_rate_0_fails_that_run(rlwb, tmp_path):
+    cells = [
+        nbformat.v4.new_code_cell("learning_rate = 1", metadata={"tags": ["parameters"]}),
+        nbformat.v4.new_code_cell(
+            "from rlworkbench import claim\n"
+            "claim('It needs a rate.', learning_rate > 0, learning=True)\n"
+            "claim('It is empty.', True, learning=True)\n"
+            "claim('It is about something else.', False)"
+        ),
+    ]
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), path := tmp_path / "mine.ipynb")
+    status, result, _ = rlwb("run", path, "--without-learning", "--out", tmp_path / "out", "--json")
+    assert status == 1
+    assert [claim["holds"] for claim in result["notebooks"][0]["claims"]] == [True, False]
 
 
 @pytest.mark.slow
@@ -86,7 +105,7 @@ def test_the_full_size_cell_trains_a_small_model(lesson, tmp_path, request):
         model, searches = request.getfixturevalue("smollm"), asks[1] == "search"
         brief = {"steps_shown": 2, "reason_tokens": 0} | ({"warmup": 2} if searches else {})
         namespace = {"lesson": start_lesson("gpu", llm=model, model=model, steps=2 - searches)}
-        exec(cell.source.replace(")", ", **brief)"), namespace | {"brief": brief}, namespace)
+        exec(cell.source.removesuffix(")") + "**brief)", namespace | {"brief": brief}, namespace)
         found = namespace["full_run"].summary()
         assert (found["answered_by"], found["skipped"]) == (model, 0)
         return
@@ -104,7 +123,7 @@ def test_the_full_size_cell_trains_a_small_model(lesson, tmp_path, request):
 
 
 def test_committed_notebooks_carry_no_outputs():
-    for path in [*lessons(), *(MATERIAL / "exercises").glob("*.ipynb"), *masters()]:
+    for path in [*lessons(), *(MATERIAL / "exercises").rglob("*.ipynb")]:
         notebook = nbformat.read(path, 4)
         assert "widgets" not in notebook.metadata and notebook.metadata.kernelspec.name == "python3"
         assert not any(cell.get("outputs") for cell in notebook.cells), path

@@ -1,1 +1,1 @@
-"""`rlwb grade`. docs/teaching.md says what is run, and what is believed."""
+"""`rlwb grade`. docs/marking.md says what is run, and what is believed."""

@@ -3,15 +3,20 @@
 import ast
 import json
 import re
+import shutil
 import site
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from rlworkbench.core.sandbox.programs import Limits, run_harness
 from rlworkbench.course.grading.definitions import Definitions, Missing
 
 SECONDS, MEMORY = 10, 2**30
+STAGE_SECONDS, TRAINING_SECONDS = 120, 600
+_PROBES = Path(__file__).parents[1] / "keys" / "assignments" / "probes.py"
 _LARGE = re.compile(r"\b(?:import|from) .*\b(?:torch|numpy|scipy|pandas)\b")
 # Importing these takes seconds, and reserves far more address space than it uses.
 _FOR_LARGE_LIBRARIES = 30, 2**34
@@ -19,7 +24,7 @@ _START = """from __future__ import annotations
 import json as _json, os as _os, sys as _sys
 _sys.path += {libraries!r}
 _sys.modules["rlworkbench"] = None  # which holds the answers
-_os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+_os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", HOME=".", USER="student")
 _sys.stdout = _sys.stderr = open(_os.devnull, "w")
 def _as_json(value):
     return _json.dumps(value, default=lambda v: v.tolist() if hasattr(v, "tolist") else repr(v))
@@ -39,17 +44,33 @@ def call(definitions: Definitions, function: str, inputs: Sequence[tuple[Any, ..
         program = definitions.program_for(function)
     except Missing as reason:
         return Returned([], str(reason))
-    seconds, memory = _FOR_LARGE_LIBRARIES if _LARGE.search(program) else (SECONDS, MEMORY)
-    libraries = [
-        *site.getsitepackages(),
-        *([site.getusersitepackages()] if site.ENABLE_USER_SITE else []),
-    ]
+    limits = _FOR_LARGE_LIBRARIES if _LARGE.search(program) else (SECONDS, MEMORY)
+    return _evaluate(program, [f"{function}(*{each!r})" for each in inputs], Limits(*limits))
+
+
+def probe(definitions: Definitions, stage: str, given: dict[str, Any], trains: bool) -> Returned:
+    """An assignment's function is called by its probe, which may load the pocket model."""
+    try:
+        program = definitions.program_for(stage)
+    except Missing as reason:
+        return Returned([], str(reason))
+    limits = Limits(TRAINING_SECONDS if trains else STAGE_SECONDS, _FOR_LARGE_LIBRARIES[1])
+    with tempfile.TemporaryDirectory() as folder:  # the sandbox cannot see into the package
+        shutil.copy(_PROBES, Path(folder, "rlwb_probes.py"))
+        given = given | {"pocket": str(shutil.copytree(given["pocket"], Path(folder, "pocket")))}
+        observe = f"__import__('rlwb_probes').observe({stage!r}, {stage}, {given!r})"
+        return _evaluate(program, [observe], limits, folder)
+
+
+def _evaluate(program: str, expressions: Sequence[str], limits: Limits, *folders: str) -> Returned:
+    user = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
+    libraries = [*site.getsitepackages(), *user, *folders]
     files = {
         "solution.py": _START.format(libraries=libraries) + program,
-        "calls.json": json.dumps([f"_as_json({function}(*{each!r}))" for each in inputs]),
+        "calls.json": json.dumps([f"_as_json({expression})" for expression in expressions]),
     }
-    done, values = run_harness(files, Limits(seconds, memory), libraries=libraries), list[Any]()
-    for line in done.stdout.splitlines()[: len(inputs)]:
+    done, values = run_harness(files, limits, libraries=libraries), list[Any]()
+    for line in done.stdout.splitlines()[: len(expressions)]:
         try:
             if "error" in (reply := json.loads(line)):
                 return Returned(values, f"It raised {reply['error'].splitlines()[0]}")
@@ -64,8 +85,10 @@ def call(definitions: Definitions, function: str, inputs: Sequence[tuple[Any, ..
             MemoryError,
         ):
             break
-    if len(values) == len(inputs):
+    if len(values) == len(expressions):
         return Returned(values)
     if done.timed_out:
-        return Returned(values, f"It was stopped after {seconds} seconds. Does every loop end?")
+        return Returned(
+            values, f"It was stopped after {limits.seconds} seconds. Does every loop end?"
+        )
     return Returned(values, "It wrote too much." if done.overflowed else "Its process ended early.")

@@ -12,8 +12,8 @@ from rlworkbench.course.grading.calls import call
 from rlworkbench.course.grading.definitions import Definitions
 from rlworkbench.course.keys.exercises import Case
 from rlworkbench.course.keys.varied import inputs_for
-from rlworkbench.course.launch import masters
-from rlworkbench.course.runner import read_notebook
+from rlworkbench.course.launch import assignments, masters
+from rlworkbench.course.runner import code_of
 
 CHECKED = re.compile(r"""^check\(["'](\w+)""", re.M)
 VARIED_CASES = 6
@@ -39,13 +39,8 @@ class Sheet:
         return [*cases_for(exercise, cohort), *self.varied(exercise, cohort)]
 
 
-def code_of(path: Path) -> list[str]:
-    cells = read_notebook(path).get("cells") or ()
-    return [str(cell.get("source", "")) for cell in cells if cell.get("cell_type") == "code"]
-
-
 def sheets() -> dict[str, Sheet]:
-    code = {path.stem: code_of(path) for path in masters()}
+    code = {path.stem: code_of(path) for path in [*masters(), *assignments()]}
     return {
         name: Sheet(name, CHECKED.findall("\n".join(cells)), Definitions(cells))
         for name, cells in code.items()

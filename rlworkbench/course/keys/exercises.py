@@ -96,6 +96,42 @@ EXERCISES: dict[str, list[Case]] = {
             [([1, -2], "gamma is unused."), ([0.5, -1], "gamma discounts only one of the terms.")],
         ),
     ],
+    # Lesson 01b
+    "log_prob_gradient": [
+        Case(
+            ([0.5, 0.4, 0.1], 2),
+            [-0.5, -0.4, 0.9],
+            [
+                ([0, 0, 1], "Raising one logit lowers every other probability."),
+                ([0, 0, 10], "That is with respect to the probabilities, and not the logits."),
+                ([0.5, 0.4, -0.9], "That is the gradient of the cross-entropy, −log π."),
+            ],
+        ),
+        Case(([1, 0], 0), [0, 0]),
+    ],
+    "reweighted_mean": [
+        Case(
+            ([1, 0, 1, 0], [0.4, 0.3, 0.1, 0.3], [0.2, 0.4, 0.2, 0.4]),
+            0.625,
+            [
+                (0.5, "That is the old policy's mean. Weight each sample."),
+                (0.125, "The samples already occur as often as the old policy chose them."),
+                (2.5, "That is a sum. Divide by the number of samples."),
+            ],
+        ),
+        Case(([1], [0.3], [0.1]), 3, [(1 / 3, "The ratio is new over old.")]),
+    ],
+    "k3": [
+        Case(
+            (0.5, 0.25),
+            0.1931,
+            [
+                (0.6931, "That is k1. Add the term whose mean is 0."),
+                (0.3069, "The policy and the reference are swapped."),
+            ],
+        ),
+        Case((0.3, 0.3), 0),
+    ],
     # Lesson 02
     "advantages": [
         Case(

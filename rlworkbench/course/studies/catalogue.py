@@ -5,9 +5,7 @@ from typing import Any
 
 from rlworkbench.core.errors import unknown
 from rlworkbench.core.records import Message
-from rlworkbench.course.studies.recording import (
-    Recorded,
-)
+from rlworkbench.course.studies.recording import Recorded
 from rlworkbench.course.studies.searching import ChoiceStudy, CritiqueStudy, ProbeStudy, SearchStudy
 from rlworkbench.course.studies.training import GateStudy, RankingStudy, SelectionStudy, Study
 from rlworkbench.experiments import hacks
@@ -116,6 +114,12 @@ STUDIES: dict[str, Recorded] = {
             },
             _SHORT | {"steps": 50},
         ),
+        Study(
+            "relatives",
+            "grpo-market",
+            {name: {"method": name.lower()} for name in ("GRPO", "GSPO", "CISPO", "MaxRL")},
+            _SHORT | {"steps": 40, "num_iterations": 4},
+        ),
         RankingStudy("templates", "sdpo-arithmetic", 64, _ONE_MESSAGE),
         Study(
             "sdpo",
@@ -142,6 +146,18 @@ STUDIES: dict[str, Recorded] = {
             "sdpo-hard",
             {
                 "logit level": {},
+                "token level": {"distillation_mode": "sampled_token"},
+                "sequence level": {"distillation_mode": "sequence"},
+            },
+            SMALL_SDPO | {"steps": 150, "teacher_eval_every": 0},
+            seeds=(0, 1, 2),
+            metrics=("accuracy", "entropy"),
+        ),
+        Study(
+            "levels",  # as "granularity", but all three follow the reverse KL
+            "sdpo-hard",
+            {
+                "logit level": {"distillation_alpha": 1.0},
                 "token level": {"distillation_mode": "sampled_token"},
                 "sequence level": {"distillation_mode": "sequence"},
             },

@@ -1,0 +1,50 @@
+"""Draw the README's figures from the recorded studies: `make pictures`."""
+
+import shutil
+from pathlib import Path
+
+import plotly.graph_objects as go
+from playwright.sync_api import sync_playwright
+
+from rlworkbench import ui
+from rlworkbench.course import start_lesson
+
+
+def figures() -> dict[str, go.Figure]:
+    study = start_lesson().study
+    selectors = study("selectors").only(
+        "no hints", "AdaKP", "random", "AdaKP + withdrawal", "random + withdrawal"
+    )
+    return {
+        "grpo": ui.curves(
+            study("market"), "accuracy", "A verifier's reward teaches, and a coin flip does not"
+        ),
+        "sdpo": ui.curves(
+            study("sdpo"), "accuracy", "Where success is rare, feedback teaches faster than reward"
+        ),
+        "adakp": ui.outcomes(selectors, "The most helpful hints teach least, unless withdrawn"),
+        "salience": ui.choice_figure(
+            study("choice-smollm3"),
+            "One bad episode alarms SmolLM3 more than a policy that always fails",
+            *("median", "worst", "bad_policy"),
+        ),
+        "agents": ui.curves(
+            study("agent"),
+            "needless_calls",
+            "Paid only for the outcome, an agent calls tools that it does not need",
+            smooth=10,
+        ),
+    }
+
+
+def main() -> None:
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(viewport={"width": 920, "height": 600})
+        for name, figure in figures().items():
+            page.set_content(figure.to_html(config={"staticPlot": True}))
+            page.locator(".main-svg").first.screenshot(path=Path(__file__).with_name(f"{name}.png"))
+
+
+if __name__ == "__main__":
+    main()

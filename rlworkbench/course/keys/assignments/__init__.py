@@ -1,0 +1,1 @@
+"""How the assignments are checked. docs/course.md describes it."""

@@ -1,0 +1,73 @@
+"""The lessons keep the promises that they make as a text."""
+
+import re
+from collections import defaultdict
+from itertools import pairwise
+from xml.etree import ElementTree
+
+import nbformat
+import pytest
+
+from rlworkbench.course.launch import MATERIAL, find_masters, find_notebooks, lessons
+
+each_lesson = pytest.mark.parametrize("lesson", lessons(), ids=lambda path: path.stem)
+
+
+def prose(lesson):
+    cells = nbformat.read(lesson, 4).cells
+    return "\n\n".join(cell.source for cell in cells if cell.cell_type == "markdown")
+
+
+def singular(term):
+    return re.sub(r"(?<=ch)es$|s$", "", term.lower())
+
+
+def test_the_glossary_holds_each_bold_term_once_with_its_lessons():
+    bold = defaultdict(set)
+    for lesson in lessons():
+        for term in re.findall(r"\*\*(.+?)\*\*", prose(lesson)):
+            if term[-1] not in ".?:":
+                bold[singular(term)].add(lesson.name.partition("_")[0])
+    table = (MATERIAL / "docs/glossary.md").read_text("utf-8").partition("| Lesson |")[2]
+    entries = [
+        (singular(term), set(numbers.split(", ")))
+        for terms, numbers in re.findall(r"(?m)^\| (.+?) \| .+ \| (.+?) \|$", table)
+        for term in terms.split(", ")
+    ]
+    assert len(entries) == len(dict(entries)) > 150
+    assert dict(entries) == bold
+
+
+@each_lesson
+def test_a_lesson_has_its_parts(lesson):
+    text, cells = prose(lesson), nbformat.read(lesson, 4).cells
+    assert "You will be able to" in cells[0].source and "../docs/diagrams/" in cells[0].source
+    assert re.findall(r"(?m)^## (.*)", text)[-2:] == ["Summary", "References"]
+    assert "never been run on a GPU" in text.partition("At full size")[2]
+    bibliography = (MATERIAL / "docs/bibliography.md").read_text("utf-8")
+    links = re.findall(r"\]\((http.+?)\)", text.partition("## References")[2])
+    assert links and all(f"({link})" in bibliography for link in links)
+    for diagram in re.findall(r"\]\((\.\./docs/diagrams/.+?)\)", text):
+        assert ElementTree.parse(lesson.parent / diagram).findtext("{*}title")
+
+
+@each_lesson
+def test_claims_are_folded_and_source_follows_prose(lesson):
+    cells = nbformat.read(lesson, 4).cells
+    (start,) = [place for place, cell in enumerate(cells) if "## 5. Claims" in cell.source]
+    for cell in cells[start:]:
+        if "claim(" in cell.source:
+            assert cell.metadata.jupyter.source_hidden and "hide-input" in cell.metadata.tags
+    for before, cell in pairwise(cells):
+        if cell.source.startswith("ui.source("):
+            assert before.cell_type == "markdown" and before.source.endswith(".")
+
+
+def test_a_lesson_is_found_by_its_number_and_letter():
+    found = find_notebooks(["1", "01B", "1b", "002", "A3"])
+    assert [path.name.partition("_")[0] for path in found] == ["01", "01b", "01b", "02", "a3"]
+    assert [path.stem for path in find_masters(["1B", "a2"])] == [
+        "01b_the_policy_gradient",
+        "a2_grpo",
+    ]
+    assert [path.name[:3] for path in lessons()[1:4]] == ["01_", "01b", "02_"]
