@@ -127,7 +127,7 @@ def hint_timeline(run: Run, problem: int = 0) -> go.Figure:
         drawn.add_scatter(
             x=scores.columns.get_indexer(marked["step"]).tolist(),
             y=hints.get_indexer(marked["hint"]).tolist(),
-            name=event.replace("selected", "top ρ"),
+            name=event.replace("selected", "shown"),
             mode="markers",
             marker={"symbol": symbol, "size": 12, "color": "black"},
         )

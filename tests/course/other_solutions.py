@@ -48,14 +48,9 @@ def kl_estimators(logp, reference_logp):
 
 
 def sample_responses(model, prompts, max_tokens, end):
-    cache, new, written = None, prompts, []
-    with torch.no_grad():
-        for _ in range(max_tokens):
-            output = model(new, past_key_values=cache, use_cache=True)
-            cache = output.past_key_values
-            new = torch.distributions.Categorical(logits=output.logits[:, -1:]).sample()
-            written.append(new)
-    return torch.cat(written, 1)
+    how = {"do_sample": True, "top_k": 0, "eos_token_id": end, "max_new_tokens": max_tokens}
+    tokens = model.generate(prompts, attention_mask=torch.ones_like(prompts), **how)
+    return tokens[:, prompts.shape[1] :]
 
 
 def response_mask(responses, end):
@@ -134,7 +129,7 @@ def follow(teacher, student, rate):
 
 
 def train_sdpo(model, prompts, reprompt, end):
-    """A frozen teacher, the forward KL, and the whole vocabulary."""
+    """With the forward KL, over the whole vocabulary."""
     teacher, optimiser = copy.deepcopy(model), torch.optim.Adam(model.parameters(), 1e-3)
 
     def read(network, questions, responses):
@@ -152,6 +147,7 @@ def train_sdpo(model, prompts, reprompt, end):
             losses.mean().backward()
             optimiser.step()
             optimiser.zero_grad()
+            follow(teacher, model, 0.1)
 
 
 def read_quote(text):

@@ -96,7 +96,7 @@ def test_each_known_mistake_is_named_and_other_ways_pass_for_any_cohort(stage):
         ("sample_responses", "return responses", "return tokens", "start with the prompt"),
         ("sample_responses", "torch.multinomial(probabilities, 1)", "probabilities.argmax(-1, True)", "the same"),
         ("sample_responses", "logits[:, -1].softmax", "logits[:, -1].div(0.7).softmax", "temperature 1"),
-        ("train_grpo", "2048 // 128", "0", "No weight moved"),
+        ("train_grpo", "2048 // 64", "0", "No weight moved"),
         ("train_grpo", "batch_loss(model, prompts[chosen], responses, rewards,", "batch_loss(model, prompts[chosen], responses, -rewards,", "sign"),
         ("train_sdpo", "3072 // 48", "2", "learned nothing"),
         ("best_paid", "{999}", "{12}", "earns as much"),

@@ -41,7 +41,9 @@ def training(target: float, start: float, budget: int) -> Judge:
                 f"{reached} It learned nothing. Check the sign of the loss, the learning rate, "
                 "and that each response is matched with its own problem."
             )
-        return f"{reached} It is learning: use the whole budget, and tune the learning rate."
+        return (
+            f"{reached} It is learning. Use the whole budget, and the stage's advice on settings."
+        )
 
     return judge
 

@@ -246,7 +246,7 @@ def entropy_bounds(function: Function, given: Given) -> Any:
 
 def response_entropy(function: Function, given: Given) -> Any:
     prompts, responses = _receipts(given, 4)
-    return function(_model(given), prompts, responses, END, 12)
+    return function(_model(given), prompts, responses, END, 11)
 
 
 def spearman(function: Function, given: Given) -> Any:
