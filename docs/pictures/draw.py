@@ -2,16 +2,21 @@
 
 import shutil
 from pathlib import Path
+from typing import Any
 
 import plotly.graph_objects as go
 from playwright.sync_api import sync_playwright
 
 from rlworkbench import ui
-from rlworkbench.course import start_lesson
+from rlworkbench.course.studies.catalogue import find_study
+from rlworkbench.course.studies.recording import load_study
+
+
+def study(name: str) -> Any:
+    return load_study(find_study(name))
 
 
 def figures() -> dict[str, go.Figure]:
-    study = start_lesson().study
     selectors = study("selectors").only(
         "no hints", "AdaKP", "random", "AdaKP + withdrawal", "random + withdrawal"
     )

@@ -1,5 +1,6 @@
 """Sphinx's conf.py for the site. Mathematics becomes MathML, which browsers draw by themselves."""
 
+import re
 from typing import Any
 
 from docutils.nodes import SkipNode
@@ -21,9 +22,8 @@ html_show_copyright = html_copy_source = False
 
 
 def _write_math(writer: Any, node: Any) -> None:
-    writer.body.append(
-        convert(node.astext(), display="inline" if node.tagname == "math" else "block")
-    )
+    latex = re.sub(r"\\(?:log|ln)\b", r"\\,\g<0>\\,", node.astext())  # browsers leave no space
+    writer.body.append(convert(latex, display="inline" if node.tagname == "math" else "block"))
     raise SkipNode
 
 

@@ -36,6 +36,14 @@ class Definitions:
             for name in _set_by(statement, modules):
                 self.setters[name].append(place)
 
+    def is_blank(self, function: str) -> bool:
+        """Whether it is still as it was handed out, so that there is no need to run it."""
+        last = [self.statements[place] for place in self.setters.get(function, ())[-1:]]
+        match last:
+            case [ast.FunctionDef(body=[ast.Raise(exc=ast.Name(id="NotImplementedError"))])]:
+                return True
+        return False
+
     def program_for(self, function: str) -> str:
         """Each statement may fail by itself, as a cell may."""
         if function not in self.setters:

@@ -83,6 +83,8 @@ def _mark(
 ) -> Mark:
     if not (definitions := student.notebooks.get(sheet.name)):
         return Mark(sheet.name, exercise, False, "There is no readable notebook for this.")
+    if definitions.is_blank(exercise):
+        return Mark(sheet.name, exercise, False, "Not attempted.")
     if exercise in STAGES:
         reason = _fault_in_stage(definitions, exercise, cohort)
         return Mark(sheet.name, exercise, not reason, reason or "This stage passes.")
