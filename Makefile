@@ -37,7 +37,7 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 test-without-learning: $(READY)  ## every claim about learning fails at learning rate 0
-	$(BIN)/rlwb run --without-learning --jobs 2 --out executed/without-learning
+	LOKY_MAX_CPU_COUNT=1 OMP_NUM_THREADS=1 $(BIN)/rlwb run --without-learning --jobs 2 --out executed/without-learning
 
 pictures: $(READY)  ## draw the README's figures from the recorded studies
 	$(BIN)/python docs/pictures/draw.py

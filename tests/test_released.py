@@ -122,6 +122,7 @@ def test_the_released_way_to_add_an_objective(quick):
 def test_a_released_lesson_runs_to_its_end(rlwb, tmp_path, lesson, monkeypatch):
     """On a few steps, so its claims about learning are not looked at."""
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
     _, result, _ = rlwb("run", lesson, "-p", "steps", 8, "--out", tmp_path, "--json")
     (notebook,) = result["notebooks"]
     assert notebook["errors"] == [] and len(notebook["claims"]) >= 3

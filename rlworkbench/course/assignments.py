@@ -18,7 +18,7 @@ _ONE_AT_A_TIME = threading.RLock()  # marking uses threads, and probes share tor
 
 
 def given_for(stage: str, seed: int) -> dict[str, Any]:
-    """What the stage's probe gets. It holds nothing from which a held-out answer can be read."""
+    """What the stage's probe gets: all but the held-out answers."""
     return {name: value for name, value in _materials(stage, seed).items() if name != "key"}
 
 

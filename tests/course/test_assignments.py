@@ -11,6 +11,7 @@ from rlworkbench.course.assignments import fault_in, given_for, observe, solutio
 from rlworkbench.course.checks import assess
 from rlworkbench.course.grading.sheets import sheets
 from rlworkbench.course.keys.assignments.stages import STAGES
+from rlworkbench.course.keys.exercises import EXERCISES
 from rlworkbench.course.launch import MATERIAL, assignments
 from rlworkbench.course.masters import student_version
 
@@ -77,6 +78,7 @@ def test_marking_names_a_mistake_and_survives_nonsense(rlwb, tmp_path):
     reasons = {mark["exercise"]: mark["reason"] for mark in result["submissions"][0]["exercises"]}
     assert "denominator" in reasons["exact_gradient"] and "It raised" in reasons["surrogate"]
     assert result["submissions"][0]["score"] == 0
+    assert STAGES.keys().isdisjoint(EXERCISES)  # a notebook is recognised by its names
     assert all(assess(stage, lambda *_: None)[0] is False for stage in STAGES)
 
 

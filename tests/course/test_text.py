@@ -60,7 +60,7 @@ def test_claims_are_folded_and_source_follows_prose(lesson):
             assert cell.metadata.jupyter.source_hidden and "hide-input" in cell.metadata.tags
     for before, cell in pairwise(cells):
         if cell.source.startswith("ui.source("):
-            assert before.cell_type == "markdown" and before.source.endswith(".")
+            assert before.cell_type == "markdown" and before.source.endswith((".", ".)"))
 
 
 def test_a_lesson_is_found_by_its_number_and_letter():

@@ -18,8 +18,9 @@ DATA = Path(__file__).parents[1] / "data"
 
 
 @pytest.fixture(autouse=True)
-def _offline(monkeypatch):
+def _offline_on_one_core(monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # two tests run at once, so each has one core
 
 
 @pytest.mark.slow
