@@ -1,7 +1,9 @@
 """A text file's characters and names, whichever common way it was saved."""
 
+import gzip
 import logging
 import re
+import zlib
 from pathlib import Path
 
 import chardet
@@ -11,14 +13,30 @@ from rlworkbench.core.errors import UserError
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 
 
-def read_text(path: Path, max_bytes: int, encoding: str | None = None) -> str:
-    """Unicode in any form; else Windows-1252 if the text looks Western; else an error."""
+def read_bytes(path: Path, max_bytes: int) -> bytes:
+    """A .gz file is unpacked, and never past the limit."""
+    packed = path.suffix.lower() == ".gz"
     try:
-        if path.stat().st_size > max_bytes:
-            raise UserError(f"{path} is larger than the limit of {max_bytes:,} bytes.")
-        data = path.read_bytes()
+        if (size := path.stat().st_size) <= max_bytes:
+            with gzip.open(path) if packed else path.open("rb") as file:
+                data = file.read(max_bytes + 1 if packed else -1)
+            size = len(data)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise UserError(
+            f"{path} is not a whole gzip file ({error}). "
+            "Copy it again or, if it is already unpacked, take .gz off its name."
+        ) from error
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+    if size > max_bytes:
+        when = " when unpacked" if packed else ""
+        raise UserError(f"{path} is larger than the limit of {max_bytes:,} bytes{when}.")
+    return data
+
+
+def read_text(path: Path, max_bytes: int, encoding: str | None = None) -> str:
+    """Unicode in any form; else Windows-1252 if the text looks Western; else an error."""
+    data = read_bytes(path, max_bytes)
     found = (
         encoding
         or chardet.detect(

@@ -7,9 +7,10 @@ import re
 import warnings
 from typing import Any
 
+from rlworkbench.core.latex import restore_latex
+
 _QUOTED = r"'(?:[^'\\\n]|\\.)*+'" + r'|"(?:[^"\\\n]|\\.)*+"'
 _TEXTS = re.compile(rf"\s*\[(?:[\s,]|{_QUOTED})*+\]\s*")
-_MISREAD_LATEX = re.compile(r"[\a\b\f\v]|[\t\r][a-z]")  # \alpha, \beta, \frac, \vec, \theta, \rho
 _MAX_LENGTH = 1_000_000  # Python's parser takes far more memory than the text does
 
 
@@ -18,9 +19,10 @@ def unprinted(value: Any) -> Any:
     if not isinstance(value, str) or not re.match(r"""\s*(?:\[\s*[{"]|\{\s*['"])""", value):
         return value
     with contextlib.suppress(ValueError, RecursionError):
-        return json.loads(value)
+        return restore_latex(json.loads(value))
     if re.match(r"\s*\[?\{'", value):
-        return _literal(re.sub(r"\}\r?\n *\{", "}, {", value), value)  # NumPy prints no commas
+        with_commas = re.sub(r"\}\r?\n *\{", "}, {", value)  # NumPy prints none
+        return restore_latex(_literal(with_commas, value))
     return value
 
 
@@ -38,7 +40,7 @@ def _unquoted(quoted: str) -> str:
         text = str(json.loads(quoted))
     except ValueError:
         text = str(_literal(quoted, quoted[1:-1]))
-    return quoted[1:-1] if _MISREAD_LATEX.search(text) else text
+    return quoted[1:-1] if restore_latex(text) != text else text
 
 
 def _literal(text: str, otherwise: Any) -> Any:

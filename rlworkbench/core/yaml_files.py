@@ -1,5 +1,7 @@
 """Settings files as people write them: YAML, within limits, with keys in any letter case."""
 
+import logging
+import re
 from pathlib import Path
 from typing import Any
 
@@ -7,9 +9,18 @@ import yaml
 
 from rlworkbench.core.decoding import column_key, read_text
 from rlworkbench.core.errors import UserError
+from rlworkbench.core.latex import TYPED_LATEX, restore_latex
 
 MAX_BYTES = 2**20
 MAX_DEPTH = 16  # of nesting, and of aliases
+_TEXT_TAG = yaml.SafeLoader.DEFAULT_SCALAR_TAG
+_PROSE_SETTING = re.compile(r"(?:.*_)?(?:instructions?|prompt|system|content)|.*_template")
+_COMMENT = re.compile(r" +#.*")
+_PLAINLY_A_COMMENT = re.compile(r"  # .*")
+_CUT_NOTICE = (
+    "%s, line %d: YAML reads %r as a comment, so the text ends before it. If it is part of the "
+    "text, put the text in single quotes. If it is a comment, put two spaces before the #."
+)
 
 
 def read_settings(path: Path, example: str) -> dict[str, Any]:
@@ -23,18 +34,55 @@ def read_settings(path: Path, example: str) -> dict[str, Any]:
             aliases += isinstance(event, yaml.AliasEvent)
             if max(depth, aliases) > MAX_DEPTH:
                 raise UserError(f"{path} has more than {MAX_DEPTH} levels or aliases.")
-        root, content = yaml.compose(text, yaml.SafeLoader), yaml.safe_load(text)
+        content = None
+        if root := yaml.compose(text, yaml.SafeLoader):
+            _refuse_repeats(root, path, set())
+            _as_typed(root, False, text, path, set())
+            content = yaml.SafeLoader("").construct_document(root)
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         line = f", line {mark.line + 1}" if mark else ""
         reason = getattr(error, "problem", None) or getattr(error, "reason", "")
-        if mark and ": {" in text.split("\n")[mark.line]:
+        if "escape" in str(reason):
+            reason = f"{reason}; double the backslash, or use single quotes"
+        elif mark and " ####" in "".join(text.split("\n")[mark.line - 1 : mark.line]):
+            reason = f"{reason}; text that holds a # needs quotes"
+        elif mark and ": {" in text.split("\n")[mark.line]:
             reason = f"{reason}; text that starts with a brace needs quotes"
         raise UserError(f"{path}{line}: not valid YAML ({reason}).") from error
-    if root is None or not isinstance(content, dict):
+    if not isinstance(content, dict):
         raise UserError(f"{path} should hold settings, one to a line, such as `{example}`.")
-    _refuse_repeats(root, path, set())
     return {column_key(key): value for key, value in content.items()}
+
+
+def _as_typed(node: yaml.Node, prose: bool, text: str, path: Path, visited: set[int]) -> None:
+    """Put back what YAML takes from a text: LaTeX's backslashes, and all that follows a #."""
+    if id(node) in visited:
+        return
+    visited.add(id(node))
+    if isinstance(node, yaml.MappingNode):
+        for key, value in node.value:
+            named = isinstance(key.value, str) and _PROSE_SETTING.fullmatch(column_key(key.value))
+            _as_typed(value, prose or bool(named), text, path, visited)
+    elif isinstance(node, yaml.SequenceNode):
+        for item in node.value:
+            _as_typed(item, prose, text, path, visited)
+    elif isinstance(node, yaml.ScalarNode):
+        start, end = node.start_mark.index, node.end_mark.index
+        if node.style == '"' and TYPED_LATEX.search(text, start, end):
+            node.value = restore_latex(node.value)
+        elif prose and not node.style and (comment := _COMMENT.match(text, end)):
+            _keep_or_warn(node, comment[0], path)
+
+
+def _keep_or_warn(node: yaml.ScalarNode, comment: str, path: Path) -> None:
+    """`####` is GSM8K's mark for the answer. Any other # could be either text or a comment."""
+    if comment.lstrip().startswith("####"):
+        node.value = (node.value + _PLAINLY_A_COMMENT.sub("", comment)).strip()
+        node.tag = _TEXT_TAG
+    elif node.tag == _TEXT_TAG and not comment.startswith("  "):
+        line = node.end_mark.line + 1
+        logging.getLogger(__name__).warning(_CUT_NOTICE, path, line, comment.strip())
 
 
 def _refuse_repeats(node: yaml.Node, path: Path, visited: set[int]) -> None:

@@ -145,3 +145,11 @@ def test_setting_one_key_keeps_the_rest_of_the_template(recipe, flags):
     for typed in ([*flags, "template.max_reprompt_len=9"], ["template.max_reprompt_len=9", *flags]):
         found = load_recipe(recipe, **overrides(typed, None)).template
         assert found == replace(PRESETS["bare"], max_reprompt_len=9)
+
+
+def test_latex_in_double_quotes_is_kept(tmp_path):
+    (tmp_path / "t.yaml").write_text(
+        r"version: 2" + "\n" + r'reprompt_template: "{prompt}{solution}{feedback}\nUse \boxed{}."'
+    )
+    template = RepromptTemplate.load(tmp_path / "t.yaml")
+    assert template.reprompt_template.endswith("\nUse \\boxed{}.")

@@ -1,5 +1,7 @@
 import csv
+import gzip
 import json
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from rlworkbench import UserError, load_problems
+from rlworkbench.tasks import tables
 
 ROWS = [
     ("Café price?", "007"),
@@ -51,6 +54,15 @@ SAVED = {
     "fenced.csv": f"```csv\n{delimited()}```\n",
     "pandas.json": pd.DataFrame(OBJECTS).to_json(),
     "a.parquet": pd.DataFrame(OBJECTS).to_parquet(),
+    "a.csv.gz": gzip.compress(delimited().encode()),
+    "A.JSONL.GZ": gzip.compress("\n".join(map(json.dumps, OBJECTS)).encode()),
+    "a.parquet.gz": gzip.compress(pd.DataFrame(OBJECTS).to_parquet()),
+    "padded.csv": '"question" ,"answer" \n'
+    + "".join('"{}"  ,"{}" \n'.format(q.replace('"', '""'), a) for q, a in ROWS),
+    "padded.tsv": delimited("\t").replace('"\t', '" \t'),
+    "total.csv": delimited() + "Total,1257\n",
+    "with-a-prompt.json": json.dumps({"prompt": "Be brief.", "data": OBJECTS}),
+    "columns.json": json.dumps(pd.DataFrame(OBJECTS).to_dict("list") | {"more": [{"a": 1}] * 4}),
 }
 
 
@@ -129,6 +141,14 @@ BAD = [
     ("a.json", "[" * 100_000, "nested more than"),
     ("a.jsonl", "", "is empty"),
     ("a.parquet", "question,answer", "not readable Parquet"),
+    ("a.jsonl.gz", GOOD, "not a whole gzip file"),
+    ("cut.jsonl.gz", gzip.compress(GOOD.encode())[:-9], "gzip file .Compressed file ended"),
+    ("a.jsonl", r'{"question": "\sqrt{4}", "answer": 2}', "Double each backslash"),
+    ("a.csv", "question,answer,kind\nPrice?,1,250\n", "line 2: 1,250 is split"),
+    ("a.csv", "question,answer,set\na,1,x\nPrice?,$12,500.50\n", "line 3: .12,500.50 is split"),
+    ("a.md", "|question|answer|\n|-|-|\n|Is |x| big?|no|", "line 3: 4 cells"),
+    ("a.md", "# Notes", "found no table"),
+    ("a.jsonl", '{"question": "a", "answer": 1, }', "Remove the comma"),
     ("a.pkl", "x", "cannot read .pkl"),
 ]
 
@@ -175,3 +195,79 @@ def test_gsm8k_from_a_folder(gsm8k_dir):
     train, test = (load_problems(gsm8k_dir, split=split) for split in ("train", "test"))
     assert (len(train), len(test)) == (7473, 1319)
     assert all(p.answer == p.solution.rpartition("#### ")[2] for p in [*train, *test])
+
+
+def test_the_size_limit_holds_for_what_a_gz_file_unpacks_to(tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "MAX_BYTES", 1000)
+    with pytest.raises(UserError, match="1,000 bytes when unpacked"):
+        read(tmp_path, "a.jsonl.gz", gzip.compress(GOOD.encode() * 1000))
+    path = Path("Train.v2.JSONL.gz")
+    assert (tables.stem_of(path), tables.suffix_of(path)) == ("Train.v2", ".jsonl")
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"prompt": "q", "tests": [{"input": "1", "output": "2"}]},
+        {"Question": "q", "answer": "1", "tools": [{"name": "f"}], "choices": [{"text": "a"}]},
+        {"prompt": "q", "reward_model": {"ground_truth": "1"}, "notes": [{"by": "me"}]},
+        {"messages": [{"role": "user", "content": "q"}], "answer": "1", "tools": [{"name": "f"}]},
+    ],
+)
+def test_a_file_of_one_row_is_not_read_as_a_list_inside_it(tmp_path, row):
+    (problem,) = read(tmp_path, "a.jsonl", json.dumps(row))
+    assert problem.prompt.split("\n")[0] == "q"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "question,answer,id\nPrice?,1,250",
+        "question,answer,kind\nPrice?,1, 250",
+        'question,answer,kind\nPrice?,"1",250',
+        "question,answer,kind\nPrice?,1,250\nb,2,7",
+    ],
+)
+def test_a_number_in_the_next_column_stays_there(tmp_path, caplog, text):
+    assert read(tmp_path, "a.csv", text)[0].answer == "1"
+    assert not caplog.messages
+
+
+def test_a_number_that_may_be_split_is_pointed_out(tmp_path, caplog):
+    assert read(tmp_path, "a.csv", "question,answer,chapter\nPrice?,1,250")[0].answer == "1"
+    assert "line 2: 1,250 is split" in caplog.text
+
+
+TABLE = '| **Question** | Answer |\n|---|:--:|\n| Is \\|x\\|, "x"? | 1,250 |\n| b | 2 |\n'
+
+
+@pytest.mark.parametrize("name", ["a.md", "a.txt", "a.csv"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        TABLE,
+        f"# Quiz\n\nColumns: question, answer\n\n{TABLE}\nGood luck | all.\n\n|a|b|\n|-|-|\n|1|2|",
+        "\n".join(line.strip("|") for line in TABLE.split("\n")) + "\nGood luck | all.",
+    ],
+)
+def test_a_markdown_table(tmp_path, name, text):
+    assert pairs(read(tmp_path, name, text)) == [('Is |x|, "x"?', "1,250"), ("b", "2")]
+
+
+def test_a_markdown_table_inside_a_cell_is_text(tmp_path):
+    cell = "|question|answer|\n|-|-|\n|a|b|"
+    assert pairs(read(tmp_path, "a.csv", f'question,answer\n"{cell}",1')) == [(cell, "1")]
+
+
+LATEX = r"""\boxed{} \frac{1}{2} 2\times3 \theta \text{m} \right) x\neq0 \beta \rho $\nu$ $a\ne1$
+$x\to0$ \binom{4}{2} \nabla""".split()
+CODE = ["\treturn x", "\nnext", "\ttext = 1", "\nu = 1", "\neq = f(x)", "\ne.g.", "\n\top(x)", "$5"]
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(st.sampled_from(LATEX + CODE), min_size=1, max_size=6))
+def test_typed_latex_is_restored_and_real_tabs_and_lines_stay(tmp_path, pieces):
+    meant = "Q " + " ".join(pieces)
+    typed = meant.replace("\t", r"\t").replace("\n", r"\n")
+    for quoted in (f'"{typed}"', json.dumps(meant)):
+        assert read(tmp_path, "a.json", f'{{"question": {quoted}, "answer": 1}}')[0].prompt == meant

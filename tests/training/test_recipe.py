@@ -72,3 +72,31 @@ def test_every_setting_is_documented():
     pages = ("recipes.md", "sdpo.md", "hints.md", "sft.md", "agents.md", "scaling.md")
     manual = "".join((docs / page).read_text("utf-8") for page in pages)
     assert [name for name in Recipe.model_fields if f"`{name}`" not in manual] == []
+
+
+LATEX = r"Use \boxed{}, \alpha, \vec{v}, \epsilon, \Pi, \tan x, a \ne b and x \to 0."
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant", "warned"),
+    [
+        (f'"{LATEX}"', LATEX, False),
+        (r'"One\n\ttext"', "One\n\ttext", False),
+        ("End with #### and the number", "End with #### and the number", False),
+        ("#### then the number  # as in GSM8K", "#### then the number", False),
+        ("Give the # of apples", "Give the", True),
+        ("Be brief.  # a comment", "Be brief.", False),
+        ("'Be brief.' #### a comment", "Be brief.", False),
+    ],
+)
+def test_an_instruction_is_read_as_typed(tmp_path, caplog, typed, meant, warned):
+    (tmp_path / "r.yaml").write_text(f"steps: 3 #### few\ninstruction: {typed}\nname: a # b\n")
+    recipe = load_recipe(tmp_path / "r.yaml")
+    assert (recipe.instruction, recipe.steps, recipe.name) == (meant, 3, "a")
+    assert ("as a comment" in caplog.text) == warned
+
+
+def test_an_unknown_escape_gets_advice(tmp_path):
+    (tmp_path / "r.yaml").write_text(r'instruction: "Use \sqrt{2}"')
+    with pytest.raises(UserError, match="double the backslash, or use single quotes"):
+        load_recipe(tmp_path / "r.yaml")
