@@ -46,10 +46,14 @@ def run(
         ),
     ] = False,
     as_json: Json = False,
+    leave_widgets: Annotated[
+        bool,
+        typer.Option("--leave-widgets", help="Do not press buttons or move controls at the end."),
+    ] = False,
 ) -> None:
     """Execute lessons, by number or path (default: all). -p KEY VALUE sets a parameter."""
+    from rlworkbench.course import launch
     from rlworkbench.course.junit import write_junit
-    from rlworkbench.course.launch import find_notebooks
     from rlworkbench.course.runner import run_notebooks
 
     lessons, parameters = _lessons_and_parameters(context.args)
@@ -57,10 +61,11 @@ def run(
         raise UserError(f"--junit needs the name of an XML file, not {junit}.")
     if tier:
         parameters["tier"] = tier
-    paths = find_notebooks(lessons, solutions)
     if without_learning and not lessons:
-        paths = [path for path in paths if path.parent.name == "notebooks"]
-    results = run_notebooks(paths, out, parameters, timeout, jobs, without_learning)
+        paths = launch.lessons()
+    else:
+        paths = launch.find_notebooks(lessons, solutions)
+    results = run_notebooks(paths, out, parameters, timeout, jobs, without_learning, leave_widgets)
     if junit:
         write_junit(results, junit)
     lines = []

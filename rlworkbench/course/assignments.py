@@ -1,5 +1,6 @@
 """Checking a stage of an assignment, against the master's solution and its known wrong versions."""
 
+import copy
 import threading
 from collections.abc import Callable
 from functools import cache
@@ -18,25 +19,29 @@ _ONE_AT_A_TIME = threading.RLock()  # marking uses threads, and probes share tor
 
 
 def given_for(stage: str, seed: int) -> dict[str, Any]:
-    """What the stage's probe gets: all but the held-out answers."""
-    return {name: value for name, value in _materials(stage, seed).items() if name != "key"}
+    """What the stage's probe gets: all but the held-out answers. A copy, since stages share it."""
+    return copy.deepcopy({k: v for k, v in _materials(stage, seed).items() if k != "key"})
 
 
-@cache
 def _materials(stage: str, seed: int) -> dict[str, Any]:
     with _ONE_AT_A_TIME:
         return {"seed": seed, "pocket": str(pocket.FOLDER)} | STAGES[stage].given(seed)
 
 
-def solution(stage: str, old: str = "", new: str = "") -> Callable[..., Any]:
-    """The master's function, with one edit."""
+@cache
+def _master_cells(stage: str) -> list[str]:
     for cells in map(code_of, assignments()):
         if any(f"def {stage}(" in cell for cell in cells):
-            namespace: dict[str, Any] = {}
-            edited = [cell.replace(old, new) for cell in cells]
-            exec(Definitions(edited).program_for(stage), namespace)
-            return namespace[stage]
+            return cells
     raise UserError(f"No assignment in exercises/solutions/assignments defines {stage}.")
+
+
+def solution(stage: str, old: str = "", new: str = "") -> Callable[..., Any]:
+    """The master's function, with one edit."""
+    namespace: dict[str, Any] = {}
+    edited = [cell.replace(old, new) for cell in _master_cells(stage)]
+    exec(Definitions(edited).program_for(stage), namespace)
+    return namespace[stage]
 
 
 @cache

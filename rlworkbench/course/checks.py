@@ -45,7 +45,8 @@ def assess(exercise: str, function: Callable[..., Any], cohort: int = 0) -> tupl
 
 
 def _assess_stage(stage: str, function: Callable[..., Any]) -> tuple[bool | None, str]:
-    from rlworkbench.course.assignments import fault_in, given_for, observe  # these need torch
+    from rlworkbench.course.assignments import fault_in, given_for  # these need torch
+    from rlworkbench.course.keys.assignments.probes import observe
 
     try:
         found = observe(stage, function, given_for(stage, seed=0))

@@ -59,6 +59,12 @@ def drive() -> None:
             except Exception as error:
                 _errors.append(f"{one_line(error)} (with {widget.description!r} at {value!r})")
         _wait_for_background_work()
+    report()
+
+
+def report() -> None:
+    """Note each exception that a widget swallowed."""
+    _wait_for_background_work()
     for message in dict.fromkeys(_errors):
         note("A widget raised", message, False, kind="error")
 

@@ -12,7 +12,7 @@ from rlworkbench.core.folders import require_empty
 from rlworkbench.core.store import atomic
 from rlworkbench.course.checks import call_text
 from rlworkbench.course.grading.sheets import CHECKED, Sheet, sheets
-from rlworkbench.course.launch import MATERIAL, assignments, find_masters
+from rlworkbench.course.launch import MATERIAL, find_masters
 from rlworkbench.course.masters import student_version
 from rlworkbench.course.runner import read_notebook
 
@@ -22,11 +22,11 @@ def release(out: Path, cohort: int, lessons: Sequence[str] = ()) -> list[Path]:
     with atomic(require_empty(out)) as folder:
         shutil.copytree(MATERIAL / "docs", folder / "docs")
         for master in chosen:
-            place = "exercises/assignments" if master in assignments() else "exercises"
+            place = "exercises" / master.parent.relative_to(MATERIAL / "exercises" / "solutions")
             notebooks = {place: student_version(read_notebook(master), master.name)}
             _add_examples(notebooks[place], known[master.stem], cohort)
             if (lesson := MATERIAL / "notebooks" / master.name).exists():
-                notebooks["notebooks"] = read_notebook(lesson)
+                notebooks[Path("notebooks")] = read_notebook(lesson)
             for part, notebook in notebooks.items():
                 for cell in notebook.cells:
                     if "parameters" in cell.metadata.get("tags", ()):

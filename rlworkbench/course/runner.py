@@ -1,5 +1,6 @@
 """Execute notebooks with papermill, and read back their claims."""
 
+import logging
 import re
 import sys
 import tempfile
@@ -27,6 +28,10 @@ MAX_BYTES = 2**28
 _CELL_SECONDS = {"pocket": 900, "laptop": 6 * 3600, "gpu": 72 * 3600}
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 _OURS = "rlwb-runner"
+# We check the parameters ourselves. papermill's own reading misses `data: str | None = None`.
+_FALSE_ALARMS = ("Passed unknown parameter", "Unable to parse line")
+for _logger in map(logging.getLogger, ["papermill", "papermill.translators"]):
+    _logger.addFilter(lambda record: not record.getMessage().startswith(_FALSE_ALARMS))
 
 
 @dataclass(frozen=True)
@@ -58,9 +63,13 @@ def read_notebook(path: Path) -> nbformat.NotebookNode:
     return notebook
 
 
-def code_of(path: Path) -> list[str]:
+def code_cells(path: Path) -> list[nbformat.NotebookNode]:
     cells = read_notebook(path).get("cells") or ()
-    return [str(cell.get("source", "")) for cell in cells if cell.get("cell_type") == "code"]
+    return [cell for cell in cells if cell.get("cell_type") == "code"]
+
+
+def code_of(path: Path) -> list[str]:
+    return [str(cell.get("source", "")) for cell in code_cells(path)]
 
 
 def run_notebooks(
@@ -70,10 +79,12 @@ def run_notebooks(
     timeout: int | None = None,
     jobs: int = 1,
     without_learning: bool = False,
+    leave_widgets: bool = False,
 ) -> list[Result]:
     """Each notebook gets those of the parameters that it declares.
 
     `without_learning` sets the rate to 0, and holds that each claim about learning is then false.
+    `leave_widgets` presses no button and moves no control.
     """
     tier = parameters.get("tier", "pocket")
     if tier not in _CELL_SECONDS:
@@ -96,7 +107,9 @@ def run_notebooks(
             chosen["learning_rate"] = 0
         seconds = timeout or _CELL_SECONDS[tier]
         places = path.absolute(), targets[path], out.resolve() / "runs"
-        runs.append(delayed(_run)(notebook, *places, chosen, seconds, without_learning))
+        runs.append(
+            delayed(_run)(notebook, *places, chosen, seconds, without_learning, leave_widgets)
+        )
     return list(Parallel(jobs, batch_size=1)(runs))
 
 
@@ -113,13 +126,15 @@ def _run(
     parameters: dict[str, Any],
     timeout: int,
     without_learning: bool,
+    leave_widgets: bool,
 ) -> Result:
     print(f"Running {path.name}", file=sys.stderr)
     start, failure = time.monotonic(), ""
     module = "__import__('importlib').import_module('rlworkbench.course.headless')"
+    ending = "report()" if leave_widgets else "drive()"
     first, last = (
         nbformat.v4.new_code_cell(f"{module}.{call}", metadata={"tags": [_OURS]})
-        for call in (f"watch({str(runs.resolve())!r})", "drive()")
+        for call in (f"watch({str(runs.resolve())!r})", ending)
     )
     notebook = nbformat.v4.upgrade(notebook)
     notebook.cells = [first, *notebook.cells, last]

@@ -1,4 +1,5 @@
 import csv
+import io
 import re
 import shutil
 import zipfile
@@ -9,7 +10,7 @@ import pytest
 from rlworkbench.course import launch
 from rlworkbench.course.checks import assess
 from rlworkbench.course.diagnosis import fault_of
-from rlworkbench.course.grading import calls
+from rlworkbench.course.grading import calls, submissions
 from rlworkbench.course.grading.definitions import Definitions
 from rlworkbench.course.grading.submissions import find_submissions
 
@@ -59,7 +60,7 @@ def test_a_fault_costs_its_exercise_or_its_student_only(rlwb, tmp_path, monkeypa
         "peek": ("import rlworkbench.course as c\ndef pushes(r):\n    return c", "rlworkbench"),
     }
     for name, (source, _) in faults.items():
-        hand_in(tmp_path / f"class/{name}.ipynb", source)
+        hand_in(tmp_path / f"class/{name}.ipynb", source, 'check("pushes", pushes)')
     hand_in(tmp_path / "class/deleted.ipynb", without="def pushes")
     hand_in(tmp_path / "class/typo.ipynb", "def pushes(r:\n    pass", without="def pushes")
     faults |= {"deleted": ("", "cell deleted"), "typo": ("", "cannot be read as Python")}
@@ -89,6 +90,96 @@ def test_an_answer_may_use_helpers_numpy_and_torch(rlwb, tmp_path):
     ]
     hand_in(tmp_path / "mine.ipynb", *cells)
     assert [m["passed"] for m in marks(rlwb, "mine.ipynb")["mine"]["exercises"]] == [True] * 3
+
+
+RIGHT = "def pushes(r):\n    return [x - sum(r) / len(r) for x in r]"
+SCALED = RIGHT.replace("[x -", "[scale * x -")
+BLANK = "def pushes(r):\n    raise NotImplementedError"
+CHECK = 'check("pushes", pushes)'
+
+
+def notebook_of(*cells):
+    """A cell is its source, or its execution count and its source."""
+    pairs = [(None, cell) if isinstance(cell, str) else cell for cell in cells]
+    made = [nbformat.v4.new_code_cell(source, execution_count=count) for count, source in pairs]
+    return nbformat.writes(nbformat.v4.new_notebook(cells=made))
+
+
+def starting_with(line):
+    return RIGHT.replace("\n", f"\n    {line}\n")
+
+
+def test_what_the_check_saw_is_marked(rlwb, tmp_path):
+    right = {
+        "shadow": [RIGHT, CHECK, "sum = 0"],
+        "result": [f"{RIGHT}\n{CHECK}\npushes = pushes([1, 0, 0])"],
+        "set again": [SCALED, "scale = 1", CHECK, "scale = 2"],
+        "run later": [(1, "scale = 1"), (4, "scale = 2"), (2, SCALED), (3, CHECK)],
+        "run earlier": [(2, SCALED), (3, CHECK), (1, "scale = 1"), (4, "scale = 2")],
+        "run again": [(4, "scale = 1"), (2, SCALED), (3, CHECK), (5, "sum = 0")],
+        "deleted": ["sum = 0", "del sum", RIGHT, CHECK],
+        "unchecked": [RIGHT, "len = 3"],
+        "later answer": [BLANK, CHECK, RIGHT, "sum = 0"],
+        "later helper": [SCALED, CHECK, "scale = 1"],
+        "renamed": [BLANK, RIGHT.replace("pushes", "mine"), 'check("pushes", mine)'],
+        "display": [starting_with("display(r)"), CHECK],
+        "imported": ["from IPython.display import HTML, display", starting_with("display(HTML())")],
+        "magics": ["%time scale = 1", SCALED.replace("\n", "\n    %who\n    r = %time list(r)\n")],
+        "imports": ["import math, rlworkbench as rw", RIGHT.replace("sum", "math.fsum"), CHECK],
+    }
+    wrong = {"wrong": [BLANK, CHECK, "def pushes(r):\n    return r"], "blank": [BLANK, CHECK]}
+    (tmp_path / "class").mkdir()
+    for name, cells in (right | wrong).items():
+        (tmp_path / f"class/{name}.ipynb").write_text(notebook_of(*cells))
+    found = {name: row["exercises"][2] for name, row in marks(rlwb, "class").items()}
+    assert {name: found[name]["reason"] for name in right if not found[name]["passed"]} == {}
+    assert "Failures should be pushed down" in found["wrong"]["reason"]
+    assert found["blank"]["reason"] == "Not attempted."
+
+
+def test_the_same_program_is_tried_once():
+    assert len(Definitions([RIGHT, CHECK, "unused = 1"], [1, 2, 3]).views("pushes")) == 1
+
+
+def zipped(files):
+    with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return data.getvalue()
+
+
+def test_no_student_vanishes(rlwb, tmp_path, monkeypatch):
+    monkeypatch.setattr(submissions, "MAX_FILES", 40)
+    work = notebook_of(RIGHT, CHECK)
+    once = deep = zipped({"work/x.ipynb": work})
+    for _ in range(submissions.MAX_NESTING):
+        deep = zipped({"inner.zip": deep})
+    files = {
+        "loose.zip": once,
+        "export.py": f"# In[1]:\n{RIGHT}\n{CHECK}\n# In[ ]:\n((\n# In[2]:\nsum = 0",
+        "folder/work.ZIP": zipped({"inner.zip": once}),
+        "canvas_101_5550_work.zip": once,
+        "backup/a.ipynb": work,
+        "backup/z.zip": zipped({"z.ipynb": notebook_of(BLANK)}),
+        "backup/z.py": BLANK,
+        "printed.pdf": "%PDF",
+        "broken.zip": once[:50],
+        "deep.zip": deep,
+        "crowded.zip": zipped({f"{n}.txt": "" for n in range(35)}),
+        "roster.csv": "name",
+    }
+    (tmp_path / "class.zip").write_bytes(zipped(files))
+    found = marks(rlwb, "class.zip")
+    paid = dict.fromkeys(["loose", "export", "folder", "canvas (101)", "backup"], 1)
+    noted = {
+        "printed": "printed.pdf cannot be marked",
+        "broken": "Cannot unpack broken.zip",
+        "deep": "too many zip files",
+        "crowded": "over 40 files",
+    }
+    assert {name: row["score"] for name, row in found.items()} == paid | dict.fromkeys(noted, 0)
+    for name, note in noted.items():
+        assert note in " ".join(found[name]["notes"])
 
 
 def test_only_what_an_answer_uses_is_kept():

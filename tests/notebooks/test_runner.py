@@ -11,8 +11,8 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def run(rlwb, tmp_path):
-    def execute(*sources, flags=()):
-        cells = [nbformat.v4.new_code_cell("size = 1", metadata={"tags": ["parameters"]})]
+    def execute(*sources, flags=(), parameters="size = 1"):
+        cells = [nbformat.v4.new_code_cell(parameters, metadata={"tags": ["parameters"]})]
         cells += map(nbformat.v4.new_code_cell, ["from rlworkbench import claim", *sources])
         nbformat.write(nbformat.v4.new_notebook(cells=cells), tmp_path / "mine.ipynb")
         status, result, _ = rlwb(
@@ -29,6 +29,22 @@ def test_a_false_claim_fails_the_run_but_stops_no_cell(run):
     result = run("claim('small', size < 5)", "claim('whole', size == 7)", flags=["-p", "size", "7"])
     assert not result["ok"]
     assert result["claims"] == [{"text": "small", "holds": False}, {"text": "whole", "holds": True}]
+
+
+def test_annotated_parameters_are_set_without_a_warning(run, caplog):
+    result = run(
+        "claim('set', (size, data) == (7, 'x'))",
+        parameters="size: int = 3  # 0 = all\ndata: str | None = None",
+        flags=["-p", "size", "7", "-p", "data", "x"],
+    )
+    assert result["ok"] and not [r for r in caplog.records if r.levelname == "WARNING"]
+
+
+def test_widgets_can_be_left_alone(run, tmp_path):
+    button = "import ipywidgets as w; w.Button().on_click(lambda _: open('launched', 'w'))"
+    slider = "w.interact(lambda x: 1 / (x - 10), x=(0, 10));"
+    assert run(button, slider, flags=["--leave-widgets"])["ok"]
+    assert not (tmp_path / "launched").exists()
 
 
 def test_a_lesson_without_claims_fails(run):

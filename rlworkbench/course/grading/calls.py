@@ -17,7 +17,7 @@ from rlworkbench.course.grading.definitions import Definitions, Missing
 SECONDS, MEMORY = 10, 2**30
 STAGE_SECONDS, TRAINING_SECONDS = 120, 600
 _PROBES = Path(__file__).parents[1] / "keys" / "assignments" / "probes.py"
-_LARGE = re.compile(r"\b(?:import|from) .*\b(?:torch|numpy|scipy|pandas)\b")
+_LARGE = re.compile(r"\b(?:import|from) .*\b(?:torch|numpy|scipy|pandas|matplotlib)\b")
 # Importing these takes seconds, and reserves far more address space than it uses.
 _FOR_LARGE_LIBRARIES = 30, 2**34
 _START = """from __future__ import annotations
@@ -26,6 +26,10 @@ _sys.path += {libraries!r}
 _sys.modules["rlworkbench"] = None  # which holds the answers
 _os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", HOME=".", USER="student")
 _sys.stdout = _sys.stderr = open(_os.devnull, "w")
+class _Ignored:  # a notebook has `display` and magics without importing them
+    def __call__(self, *arguments, **options): return self
+    def __getattr__(self, name): return lambda *arguments, **options: None
+display = get_ipython = _Ignored()
 def _as_json(value):
     return _json.dumps(value, default=lambda v: v.tolist() if hasattr(v, "tolist") else repr(v))
 """
@@ -38,31 +42,38 @@ class Returned:
     values: list[Any]
     failure: str = ""
 
+    @property
+    def unwritten(self) -> bool:
+        return self.failure.startswith("It raised NotImplementedError")
+
 
 def call(definitions: Definitions, function: str, inputs: Sequence[tuple[Any, ...]]) -> Returned:
-    try:
-        program = definitions.program_for(function)
-    except Missing as reason:
-        return Returned([], str(reason))
-    limits = _FOR_LARGE_LIBRARIES if _LARGE.search(program) else (SECONDS, MEMORY)
-    return _evaluate(program, [f"{function}(*{each!r})" for each in inputs], Limits(*limits))
+    return _evaluate(definitions, function, [f"{function}(*{each!r})" for each in inputs])
 
 
 def probe(definitions: Definitions, stage: str, given: dict[str, Any], trains: bool) -> Returned:
     """An assignment's function is called by its probe, which may load the pocket model."""
-    try:
-        program = definitions.program_for(stage)
-    except Missing as reason:
-        return Returned([], str(reason))
     limits = Limits(TRAINING_SECONDS if trains else STAGE_SECONDS, _FOR_LARGE_LIBRARIES[1])
     with tempfile.TemporaryDirectory() as folder:  # the sandbox cannot see into the package
         shutil.copy(_PROBES, Path(folder, "rlwb_probes.py"))
         given = given | {"pocket": str(shutil.copytree(given["pocket"], Path(folder, "pocket")))}
         observe = f"__import__('rlwb_probes').observe({stage!r}, {stage}, {given!r})"
-        return _evaluate(program, [observe], limits, folder)
+        return _evaluate(definitions, stage, [observe], limits, [folder])
 
 
-def _evaluate(program: str, expressions: Sequence[str], limits: Limits, *folders: str) -> Returned:
+def _evaluate(
+    definitions: Definitions,
+    function: str,
+    expressions: Sequence[str],
+    limits: Limits | None = None,
+    folders: Sequence[str] = (),
+) -> Returned:
+    try:
+        program = definitions.program_for(function)
+    except Missing as reason:
+        return Returned([], str(reason))
+    if limits is None:
+        limits = Limits(*(_FOR_LARGE_LIBRARIES if _LARGE.search(program) else (SECONDS, MEMORY)))
     user = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
     libraries = [*site.getsitepackages(), *user, *folders]
     files = {

@@ -4,11 +4,15 @@ Scratch work is never run, so it cannot crash or stall an answer that does not u
 """
 
 import ast
+import copy
 import re
 import symtable
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from itertools import zip_longest
 
 from IPython.core.inputtransformer2 import TransformerManager
 
@@ -21,20 +25,43 @@ class Missing(Exception):
 
 
 class Definitions:
-    def __init__(self, cells: Sequence[str]) -> None:
-        self.statements: list[ast.stmt] = []
+    def __init__(self, cells: Sequence[str], counts: Sequence[int | None] = ()) -> None:
+        """`counts` are the cells' execution counts, if the notebook has them."""
         self.unreadable: list[tuple[str, str]] = []  # a cell, and what is wrong with it
-        for cell in cells:
+        self.statements: list[ast.stmt] = []
+        ran = defaultdict[int, list[ast.stmt]](list)
+        for cell, count in zip_longest(cells, counts):
             try:
-                self.statements += _parse(cell)
+                statements = _parse(cell)
             except _UNREADABLE as error:
                 self.unreadable.append((cell, str(error) or "it is nested too deeply"))
-        imports = (s for s in self.statements if isinstance(s, ast.Import | ast.ImportFrom))
-        modules = {name for statement in imports for name in _set_by(statement, set())}
-        self.setters = defaultdict(list)
-        for place, statement in enumerate(self.statements):
-            for name in _set_by(statement, modules):
-                self.setters[name].append(place)
+                continue
+            self.statements += statements
+            if isinstance(count, int):
+                ran[count] += statements
+        self.as_run = [statement for count in sorted(ran) for statement in ran[count]]
+        self.setters = _setters(self.statements)
+
+    def views(self, function: str) -> list["Definitions"]:
+        """The different programs that may be the answer. What its check saw comes first.
+
+        Counts go stale and cells get edited, so the notebook is also read from the top: to the
+        check, to the last `def`, and to the end.
+        """
+        readings = [
+            _through_check(self.as_run, function),
+            _through_check(self.statements, function),
+            _through_def(self.as_run, function),
+            _through_def(self.statements, function),
+            self.statements,
+        ]
+        found: dict[str, Definitions] = {}
+        for statements in readings:
+            view = copy.copy(self)
+            view.statements, view.setters = statements, _setters(statements)
+            if function in view.setters:
+                found.setdefault(view.program_for(function), view)
+        return [*found.values()] or [self]
 
     def is_blank(self, function: str) -> bool:
         """Whether it is still as it was handed out, so that there is no need to run it."""
@@ -61,29 +88,105 @@ class Definitions:
                         symtable.symtable(ast.unparse(self.statements[place]), "", "exec")
                     )
         ignore = [ast.ExceptHandler(None, None, [ast.Pass()])]
+        # A failed import is the reason to report, and not the missing name that would follow.
+        final = {places[-1] for name, places in self.setters.items() if name != "*"}
         return "\n".join(
-            ast.unparse(s if _imports_a_library(s) else ast.Try([s], ignore, [], []))
-            for s in (self.statements[place] for place in sorted(chosen))
+            ast.unparse(s if place in final and _is_import(s) else ast.Try([s], ignore, [], []))
+            for place, s in enumerate(self.statements)
+            if place in chosen
         )
 
 
+def _through_check(statements: list[ast.stmt], exercise: str) -> list[ast.stmt]:
+    """Up to the last `check("exercise", function)`, whatever that function is called."""
+    for place, statement in reversed([*enumerate(statements)]):
+        match statement:
+            case ast.Expr(
+                ast.Call(
+                    ast.Name("check") | ast.Attribute(attr="check"), [ast.Constant(name), given, *_]
+                )
+            ) if name == exercise:
+                checked = ast.unparse(given)
+                naming = [] if checked == exercise else _parse(f"{exercise} = {checked}")
+                return statements[:place] + naming
+    return []
+
+
+def _through_def(statements: list[ast.stmt], function: str) -> list[ast.stmt]:
+    ends = (
+        end
+        for end, statement in enumerate(statements, 1)
+        if isinstance(statement, ast.FunctionDef) and statement.name == function
+    )
+    return statements[: max(ends, default=0)]
+
+
+@lru_cache(maxsize=1024)  # a class's notebooks, and a master's edits, share most of their cells
 def _parse(cell: str) -> list[ast.stmt]:
+    """One import becomes several, so that a name which is not used cannot fail the others."""
     if len(cell) > MAX_CELL:
         raise ValueError(f"it has over {MAX_CELL:,} characters")
-    source = TransformerManager().transform_cell(re.sub(r"\A\s*%%(?:time|capture)\b.*", "", cell))
     with warnings.catch_warnings(action="ignore"):
-        tree = ast.parse(source, "the cell")
+        tree = _tree(cell)
         symtable.symtable(ast.unparse(tree), "the cell", "exec")  # finds what parsing lets pass
-    return [s for s in tree.body if getattr(s, "module", "") != "__future__"]
+    found: list[ast.stmt] = []
+    for statement in tree.body:
+        match statement:
+            case ast.ImportFrom(module="__future__"):
+                pass
+            case ast.ImportFrom(module, names, level):
+                found += [ast.ImportFrom(module, [name], level) for name in names]
+            case ast.Import(names):
+                found += [ast.Import([name]) for name in names]
+            case _:
+                found.append(statement)
+    return found
 
 
-def _imports_a_library(statement: ast.stmt) -> bool:
-    """Its failure is the reason to report, and not the missing name that would follow."""
-    return isinstance(statement, ast.Import | ast.ImportFrom) and statement.names[0].name != "*"
+def _tree(cell: str) -> ast.Module:
+    return _WithoutTiming().visit(ast.parse(TransformerManager().transform_cell(cell), "the cell"))
+
+
+class _WithoutTiming(ast.NodeTransformer):
+    """Puts the code that %time, %%time or %%capture runs in the magic's place."""
+
+    def visit_Expr(self, node: ast.Expr) -> ast.AST | list[ast.stmt]:
+        return _timed(node.value) or self.generic_visit(node)
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        match _timed(node):
+            case [ast.Expr(value)]:  # as in `x = %time f()`
+                return value
+        return self.generic_visit(node)
+
+
+def _timed(node: ast.expr) -> list[ast.stmt]:
+    match node:
+        case ast.Call(
+            ast.Attribute(attr="run_line_magic" | "run_cell_magic"),
+            [ast.Constant("time" | "capture"), *_, ast.Constant(str(code))],
+        ):
+            with suppress(SyntaxError):  # which spoils only the magic, not its cell
+                return _tree(code).body
+    return []
+
+
+def _is_import(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Import | ast.ImportFrom)
+
+
+def _setters(statements: list[ast.stmt]) -> dict[str, list[int]]:
+    """For each name, the places of the statements that set it."""
+    modules = {name for s in statements if _is_import(s) for name in _set_by(s, set())}
+    found = defaultdict(list)
+    for place, statement in enumerate(statements):
+        for name in _set_by(statement, modules):
+            found[name].append(place)
+    return found
 
 
 def _set_by(statement: ast.stmt, modules: set[str]) -> set[str]:
-    """The names that it assigns, or whose value it may change by an item or a method."""
+    """The names that it assigns or deletes, or whose value it may change by an item or a method."""
     found, nodes = set[str](), list[ast.AST]([statement])
     while nodes:
         match node := nodes.pop():
@@ -96,7 +199,7 @@ def _set_by(statement: ast.stmt, modules: set[str]) -> set[str]:
                 continue
             case ast.alias(name=name, asname=other):
                 found.add(other or name.partition(".")[0])
-            case ast.Name(id=name, ctx=ast.Store()):
+            case ast.Name(id=name, ctx=ast.Store() | ast.Del()):
                 found.add(name)
             case (
                 ast.Subscript(value=ast.Name(id=name), ctx=ast.Store())

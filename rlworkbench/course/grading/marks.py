@@ -13,11 +13,12 @@ from rlworkbench.course.checks import call_text, mistake
 from rlworkbench.course.grading.calls import call, probe
 from rlworkbench.course.grading.definitions import Definitions
 from rlworkbench.course.grading.sheets import Sheet, sheet_of, sheets
-from rlworkbench.course.grading.submissions import find_submissions
+from rlworkbench.course.grading.submissions import HandIn, find_hand_ins, read_cells
 from rlworkbench.course.keys.assignments.stages import STAGES
 from rlworkbench.course.keys.exercises import Case
 from rlworkbench.course.launch import find_masters
-from rlworkbench.course.runner import code_of
+
+_NOT_ATTEMPTED = "Not attempted."
 
 
 @dataclass(frozen=True)
@@ -44,8 +45,8 @@ def grade(path: Path, lessons: Sequence[str] = (), cohort: int = 0) -> list[Subm
     """With no `lessons`, a student owes those that they sent, or else the class's commonest."""
     known, asked = sheets(), [master.stem for master in find_masters(lessons)] if lessons else []
     with tempfile.TemporaryDirectory() as scratch:
-        found = find_submissions(path, Path(scratch))
-        students = [_read(name, paths, known) for name, paths in found.items()]
+        found = find_hand_ins(path, Path(scratch))
+        students = [_read(name, hand_in, known) for name, hand_in in found.items()]
     usual = [name for name, _ in Counter(n for s in students for n in s.notebooks).most_common(1)]
     owed = [(s, known[name]) for s in students for name in asked or sorted(s.notebooks) or usual]
     needed = {name: sheet for _, sheet in owed for name in sheet.exercises if name not in STAGES}
@@ -59,22 +60,30 @@ def grade(path: Path, lessons: Sequence[str] = (), cohort: int = 0) -> list[Subm
     return students
 
 
-def _read(name: str, paths: Sequence[Path], known: dict[str, Sheet]) -> Submission:
-    found = Submission(name, notes=[] if paths else ["No notebook was handed in."])
+def _read(name: str, hand_in: HandIn, known: dict[str, Sheet]) -> Submission:
+    """Of several files for one sheet, the last is marked. So a notebook outranks an export."""
+    found = Submission(name, notes=[*hand_in.notes])
+    paths = [*hand_in.exports, *hand_in.notebooks]
+    if not paths and not found.notes:
+        unread = [f"{path.name} cannot be marked." for path in hand_in.others[:5]]
+        found.notes += ["No notebook was handed in.", *unread]
     for path in paths:
         try:
-            cells = code_of(path)
+            cells, counts = read_cells(path)
         except (UserError, AttributeError, TypeError) as error:  # any JSON may be in a cell's place
             found.notes.append(f"{path.name} cannot be read: {str(error).replace(str(path), 'it')}")
             if sheet := sheet_of(path, (), known):
                 found.notebooks.setdefault(sheet, None)
             continue
         if not (sheet := sheet_of(path, cells, known)):
-            found.notes.append(f"{path.name} holds none of the course's exercises.")
+            if path in hand_in.notebooks or not hand_in.notebooks:  # else it is just a script
+                found.notes.append(f"{path.name} holds none of the course's exercises.")
             continue
         if found.notebooks.get(sheet):
+            if not sheet_of(Path(), cells, known):  # only its name fits: it is the lesson itself
+                continue
             found.notes.append(f"There are several notebooks for {sheet}: {path.name} is marked.")
-        found.notebooks[sheet] = Definitions(cells)
+        found.notebooks[sheet] = Definitions(cells, counts)
     return found
 
 
@@ -83,22 +92,31 @@ def _mark(
 ) -> Mark:
     if not (definitions := student.notebooks.get(sheet.name)):
         return Mark(sheet.name, exercise, False, "There is no readable notebook for this.")
-    if definitions.is_blank(exercise):
-        return Mark(sheet.name, exercise, False, "Not attempted.")
-    if exercise in STAGES:
-        reason = _fault_in_stage(definitions, exercise, cohort)
-        return Mark(sheet.name, exercise, not reason, reason or "This stage passes.")
+    faults = []
+    for view in definitions.views(exercise):
+        if view.is_blank(exercise):
+            continue
+        if exercise in STAGES:
+            fault, praise = _fault_in_stage(view, exercise, cohort), "This stage passes."
+        else:
+            fault, praise = _fault_in_cases(view, exercise, cases), f"All {len(cases)} cases pass."
+        if not fault:
+            return Mark(sheet.name, exercise, True, praise)
+        faults.append(fault)
+    reason = next((fault for fault in faults if fault != _NOT_ATTEMPTED), _NOT_ATTEMPTED)
+    return Mark(sheet.name, exercise, False, reason)
+
+
+def _fault_in_cases(definitions: Definitions, exercise: str, cases: Sequence[Case]) -> str:
     found = call(definitions, exercise, [case.arguments for case in cases])
-    reasons = [mistake(exercise, *pair) for pair in zip(cases, found.values, strict=False)]
-    if found.failure.startswith("It raised NotImplementedError"):
-        reasons.append("Not attempted.")
-    elif found.failure:
-        tried = call_text(exercise, cases[len(found.values)])
-        reasons.append(
-            f"{tried}: {found.failure}" if found.failure.startswith("It ") else found.failure
-        )
-    reason = next(filter(None, reasons), "")
-    return Mark(sheet.name, exercise, not reason, reason or f"All {len(cases)} cases pass.")
+    for case, value in zip(cases, found.values, strict=False):
+        if reason := mistake(exercise, case, value):
+            return reason
+    if found.unwritten:
+        return _NOT_ATTEMPTED
+    if found.failure.startswith("It "):
+        return f"{call_text(exercise, cases[len(found.values)])}: {found.failure}"
+    return found.failure
 
 
 def _fault_in_stage(definitions: Definitions, stage: str, cohort: int) -> str:
@@ -107,6 +125,6 @@ def _fault_in_stage(definitions: Definitions, stage: str, cohort: int) -> str:
 
     seed = 0 if STAGES[stage].trains else cohort + 1
     found = probe(definitions, stage, given_for(stage, seed), STAGES[stage].trains)
-    if found.failure.startswith("It raised NotImplementedError"):
-        return "Not attempted."
+    if found.unwritten:
+        return _NOT_ATTEMPTED
     return found.failure or fault_in(stage, found.values[0], seed)

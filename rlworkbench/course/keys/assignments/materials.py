@@ -18,10 +18,12 @@ def nothing(seed: int) -> dict[str, Any]:
     return {}
 
 
+@cache
 def staples(seed: int) -> dict[str, Any]:
     return _baskets(list(market.STAPLES), seed)
 
 
+@cache
 def rare_goods(seed: int) -> dict[str, Any]:
     """Half of them, so that they can be learned in under a minute."""
     return _baskets(list(market.RARE)[:12], seed)
