@@ -34,7 +34,7 @@ def serve() -> str:
     sys.path += request["libraries"]
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", HOME=os.getcwd())
     sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115
-    job = {"generate": generate, "score": score}[request["job"]]
+    job: Any = {"generate": generate, "score": score}[request["job"]]
     return json.dumps(job(**request["task"], **request["arguments"]))
 
 
