@@ -17,23 +17,43 @@ def data(
     split: Annotated[
         str, typer.Option(help="Of a folder, hub data set or built-in task.")
     ] = "train",
+    verifier: Annotated[str | None, typer.Option(help="A name, or file.py:function.")] = None,
+    check: Annotated[bool, typer.Option(help="Grade each reference, and a wrong answer.")] = True,
     as_json: Json = False,
 ) -> None:
-    """Show how a problem file, folder, hub data set or built-in task is read."""
+    """Show how a problem file, folder, hub data set or built-in task is read and graded."""
+    from rlworkbench.tasks.checkup import check_up, describe_choice, unused_columns
     from rlworkbench.tasks.problems import load_problems
-    from rlworkbench.tasks.task import is_built_in, load_task
+    from rlworkbench.tasks.task import (
+        VERIFIERS,
+        Task,
+        find_verifier,
+        is_built_in,
+        load_task,
+        suited,
+    )
 
     if is_built_in(file) and split in ("train", "validation", "test"):
-        problems = getattr(load_task(file), split)
+        problems, check = getattr(task := load_task(file), split), False
     else:
         problems = load_problems(file, columns=pairs(column), split=split, encoding=encoding)
-    lines = [
-        f"{len(problems):,} problems. Other columns: {', '.join(problems[0].extra) or 'none'}."
-    ]
+        task = suited(Task(problems, (), ()))
+    name, why = (verifier, "--verifier names it") if verifier else (task.verifier, task.why)
+    grader = find_verifier(name)
+    read = [parameter.name for parameter in grader.call.parameters]
+    unused = unused_columns(problems, name, pairs(column), read)
+    notes, fault = [describe_choice(name, why, unused)], "" if verifier else task.fault
+    if check and not fault:
+        found = check_up(problems, grader, name if name in VERIFIERS else "", seconds=600)
+        notes, fault = [*notes, found.summary, *found.warnings], found.fault(name in VERIFIERS)
+    lines = [f"{len(problems):,} problems.", *notes]
     for problem in problems[:5]:
-        lines += ["", f"prompt: {problem.prompt[:300]}", f"answer: {problem.answer[:300]}"]
+        lines += ["", *(f"{turn['role']}: {turn['content'][:300]}" for turn in problem.history)]
+        lines += [f"prompt: {problem.prompt[:300]}", f"answer: {problem.answer[:300]}"]
     rows = [{"prompt": problem.prompt, "answer": problem.answer} for problem in problems]
-    emit(as_json, {"problems": rows}, *lines)
+    emit(as_json, {"problems": rows, "verifier": name, "unused": unused, "notes": notes}, *lines)
+    if check and fault:
+        raise UserError(f"{fault} To only read the file, add --no-check.")
 
 
 def verify(
@@ -42,6 +62,7 @@ def verify(
     tolerance: Annotated[float, typer.Option(min=0, max=1, help="Relative.")] = 0.0,
     column: Columns = None,
     encoding: Encoding = None,
+    ordered: Annotated[bool, typer.Option("--ordered", help="A list's order counts.")] = False,
     as_json: Json = False,
 ) -> None:
     """Check each row's `response` against its `gold`."""
@@ -49,7 +70,9 @@ def verify(
     from rlworkbench.tasks.problems import load_responses
 
     verdicts = [
-        check_answer(response, gold, prompt=prompt, strict=strict, tolerance=tolerance)
+        check_answer(
+            response, gold, prompt=prompt, strict=strict, tolerance=tolerance, ordered=ordered
+        )
         for response, gold, prompt in load_responses(file, pairs(column), encoding)
     ]
     statuses = [verdict.status.value for verdict in verdicts]

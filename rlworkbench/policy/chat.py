@@ -1,12 +1,12 @@
 """Problems as prompt ids, for base, chat and thinking models."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from rlworkbench.core.errors import UserError, one_line
 from rlworkbench.core.records import Problem, Rollout
+from rlworkbench.core.thinking import opened_thinking
 from rlworkbench.tasks.hints import compose_prompt, hint_turns
 
 
@@ -63,8 +63,9 @@ class Chat:
 
     def response_text(self, prompt: Sequence[int], response: Sequence[int], stopped: bool) -> str:
         """What a verifier reads: no stop token, and any `<think>` tag that the prompt opened."""
-        opened = re.search(r"<think(?:ing)?>\s*$", self.decode(prompt[-16:]))
-        return (opened[0] if opened else "") + self.decode(response[: len(response) - stopped])
+        return opened_thinking(self.decode(prompt[-16:])) + self.decode(
+            response[: len(response) - stopped]
+        )
 
     def end_of_turn(self) -> set[int]:
         """The special token that the template puts right after a reply, which need not be EOS."""

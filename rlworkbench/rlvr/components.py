@@ -1,6 +1,5 @@
 """Raw reward components. Every rollout stores all of them, whichever the mapping uses."""
 
-import operator
 import re
 from collections.abc import Sequence
 from fractions import Fraction
@@ -8,7 +7,7 @@ from itertools import pairwise
 
 from rlworkbench.core.records import Problem
 from rlworkbench.rlvr.verifiers.extraction import NoAnswer, final_answer, stated_numbers
-from rlworkbench.rlvr.verifiers.numbers import read_number
+from rlworkbench.rlvr.verifiers.numbers import read_number, worked_out
 from rlworkbench.rlvr.verifiers.text import plain_characters, strip_markup
 
 COMPONENTS = ("answer", "format", "partial", "reasoning", "tokens", "excess", "overlong")
@@ -17,7 +16,6 @@ _TERM = r"\d{1,30}(?:\.\d{1,30})?"
 _EQUATION = re.compile(
     rf"(?<![\d.)%])({_TERM}(?:[-+*/]{_TERM}){{1,12}})=(-?{_TERM})(?![-+*/(]?\d|%)"
 )
-_OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 
 
 def has_marked_answer(response: str) -> float:
@@ -82,18 +80,7 @@ def _equation_checks(text: str) -> list[tuple[str, bool]]:
         places = len(match[2].partition(".")[2])
         slack = Fraction(1, 2 * 10**places) if places else 0
         try:
-            checks.append((match[0], abs(_evaluate(match[1]) - Fraction(match[2])) <= slack))
+            checks.append((match[0], abs(worked_out(match[1]) - Fraction(match[2])) <= slack))
         except ZeroDivisionError:
             checks.append((match[0], False))
     return checks
-
-
-def _evaluate(expression: str) -> Fraction:
-    for signs in ("[-+]", "[*/]"):
-        first, *rest = re.split(f"({signs})", expression)
-        if rest:
-            value = _evaluate(first)
-            for sign, term in zip(rest[::2], rest[1::2], strict=True):
-                value = _OPERATORS[sign](value, _evaluate(term))
-            return value
-    return Fraction(expression)

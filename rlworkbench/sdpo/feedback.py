@@ -51,7 +51,7 @@ FEEDBACK: dict[str, Callable[..., str | Messages]] = {
 FEEDBACK_NAMES = (*FEEDBACK, "examples", "wrong")
 # What suits each built-in verifier. The evidence of the others would give the answer away.
 _USUAL = {
-    **dict.fromkeys(("answer", "strict", "number"), "maths"),
+    **dict.fromkeys(("answer", "strict", "ordered", "number"), "maths"),
     **dict.fromkeys(("exact", "phrase"), "examples"),
     **dict.fromkeys(("code", "all_tests", "tool_call"), "evidence"),
     **dict.fromkeys(("receipt", "solution"), "corrections"),

@@ -16,8 +16,17 @@ from rlworkbench.core.printed import texts, unprinted
 from rlworkbench.core.records import Problem
 from rlworkbench.rlvr.verifiers import code_tests
 from rlworkbench.rlvr.verifiers.answer import gold_answer, marked_answer
-from rlworkbench.tasks import gsm8k, hint_sources
-from rlworkbench.tasks.tables import SUFFIXES, Row, WrittenFloat, read_hub, read_table
+from rlworkbench.tasks import gsm8k, gym, hint_sources
+from rlworkbench.tasks.code_rows import as_code_problem
+from rlworkbench.tasks.tables import (
+    SUFFIXES,
+    Row,
+    WrittenFloat,
+    read_hub,
+    read_table,
+    stem_of,
+    suffix_of,
+)
 
 # Each field's usual columns, in ranks. A later rank is used only if no earlier one is present.
 COLUMNS: dict[str, list[list[str]]] = {
@@ -42,11 +51,11 @@ COLUMNS: dict[str, list[list[str]]] = {
     "solution": [["solution"]],
     "knowledge_points": [["knowledge_points", "kp_list"], ["hints"]],
     "kind": [["kind"], ["type"], ["data_source"]],
+    "system": [["system", "system_prompt"]],
 }
 _RESPONSE = [["response", "completion"], ["output", "prediction"]]
 _SPREADSHEET_ERROR = re.compile(r"#(?:N/A|NAME\?|(?:DIV/0|REF|VALUE|NUM|NULL)!)")
 _PRINTED_CHAT = re.compile(r"""\s*\[\s*(?:"|\{(?:'(?:role|content|from|value)'|(?!')))""")
-PASSES = "code that passes the tests"  # the answer of a code problem that gives none
 _ROLES = {"human": "user", "gpt": "assistant"}
 _key = lru_cache(maxsize=1024)(column_key)
 
@@ -74,12 +83,14 @@ def load_split(
     source: str, split: str, columns: Mapping[str, str], encoding: str | None
 ) -> list[Problem] | None:
     """As `load_problems`, but None for a split that is not there. A file has only "train"."""
+    if source.startswith(gym.PREFIX):
+        return gym.problems(source) if split == "train" else None
     names = _names(COLUMNS, columns)
-    header = [_all(names["prompt"]), _all(names["answer"]) | set(code_tests.COLUMNS)]
+    header = [_all(names["prompt"]), _all(names["answer"]) | {*code_tests.COLUMNS, "test"}]
     rows = _rows(source, split, header, encoding)
     if rows is None:
         return None
-    problems = [_problem(row, names) for row in rows if any(map(_filled, row.cells.values()))]
+    problems = _problems((row for row in rows if any(map(_filled, row.cells.values()))), names)
     if not problems:
         raise UserError(f"{source} holds no problems.")
     if hinted := [p.prompt for p in problems if hint_sources.HEADER.search(p.prompt)]:
@@ -114,7 +125,14 @@ def load_responses(
 
 def _names(usual: Names, columns: Mapping[str, str]) -> Names:
     require_known("field", columns, usual)
-    return {**usual, **{field: [[column_key(name)]] for field, name in columns.items()}}
+    named = {field: column_key(name) for field, name in columns.items()}
+    taken = {named.get("prompt"), named.get("response")}  # neither can be the answer too
+    return {
+        field: [[named[field]]]
+        if field in named
+        else [[n for n in r if n not in taken] for r in ranks]
+        for field, ranks in usual.items()
+    }
 
 
 def _all(ranks: Sequence[Sequence[str]]) -> set[str]:
@@ -129,16 +147,14 @@ def _rows(
         files = sorted(
             file
             for file in path.iterdir()
-            if re.fullmatch(rf"{re.escape(split)}(?:-\d+-of-\d+.*)?", file.stem.lower())
-            and file.suffix.lower() in SUFFIXES
+            if re.fullmatch(rf"{re.escape(split)}(?:-\d+-of-\d+.*)?", stem_of(file).lower())
+            and suffix_of(file) in SUFFIXES
         )
         if len({file.suffix for file in files}) > 1:
             raise UserError(f"{path} has the {split} split in several formats. Name one file.")
         rows = (row for file in files for row in read_table(file, header, encoding))
         return rows if files else None
-    looks_local = (
-        path.exists() or path.suffix.lower() in (*SUFFIXES, ".xlsx") or path.parent.exists()
-    )
+    looks_local = path.exists() or suffix_of(path) in (*SUFFIXES, ".xlsx") or path.parent.exists()
     if not looks_local and re.fullmatch(r"\w[\w.-]*/[\w.-]+(?::[\w.-]+)?", path.as_posix()):
         return read_hub(path.as_posix(), split)
     return read_table(path, header, encoding) if split == "train" else None
@@ -166,11 +182,16 @@ def _pick(row: Row, cells: dict[str, Any], field: str, names: Names) -> tuple[st
     for rank in names[field]:
         if not any(name in cells for name in rank):
             continue
+        if field == "prompt" and {"instruction", "input"} <= {*rank} & cells.keys():  # Alpaca
+            parts = [
+                _text(row, field, cells[n]) for n in ("instruction", "input") if _filled(cells[n])
+            ]
+            return "instruction input", "\n\n".join(parts) or None
         present = [(name, cells[name]) for name in rank if _filled(cells.get(name))]
         if len(present) > 1 and len({_gist(row, field, value) for _, value in present}) > 1:
             raise row.error(
                 f"columns {present[0][0]!r} and {present[1][0]!r} differ, and either could be the "
-                f"{field}. Choose with --column {field}={present[0][0]}."
+                f"{field}. Choose with --column {field}=NAME."
             )
         return present[0] if present else ("", None)
     return "", None
@@ -210,7 +231,7 @@ def _text(row: Row, field: str, value: Any) -> str:
 
 def _is_tool_call(value: Any) -> bool:
     call = value[0] if isinstance(value, list) and value else value
-    return isinstance(call, dict) and ("name" in call or "function" in call)
+    return isinstance(call, dict) and bool({"name", "function", "action"} & {*map(_key, call)})
 
 
 def _messages(row: Row, value: Any) -> list[dict[str, str]]:
@@ -236,16 +257,23 @@ def _messages(row: Row, value: Any) -> list[dict[str, str]]:
     return messages
 
 
-def _with_an_example(row: Row, prompt: str) -> str:
-    """Tests call a function by name, so a prompt that never names it shows the first test."""
-    try:
-        first = code_tests.tests_in(row.cells)[0][0]
-    except ValueError as error:
-        raise row.error(f"{error}.") from None
-    called = re.findall(r"(\w+)\(", first.input)
-    if not first.is_call or any(f"{name}(" in prompt or f"`{name}`" in prompt for name in called):
-        return prompt
-    return f"{prompt}\nFor example, `{first.input}` should give `{first.expected}`."
+def _problems(rows: Iterable[Row], names: Names) -> list[Problem]:
+    """Among code problems, one whose tests cannot be run is named and left out."""
+    found, faults, runnable = list[tuple[Problem, bool]](), [], 0
+    for row in rows:
+        problem, keep = _problem(row, names), True
+        if code_tests.has_tests(row.cells):
+            try:
+                problem, runnable = as_code_problem(problem, _flat(row.cells)), runnable + 1
+            except ValueError as error:
+                keep = bool(problem.answer) and "assert" not in str(problem.extra)
+                faults += [] if keep else [row.error(f"{error}.")]
+        found.append((problem, keep))
+    if not runnable and faults and not all(problem.answer for problem, _ in found):
+        raise faults[0]
+    for fault in faults if runnable else ():
+        logging.getLogger(__name__).warning("Left out %s", fault)
+    return [problem for problem, keep in found if keep or not runnable]
 
 
 def _problem(row: Row, names: Names) -> Problem:
@@ -260,9 +288,9 @@ def _problem(row: Row, names: Names) -> Problem:
         raise row.error("the chat should end with the user's question, or one reply to it.")
     answer = reply if values["answer"] is None else _text(row, "answer", values["answer"])
     prompt = messages[-1]["content"]
-    if not answer and code_tests.has_tests(row.cells):
-        prompt, answer = _with_an_example(row, prompt), PASSES
-    if not answer:
+    if isinstance(values["system"], str) and messages[0]["role"] != "system":
+        messages.insert(0, {"role": "system", "content": _text(row, "system", values["system"])})
+    if not answer and not code_tests.has_tests(row.cells):
         raise _missing(row, "answer", names)
     solution = values["solution"] if isinstance(values["solution"], str) else reply
     if final := marked_answer(answer):
@@ -273,7 +301,7 @@ def _problem(row: Row, names: Names) -> Problem:
         prompt = hint_sources.without_hint_block(prompt, points)
     else:
         points = hint_sources.from_steps(solution, answer)
-    used = {picked["prompt"][0], picked["answer"][0]}
+    used = {*picked["prompt"][0].split(), picked["answer"][0]}
     return Problem(
         prompt=prompt,
         answer=answer,

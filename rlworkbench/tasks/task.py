@@ -18,9 +18,9 @@ from rlworkbench.rlvr.verifiers.code import all_tests, visible_tests
 from rlworkbench.rlvr.verifiers.code_tests import has_tests, tests_in
 from rlworkbench.rlvr.verifiers.phrases import check_exact, check_phrase
 from rlworkbench.rlvr.verifiers.tool_calls import check_tool_call, is_tool_call
-from rlworkbench.tasks import commands, debugging, errands, generated, market
+from rlworkbench.tasks import commands, debugging, errands, generated, gym, market
 from rlworkbench.tasks.problems import load_problems, load_split
-from rlworkbench.tasks.tables import SUFFIXES
+from rlworkbench.tasks.tables import SUFFIXES, stem_of, suffix_of
 
 Problems = Sequence[Problem]
 log = logging.getLogger(__name__)
@@ -38,6 +38,7 @@ class Task:
     overlap: int = 0  # training problems removed because they are test problems too
     too_long: int = 0  # training problems removed because their prompts do not fit
     fault: str = ""  # why no built-in check suits it, so that the user must bring one
+    why: str = "the task comes with it"  # why this verifier
 
     @property
     def columns(self) -> list[str]:
@@ -58,6 +59,10 @@ def strict_answer(response: str, gold: str) -> Verdict:
     return check_answer(response, gold, strict=True)
 
 
+def ordered_answer(response: str, gold: str, truncated: bool = False) -> Verdict:
+    return check_answer(response, gold, strict=truncated, ordered=True)
+
+
 def final_number(response: str, gold: str, truncated: bool = False) -> Verdict:
     """As `final_answer`, but repeating the question ("7 + 5") does not answer it."""
     verdict = final_answer(response, gold, truncated)
@@ -69,6 +74,7 @@ def final_number(response: str, gold: str, truncated: bool = False) -> Verdict:
 VERIFIERS: dict[str, Callable[..., Verdict]] = {
     "answer": final_answer,
     "strict": strict_answer,
+    "ordered": ordered_answer,
     "number": final_number,
     "exact": check_exact,
     "phrase": check_phrase,
@@ -79,8 +85,9 @@ VERIFIERS: dict[str, Callable[..., Verdict]] = {
     "code": visible_tests,
     "all_tests": all_tests,
     "tool_call": check_tool_call,
+    "reasoning_gym": gym.check,
 }
-TEXT_VERIFIERS = ("exact", "phrase")
+TEXT_VERIFIERS = ("exact", "phrase", "ordered")
 CODE_PROBLEMS = Path(__file__).with_name("code_problems.jsonl")
 # A user's own folder may well have one of these names.
 _COMMON_NAMES = ("code", "errands", "debugging", "commands")
@@ -116,22 +123,28 @@ def load_task(
     if test:
         task = _with_test(Task(problems, (), ()), test)
         train, validation, _ = split([(_key(p), p) for p in task.train], seed, with_test=False)
-        return _suited(replace(task, train=train, validation=validation))
-    return _suited(Task(*split([(_key(problem), problem) for problem in problems], seed)))
+        return suited(replace(task, train=train, validation=validation))
+    return suited(Task(*split([(_key(problem), problem) for problem in problems], seed)))
 
 
 def is_built_in(data: str, folder: Path = Path()) -> bool:
     """A user's own folder wins if it holds a split."""
     files = (folder / data).glob("t*") if data in _COMMON_NAMES else ()
-    own = any(f.stem.split("-")[0] in ("train", "test") and f.suffix in SUFFIXES for f in files)
+    own = any(
+        stem_of(f).split("-")[0] in ("train", "test") and suffix_of(f) in SUFFIXES for f in files
+    )
     return data in BUILT_IN and not own
 
 
-def _suited(task: Task) -> Task:
+def suited(task: Task) -> Task:
     """Problems with tests are checked by running them, and tool calls as tool calls."""
     problems = [*task.train, *task.validation, *task.test]
-    if all(is_tool_call(problem.answer) for problem in problems):
-        return replace(task, verifier="tool_call", evaluator="tool_call")
+    if all(problem.column("gym_task") for problem in problems):
+        return replace(task, verifier="reasoning_gym", evaluator="reasoning_gym")
+    if sum(is_tool_call(problem.answer) for problem in problems) > len(problems) / 2:
+        why = "the answers are tool calls"
+        return replace(task, verifier="tool_call", evaluator="tool_call", why=why)
+    task = replace(task, why="the rows have an answer, and no tests or tool calls")
     tested = [problem for problem in problems if has_tests(problem.extra)]
     faults = []
     for problem in problems if tested else ():
@@ -140,7 +153,7 @@ def _suited(task: Task) -> Task:
         except ValueError as error:
             faults.append(f"In the code problem {problem.prompt[:60]!r}, {error}.")
     if tested and not faults:
-        return replace(task, verifier="code", evaluator="all_tests")
+        return replace(task, verifier="code", evaluator="all_tests", why="the rows have tests")
     is_code = len(faults) < len(problems) or any("assert " in str(p.extra) for p in tested)
     return replace(task, fault=faults[0]) if faults and is_code else task
 
@@ -156,7 +169,7 @@ def task_to_score(
     if is_built_in(data):
         return _built_in(data, seed)
     test = load_split(data, split, columns or {}, encoding)
-    return _suited(Task((), (), test or load_problems(data, columns=columns, encoding=encoding)))
+    return suited(Task((), (), test or load_problems(data, columns=columns, encoding=encoding)))
 
 
 def split(
@@ -225,7 +238,7 @@ def _built_in(name: str, seed: int) -> Task:
     if name in ("code", "debugging"):
         programs = load_problems(CODE_PROBLEMS)
         programs = debugging.with_bugs(programs) if name == "debugging" else programs
-        return _suited(Task(*split([(_key(p), p) for p in programs], seed)))
+        return suited(Task(*split([(_key(p), p) for p in programs], seed)))
     if name.startswith("commands"):
         train, validation, test = commands.requests()
         if name == "commands-usage":

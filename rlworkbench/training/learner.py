@@ -20,6 +20,7 @@ from rlworkbench.policy.scoring import logprobs_in_pieces, padded
 from rlworkbench.sdpo.reprompt.conversation import read_turns
 from rlworkbench.training import plugs
 from rlworkbench.training.collectors import Sampled
+from rlworkbench.training.data_check import check_data
 from rlworkbench.training.loop import Loop
 from rlworkbench.training.metrics import step_metrics, together_with
 from rlworkbench.training.optimiser import set_rates
@@ -60,6 +61,7 @@ class Learner(Parts):
         super().__init__(load_recipe(recipe, **overrides))
         self.progress, self.steps = progress, 0
         self.grader.try_on(self.task.train[0], self.recipe.num_generations, self.has_tools)
+        check_data(self)
         announce_memory(self.recipe)
         self.task = self.without_long_prompts(self.task)
 

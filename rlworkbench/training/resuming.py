@@ -19,7 +19,13 @@ from rlworkbench.training.settings import HardwareSettings
 
 # These do not change what the steps so far did.
 _MAY_CHANGE = {"name", "max_samples", "checkpoint_every", "eval_every", "teacher_eval_every"}
-_MAY_CHANGE |= {"device", "score_cache", "gate", *(f.name for f in fields(HardwareSettings))}
+_MAY_CHANGE |= {
+    "device",
+    "check_data",
+    "score_cache",
+    "gate",
+    *(f.name for f in fields(HardwareSettings)),
+}
 _MAY_MOVE = {"model", "teacher_model", "data", "eval_data"}  # these are known by their content
 _CONTENT = {
     "initial_weights": "model",

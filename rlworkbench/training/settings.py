@@ -29,6 +29,7 @@ class DataSettings:
     split_seed: Whole = 0
     train_problems: Count | None = None
     eval_problems: Count | None = None
+    check_data: bool = True
     augment: tuple[Function, ...] = ()
 
 

@@ -109,26 +109,6 @@ def test_mbpps_layout_in_parquet_gets_the_functions_name(tmp_path):
     assert read_tests(problem.extra) == READ
 
 
-@pytest.mark.parametrize(
-    "tests",
-    [
-        ["assert f(1) == g(1)"],
-        ["assert math.isclose(f(1), 2)"],
-        ["x = 1"],
-        ["assert f("],
-        [],
-        [{"input": 1}],
-        [3],
-    ],
-    ids=str,
-)
-def test_a_test_that_cannot_be_kept_from_the_child_is_refused_by_line(tmp_path, tests):
-    rows = [{"prompt": "a", "tests": ASSERTS}, {"prompt": "b", "tests": tests}]
-    (path := tmp_path / "code.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    with pytest.raises(UserError, match=r"line 2: .*test"):
-        load_problems(path)
-
-
 def test_a_folder_called_code_is_still_the_users(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "code").mkdir()
@@ -137,10 +117,9 @@ def test_a_folder_called_code_is_still_the_users(tmp_path, monkeypatch):
     assert len(load_task("code").train) == 1
 
 
-@pytest.mark.parametrize("odd", [{"tests": ["assert abs(f(1) - 1) < 1e-6"]}, {}], ids=str)
-def test_one_bad_row_does_not_hand_code_to_the_maths_verifier(tmp_path, odd):
+def test_a_row_with_no_tests_does_not_hand_code_to_the_maths_verifier(tmp_path):
     rows = [{"prompt": str(n), "solution": "s", "tests": ASSERTS} for n in range(4)]
-    rows.append({"prompt": "the odd one", "solution": "s", **odd})
+    rows.append({"prompt": "the odd one", "solution": "s"})
     (path := tmp_path / "code.jsonl").write_text("\n".join(map(json.dumps, rows)))
     task = load_task(str(path))
     with pytest.raises(UserError, match="the odd one"):

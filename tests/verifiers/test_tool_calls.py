@@ -63,3 +63,21 @@ def test_a_file_of_calls_is_verified_evaluated_and_fed_back(tmp_path):
     verdict = parts.grader.verifier(call(), task.train[0], False)
     assert "'good' is missing" in parts.feedback(call(), task.train[0], verdict)
     assert parts.checks[1] == "tool_call"
+
+
+@pytest.mark.parametrize(
+    ("response", "status"),
+    [
+        ('Thought: {"a": 1}\nAction: price\nAction Input: {"good": "saffron",\n"count": 17}',
+         "correct"),
+        ('**Action:** `price`\n**Action Input:**\n```json\n{"count": 17, "good": "saffron"}\n```',
+         "correct"),
+        ('Action: price\nAction Input: {"good": "saffron", "count": 7}', "wrong"),
+        ('Action: price\nAction Input: {"good": "saffron", "count": 17}\nAction: search', "wrong"),
+        ("Action: price\nAction Input: saffron", "invalid"),
+    ],
+)  # fmt: skip
+def test_action_lines_are_calls(response, status):
+    listed = json.dumps([{"Action": "price", "Action_Input": json.dumps(CALL["arguments"])}])
+    lines = f"Action: price\nAction Input: {json.dumps(CALL['arguments'])}"
+    assert {check_tool_call(response, gold).status for gold in (GOLD, listed, lines)} == {status}

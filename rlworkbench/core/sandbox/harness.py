@@ -58,8 +58,14 @@ def describe(error: BaseException, source: str) -> str:
 def run_calls(source: str, calls: list[str], namespace: dict[str, Any]) -> None:
     results = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # whatever the solution prints is no result
+    sources = {SOLUTION: source}
+    for name in filter(os.path.exists, ("before.py", "after.py")):
+        with open(name, encoding="utf-8") as file:
+            sources[name] = file.read()
     try:
-        exec(compile(source, SOLUTION, "exec"), namespace)
+        for name in ("before.py", SOLUTION, "after.py"):
+            if name in sources:
+                exec(compile(sources[name], name, "exec"), namespace)
         for call in calls:
             print(json.dumps({"value": repr(plain(eval(call, namespace)))}), file=results)
     except BaseException as error:

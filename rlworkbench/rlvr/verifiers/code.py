@@ -1,10 +1,14 @@
 """Run a response's code against tests. The verdict's evidence is the feedback for SDPO."""
 
+import ast
 import json
 import re
 import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
 
 from rlworkbench.core.records import Problem, Status, Verdict
 from rlworkbench.core.sandbox.harness import STARTED
@@ -13,6 +17,8 @@ from rlworkbench.rlvr.verifiers.code_tests import Test, tests_in
 from rlworkbench.rlvr.verifiers.extraction import NoAnswer, outside_thinking
 
 MAX_FEEDBACK = 2000  # characters
+MAX_ROUNDS = 10  # of a judge whose calls depend on earlier results
+_JUDGE = Path(__file__).with_name("judge.py")
 _BLOCK = re.compile(r"```[ \t]*+([\w+#-]*+)[ \t]*\r?\n(.*?)```", re.DOTALL)
 _PYTHON = ("", "python", "python3", "py")
 
@@ -58,12 +64,17 @@ def check_code(response: str, tests: Sequence[Test], limits: Limits | None = Non
         )
         return Verdict(Status.invalid, 0.0, f"No code block was found. {advice}")
     limits = limits or Limits()
-    calls, scripts = ([t for t in tests if t.is_call is kind] for kind in (True, False))
+    if (stub := tests[0].stub) and not re.search(r"(?m)^(?:def|class) ", source):
+        source = f"{stub}\n{textwrap.indent(source, '    ')}"  # only the function's body
+    calls = [test for test in tests if test.is_call and not test.judge]
+    scripts = [test for test in tests if not test.is_call]
     try:
         results = _call(source, calls, limits) + [_script(source, t, limits) for t in scripts]
+        pairs = zip(calls + scripts, results, strict=True)
+        wrong = [(test, got) for test, got in pairs if not test.passes(got)]
+        wrong += _judged(source, [test for test in tests if test.judge], limits)
     except _Failure as failure:
         return failure.verdict
-    wrong = [(t, got) for t, got in zip(calls + scripts, results, strict=True) if not t.passes(got)]
     if not wrong:
         return Verdict(Status.correct, 1.0, f"All {len(tests)} tests passed.")
     wrong.sort(key=lambda case: len(case[0].input) + len(case[1]))
@@ -106,13 +117,51 @@ def _run(source: str, files: dict[str, str], tests: Sequence[Test], limits: Limi
 def _call(source: str, tests: Sequence[Test], limits: Limits) -> list[str]:
     if not tests:
         return []
-    finished = _run(source, {"calls.json": json.dumps([t.input for t in tests])}, tests, limits)
+    files = {
+        "calls.json": json.dumps([test.input for test in tests]),
+        "before.py": tests[0].stub,
+        "after.py": "\n".join(dict.fromkeys(test.setup for test in tests)),
+    }
+    finished = _run(source, files, tests, limits)
     lines, values = [*finished.stdout.split("\n"), *[""] * len(tests)], []
     for test, line in zip(tests, lines, strict=False):
         if (value := _field(line, "value")) is None:
             raise _why_it_stopped(finished, line, test, limits)
         values.append(value)
     return values
+
+
+def _judged(source: str, tests: Sequence[Test], limits: Limits) -> list[tuple[Test, str]]:
+    """The judges ask for results until they have all. Each that fails gives its last call."""
+    judges, results = tuple(test.judge for test in tests), dict[str, str]()
+    for _ in range(MAX_ROUNDS):
+        reports = [*zip(tests, _reports(judges, json.dumps(results)), strict=True)]
+        wanted = {call: test for test, report in reports for call in report["wanted"]}
+        if not wanted:
+            return [
+                (Test(report["call"], report["failed"]), results.get(report["call"], ""))
+                for _, report in reports
+                if report["failed"]
+            ]
+        calls = [replace(test, input=call) for call, test in wanted.items()]
+        results |= zip(
+            wanted, _call(source, calls, replace(limits, output_bytes=2**22)), strict=True
+        )
+    raise _Failure(Status.infra_error, f"The tests still ask for calls after {MAX_ROUNDS} rounds.")
+
+
+@lru_cache(maxsize=256)
+def _reports(judges: tuple[str, ...], results: str) -> list[dict[str, Any]]:
+    asked = [
+        Test(f"judge({judge!r}, json.loads({results!r}))", "", setup="import json")
+        for judge in judges
+    ]
+    try:
+        replies = _call(_JUDGE.read_text("utf-8"), asked, Limits(10, output_bytes=2**24))
+    except _Failure as failure:
+        reason = failure.verdict.evidence.partition("\nInput")[0]
+        raise _Failure(Status.infra_error, f"The tests did not run. {reason}") from None
+    return [*map(ast.literal_eval, replies)]
 
 
 def _script(source: str, test: Test, limits: Limits) -> str:

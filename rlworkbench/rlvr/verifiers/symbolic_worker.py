@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+import regex
 import sympy
 from latex2sympy2_extended import NormalizationConfig
 from math_verify import LatexExtractionConfig, grader, parse, verify
@@ -44,7 +45,8 @@ def _as_fraction(decimal: re.Match[str]) -> str:
 def _read(text: str) -> Any:
     text = re.sub(r"(\d*)\.(\d+)", _as_fraction, text)
     text = re.sub(r"\^(-?\d+)", r"^{\1}", text)
-    text = re.sub(r"(?<![\\a-z])sqrt ?\(([^()]*)\)", r"\\sqrt{\1}", text)
+    for _ in range(text.count("sqrt")):  # roots nest
+        text = regex.sub(r"\\?sqrt(\[\d+\])? ?(\(((?:[^()]++|(?2))*)\))", r"\\sqrt\1{\3}", text)
     text = re.sub(r"(?<![\\a-z])(pi|sin|cos|tan|ln|log)(?![a-z])", r"\\\1 ", text)
     if re.fullmatch(r"\{[^{}]*\}", text):
         text = rf"\{{{text[1:-1]}\}}"

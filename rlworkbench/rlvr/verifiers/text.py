@@ -11,6 +11,7 @@ _CHARACTERS |= {
     ord(symbol): spelling
     for symbol, spelling in {
         "。": ". ", "、": ", ", "⁄": "/", "×": r"\times ", "·": r"\cdot ", "÷": "/",
+        "≠": r"\ne ", "≈": r"\approx ",
         "π": r"\pi ", "∞": r"\infty ", "≤": r"\le ", "≥": r"\ge ", "∪": r"\cup ", "±": r"\pm ",
         "￥": "¥", "℃": "°C", "℉": "°F", "º": "°", "’": "'",
     }.items()
@@ -22,6 +23,8 @@ _CHARACTERS |= {
 _SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
 _SUPERSCRIPT = re.compile("[⁰¹²³⁴⁵⁶⁷⁸⁹⁻]+")
 _ROOT = re.compile(r"√ ?(?:\(([^()]{1,80})\)|([0-9.]+|[a-z]))")
+
+_TYPESET_COMMA = re.compile(r"(?:(?<=\d) )?\{, ?\}|,\\!(?: (?=\d{3}(?!\d)))?")
 
 _WRAPPER = re.compile(
     r"\\(?:text(?:bf|rm|it|normal)?|math(?:bf|rm|it)|boldsymbol|mbox|underline|emph)\s*"
@@ -36,8 +39,11 @@ _NOTHING = re.compile(
 
 def plain_characters(text: str) -> str:
     """Full-width and typographic characters as ASCII or LaTeX. NFKC would turn 5² into 52."""
+    if "," in text:
+        text = _TYPESET_COMMA.sub(",", text)
     if text.isascii():
         return text.replace("\r", "").replace("\t", " ")
+    text = re.sub(r"(?<=\d)(?=m[²³])", " ", text)  # algebra is not typed like this
     text = _SUPERSCRIPT.sub(lambda m: f"^{{{m[0].translate(_SUPERSCRIPTS)}}}", text)
     text = text.translate(_CHARACTERS)
     return _ROOT.sub(lambda m: rf"\sqrt{{{m[1] or m[2]}}}", text)
@@ -47,7 +53,7 @@ def strip_markup(text: str) -> str:
     """One answer without its Markdown, maths delimiters, font commands and end punctuation."""
     if (bare := text.strip()).isalnum():
         return bare
-    text = _SPACING.sub(" ", text).replace("{,}", ",")
+    text = _SPACING.sub(" ", text)
     text = re.sub(r"(?<=\d)\\,\s?(?=\d{3}(?!\d))", ",", text).replace("\\,", " ")
     for _ in range(3):  # wrappers nest
         text = _WRAPPER.sub(r" \1 ", text)

@@ -6,10 +6,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from rlworkbench.core.decoding import column_key
 from rlworkbench.core.records import Status, Verdict
 from rlworkbench.rlvr.verifiers.extraction import MAX_RESPONSE, NoAnswer, outside_thinking
 
 _START = re.compile(r'(?:\[\s*)?\{\s*["\']')
+_ACTION = re.compile(
+    r"^[ *]*Action(?: \d+)?\**:[ *`]*([\w.-]+)[ *`]*"
+    r"(?P<input>\s*\**Action[ _]Input(?: \d+)?\**:[\s*]*(?:```(?:json)?\s*|`)?)?",
+    re.IGNORECASE | re.MULTILINE,
+)
 _TYPES = {bool: "a boolean", int: "a number", float: "a number", str: "a string", list: "a list"}
 
 
@@ -20,16 +26,24 @@ class Call:
 
 
 def read_calls(text: str) -> list[Call]:
-    """Every `{"name": ..., "arguments": {...}}`: bare, fenced, in a list or in `<tool_call>`."""
+    """Every `{"name": ..., "arguments": {...}}`: bare, fenced, in a list or in `<tool_call>`.
+
+    Or every `Action: name` line, with the JSON of its `Action Input:`.
+    """
     calls, position, decoder = list[Call](), 0, json.JSONDecoder()
-    while start := _START.search(text, position):
-        try:
+    actions = [*_ACTION.finditer(text)]
+    try:
+        for action in actions if any(action["input"] for action in actions) else ():
+            given = decoder.raw_decode(text, action.end())[0] if action["input"] else {}
+            calls.append(_call({"name": action[1], "arguments": given}))
+            position = len(text)
+        while start := _START.search(text, position):
             value, position = decoder.raw_decode(text, start.start())
             calls += map(_call, value if isinstance(value, list) else [value])
-        except json.JSONDecodeError as error:
-            raise NoAnswer(f"the call is not valid JSON ({error.msg})") from None
-        except (RecursionError, ValueError):
-            raise NoAnswer("the call is too large or too deeply nested") from None
+    except json.JSONDecodeError as error:
+        raise NoAnswer(f"the call is not valid JSON ({error.msg})") from None
+    except (RecursionError, ValueError):
+        raise NoAnswer("the call is too large or too deeply nested") from None
     if not calls:
         raise NoAnswer('no call was found: write {"name": ..., "arguments": {...}}')
     return calls
@@ -38,6 +52,11 @@ def read_calls(text: str) -> list[Call]:
 def _call(value: Any) -> Call:
     if isinstance(value, dict) and isinstance(value.get("function"), dict):  # OpenAI's layout
         value = value["function"]
+    keyed = (
+        {column_key(key): item for key, item in value.items()} if isinstance(value, dict) else {}
+    )
+    if "action_input" in keyed:
+        value = {"name": keyed.get("action"), "arguments": keyed["action_input"] or {}}
     if not isinstance(value, dict) or not isinstance(value.get("name"), str):
         raise NoAnswer('a call needs a "name"')
     arguments = value.get("arguments", value.get("parameters", {}))
@@ -49,11 +68,8 @@ def _call(value: Any) -> Call:
 
 def is_tool_call(gold: str) -> bool:
     try:
-        return (
-            gold.startswith(("{", "[", "<tool_call>"))
-            and '"arguments"' in gold
-            and bool(read_calls(gold))
-        )
+        as_json = gold.startswith(("{", "[", "<tool_call>")) and '"arguments"' in gold
+        return bool((as_json or re.search("(?i)action[ _]input", gold)) and read_calls(gold))
     except NoAnswer:
         return False
 

@@ -1,0 +1,143 @@
+"""The check before training: does the verifier pay each reference, and refuse a wrong answer?"""
+
+import random
+import re
+import time
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from rlworkbench.core.decoding import column_key
+from rlworkbench.core.records import Problem, Status
+from rlworkbench.rlvr.functions import Verifier
+from rlworkbench.rlvr.verifiers import code_tests
+from rlworkbench.tasks import code_rows
+from rlworkbench.tasks.problems import COLUMNS
+
+_NAMED = 5  # rows that a message lists
+_CODE = ("code", "all_tests")
+_READ_BY_TOOLS = ("tools", "calls", "stage", "documents", "buggy_code", "specification")
+_WRONG = (r"The answer is \boxed{none of these}.", "", "qz " * 200)
+
+
+@dataclass
+class Checkup:
+    rows: int
+    graded: int = 0
+    paid: int = 0  # references
+    unpaid: list[str] = field(default_factory=list)  # each row, with the verifier's reason
+    doubted: list[str] = field(default_factory=list)  # its answer is paid, but not its solution
+    pay_anything: list[str] = field(default_factory=list)
+
+    @property
+    def summary(self) -> str:
+        some = f" (of {self.rows:,}: the rest were not tried)" if self.graded < self.rows else ""
+        return (
+            f"Tried on {self.graded:,} rows{some}: it pays {self.paid:,} of "
+            f"{self.paid + len(self.unpaid):,} references, and a wrong answer on "
+            f"{len(self.pay_anything):,}."
+        )
+
+    @property
+    def warnings(self) -> list[str]:
+        kinds = {
+            "The reference is not paid": self.unpaid,
+            "The answer is paid, but not the solution,": self.doubted,
+            "A wrong answer is paid": self.pay_anything,
+        }
+        return [
+            f"{what} in {len(rows):,} of them: {'; '.join(rows[:_NAMED])}"
+            for what, rows in kinds.items()
+            if rows
+        ]
+
+    def fault(self, built_in: bool) -> str:
+        """Why not to train. A user's verifier may want a format that no reference is in."""
+        if len(self.pay_anything) > self.graded / 2:
+            return (
+                f"The verifier pays a wrong answer on {len(self.pay_anything):,} of "
+                f"{self.graded:,} rows, such as {self.pay_anything[0]}, so there is nothing to "
+                "learn. Mend the verifier or the tests."
+            )
+        if built_in and len(self.unpaid) > self.paid:
+            return (
+                f"The references of {len(self.unpaid):,} of {self.graded:,} rows are not paid, "
+                f"such as {self.unpaid[0]}. Name the right column with --column answer=NAME, or "
+                "choose a verifier: exact or phrase for text, code for tests, or file.py:function."
+            )
+        return ""
+
+
+def check_up(
+    problems: Sequence[Problem],
+    verifier: Verifier,
+    name: str,
+    seconds: float,
+    most: int | None = None,
+) -> Checkup:
+    """`name` is the verifier's, if it is built in. Rows go in a seeded order, for `seconds`."""
+    found, deadline = Checkup(len(problems)), time.monotonic() + seconds
+    for problem in random.Random(0).sample(problems, min(most or len(problems), len(problems))):
+        if time.monotonic() > deadline:
+            break
+        found.graded += 1
+        row = repr(" ".join(problem.prompt.split())[:60])
+        reasons: list[str] = []
+        for reference in _references(problem, name):
+            verdict = verifier(reference, problem, False)
+            if verdict.status is Status.correct:
+                found.paid += 1
+                disagrees = reasons and problem.solution and name == "answer"
+                found.doubted += [f"{row} ({reasons[0]})"] if disagrees else []
+                break
+            reasons.append(" ".join(verdict.evidence.split())[:120])
+        else:
+            found.unpaid += [f"{row} ({reason})" for reason in reasons[:1]]
+        if all(verifier(w, problem, False).status is Status.correct for w in _wrong(problem, name)):
+            found.pay_anything.append(row)
+    return found
+
+
+def _references(problem: Problem, verifier: str) -> list[str]:
+    """Right responses. Any text equals itself in a box, so only a short answer is put in one."""
+    answer = "" if problem.answer == code_rows.PASSES else problem.answer
+    written = [text for text in (problem.solution, answer) if text]
+    if verifier in _CODE:
+        return [*map(code_rows.fenced, written[:1] if problem.solution else ())]
+    if verifier == "reasoning_gym":
+        return written[:1] if problem.solution else []
+    is_short = len(re.findall(r"(?<![\\\w])[^\W\d]{2,}", answer)) <= 8
+    if answer and is_short and not re.search(r"""\b(?:def|return|import) |\{\s*["']""", answer):
+        written += [rf"\boxed{{{answer}}}", f"#### {answer}", f"<answer>{answer}</answer>"]
+    return written
+
+
+def _wrong(problem: Problem, verifier: str) -> Sequence[str]:
+    if verifier not in _CODE:
+        return _WRONG
+    names = re.findall(r"(\w+)\(", code_tests.tests_in(problem.extra)[0][0].input)
+    blank = f"def {names[-1]}(*args, **kwargs):\n    pass" if names else "pass"
+    return [code_rows.fenced(blank)]
+
+
+def unused_columns(
+    problems: Sequence[Problem], verifier: str, named: Mapping[str, str], read: Collection[str] = ()
+) -> list[str]:
+    """`named` are the user's `columns`, and `read` the names that their own code asks for."""
+    present = {name: column_key(name) for problem in problems for name in problem.extra}
+    used = {
+        *_READ_BY_TOOLS,
+        *(column_key(name).partition(".")[0] for name in [*named.values(), *read]),
+    }
+    for name, ranks in COLUMNS.items():
+        found = [{c.partition(".")[0] for c in rank} & {*present.values()} for rank in ranks]
+        if name not in (*named, "prompt", "answer"):
+            used |= next(filter(None, found), set())
+    used |= {"reward_model"}
+    if verifier in _CODE:
+        used |= {*code_tests.COLUMNS, *code_tests.HIDDEN_COLUMNS, *code_tests.SETUP_COLUMNS}
+        used |= {*code_tests.OTHER_COLUMNS, *code_rows.SOLUTIONS}
+    return [name for name, key in present.items() if key not in used and not key.startswith("gym_")]
+
+
+def describe_choice(verifier: str, why: str, unused: Sequence[str]) -> str:
+    return f"Verifier: {verifier}, because {why}. Columns not used: {', '.join(unused) or 'none'}."

@@ -1,0 +1,33 @@
+"""Before training on a user's data: say how it will be graded, and try that."""
+
+import logging
+
+from rlworkbench.core.errors import UserError
+from rlworkbench.core.plugins import UserFunction
+from rlworkbench.tasks.checkup import check_up, describe_choice, unused_columns
+from rlworkbench.tasks.task import is_built_in
+from rlworkbench.training.parts import Parts, is_users
+
+SECONDS = 30
+OWN_VERIFIER_ROWS = 8  # a call may cost money
+log = logging.getLogger(__name__)
+
+
+def check_data(parts: Parts) -> None:
+    """It stops only a run that learns from the verifier: not SFT, nor a user's own reward."""
+    recipe, task = parts.recipe, parts.task
+    if is_built_in(recipe.data) or not recipe.check_data:
+        return
+    verifier, problems = parts.grader.verifier, [*task.train, *task.validation, *task.test]
+    name = chosen if isinstance(chosen := parts.checks[0], str) else ""
+    functions = [UserFunction(f) for f in parts.functions.values() if is_users(f)]
+    read = [parameter.name for function in functions for parameter in function.parameters]
+    unused = unused_columns(problems, name, recipe.columns, [*read, *recipe.template.other_names])
+    why = "the recipe names it" if recipe.verifier else task.why
+    found = check_up(problems, verifier, name, SECONDS, None if name else OWN_VERIFIER_ROWS)
+    log.warning("%s %s", describe_choice(name or verifier.call.name, why, unused), found.summary)
+    learns_from_it = recipe.settings.kind != "sft" and not is_users(parts.functions["reward"])
+    if learns_from_it and (fault := found.fault(built_in=bool(name))):
+        raise UserError(f"{fault} To train anyway, set check_data=false.")
+    for warning in found.warnings:
+        log.warning("%s", warning)
