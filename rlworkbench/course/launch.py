@@ -79,3 +79,11 @@ def lab_command(folder: Path, extra: Sequence[str]) -> tuple[list[str], dict[str
     if hasattr(os, "geteuid") and os.geteuid() == 0:
         command.append("--allow-root")  # containers
     return [*command, *extra], os.environ | {"JUPYTER_PREFER_ENV_PATH": "1"}
+
+
+def show_diagrams(*names: str) -> None:
+    """The package's own copies, for a notebook that has no `docs` folder beside it."""
+    from IPython.display import SVG, display
+
+    for name in names:
+        display(SVG(filename=MATERIAL / "docs" / "diagrams" / f"{name}.svg"))
