@@ -1,10 +1,14 @@
 PYTHON ?= python3
+TORCH ?= auto
 BIN := .venv/bin
+INSTALL = $(PYTHON) install.py --torch $(TORCH)
 READY := .venv/.installed
+# Only what the lessons need, unless the rest is there already.
+LESSONS_READY := $(or $(wildcard $(READY)),.venv/.lessons)
 
-.PHONY: lab test test-gpu test-vllm test-verl test-without-learning check lint install pictures site studies exercises pocket
+.PHONY: lab test test-gpu test-vllm test-verl test-widgets7 test-lowest test-without-learning check lint install pictures site studies exercises pocket
 
-lab: $(READY)  ## open the course in JupyterLab
+lab: $(LESSONS_READY)  ## open the course in JupyterLab
 	$(BIN)/rlwb lab
 
 test: lint  ## everything, with every lesson and solution
@@ -27,6 +31,18 @@ test-verl: .venv-verl/.installed  ## verl reads an export
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install pytest hypothesis --editable $(if $(filter gpu,$*),'.[gpu]',. verl==0.9.1)
 	touch $@
+
+test-widgets7: $(READY)  ## the browser tests under ipywidgets 7.7, which Colab has
+	RLWB_WIDGETS=7 OMP_NUM_THREADS=1 $(BIN)/pytest tests/notebooks/test_browser.py
+
+LOWEST ?= .venv-lowest
+test-lowest:  ## the lowest versions that pyproject.toml allows, on Python 3.11
+	rm -rf $(LOWEST)/lib
+	$(INSTALL) --lowest --venv $(LOWEST)
+	$(LOWEST)/bin/python -m pip install pytest hypothesis
+	$(LOWEST)/bin/rlwb train grpo-market --set lora_rank=8 --set steps=10 --out $$(mktemp -d)
+	$(LOWEST)/bin/pytest -q -m "not slow" tests/policy/test_policy.py tests/tasks/test_files.py tests/training/test_runs.py tests/ui tests/verifiers/test_answer.py
+	$(LOWEST)/bin/rlwb run 05 --out $$(mktemp -d)
 
 check: lint  ## the quick subset
 	$(BIN)/pytest -q -m "not slow"
@@ -56,8 +72,10 @@ pocket: $(READY)  ## pretrain a new pocket model
 
 install: $(READY)
 
+.venv/.lessons: pyproject.toml constraints.txt
+	$(INSTALL)
+	touch $@
+
 $(READY): pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed. Try: make PYTHON=python3.12")'
-	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[dev]'
+	$(INSTALL) --dev
 	touch $@

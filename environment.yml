@@ -23,7 +23,7 @@ dependencies:
   - psutil>=5.9
   - pyarrow>=15
   - pydantic>=2.7
-  - pytorch>=2.4
+  - pytorch>=2.6
   - pyyaml>=6.0
   - regex>=2023.6
   - safetensors>=0.4

@@ -83,7 +83,10 @@ def styles(arms: Iterable[str]) -> dict[str, tuple[str, str]]:
 def bundle(drawn: go.Figure) -> dict[str, Any]:
     """A figure as notebook output data. Only Colab needs more than the figure's own JSON."""
     if "COLAB_RELEASE_TAG" in os.environ:
-        return dict(drawn._repr_mimebundle_())
+        # Inside a widget, Colab runs a figure's script before Plotly has loaded. A frame waits.
+        page = escape(drawn.to_html(include_plotlyjs="cdn"))
+        style = f"width:100%;height:{(drawn.layout.height or 450) + 30}px;border:0"
+        return {"text/html": f'<iframe srcdoc="{page}" style="{style}"></iframe>'}
     return {"application/vnd.plotly.v1+json": json.loads(drawn.to_json())}
 
 

@@ -48,7 +48,9 @@ class TemplateEditor(widgets.VBox):
             texts += [widgets.Label(label), self.fields[key]]
         rest = widgets.VBox([c for key, c in self.fields.items() if key not in PLACEHOLDERS])
         top = [widgets.HBox([self.start, self.undo]), widgets.HBox([self.file, opener]), self.note]
-        super().__init__([*top, *texts, widgets.Accordion([rest], titles=["Settings"])])
+        folded = widgets.Accordion([rest], selected_index=None)
+        folded.set_title(0, "Settings")  # ipywidgets 7 has no `titles`
+        super().__init__([*top, *texts, folded])
         self.add_class(f"rlwb-{name}-editor")
         self._show()
         if self.draft.restored:
