@@ -1,19 +1,23 @@
 """How one model is told of tools, calls them and reads their results.
 
-All of it is learned from the chat template, by rendering a sample call. A template that has no
-tool format gets a plain one: tools in the first message, and results as user messages.
+All of it is learned from the chat template, by rendering sample calls. A template with no tool
+format that can be read back gets a plain one: tools in the first message, results as user messages.
 """
 
+import ast
 import json
 import re
+import warnings
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 from rlworkbench.agents.episode import Action
 from rlworkbench.core.errors import UserError
 from rlworkbench.core.records import Ids, Problem
+from rlworkbench.core.thinking import after_thinking
 from rlworkbench.policy.conversation import last_reply
 from rlworkbench.policy.model import Policy
 from rlworkbench.rlvr.verifiers.extraction import NoAnswer
@@ -25,6 +29,7 @@ PLAIN = (
     '<tool_call>{{"name": "...", "arguments": {{...}}}}</tool_call>'
 )
 _SAMPLE = Call("zqtool", {"zqfirst": "zqone", "zqsecond": "zqtwo"})
+_TYPED = Call("zqtool", {"count": 3, "text": "a\n'b', \"c\"", "flag": True, "items": ["d", 1.5]})
 _ASKED, _SEEN = {"role": "user", "content": "?"}, "zqseen"
 _JSON_CALL = re.compile(r"""\{\s*["'](?:name|function|arguments)["']\s*:|</?tool_call>""")
 
@@ -33,17 +38,57 @@ def _sample_tool(zqfirst: str, zqsecond: str) -> None:
     """A sample."""
 
 
+def _typed_tool(count: int, text: str, flag: bool, items: list[str | float]) -> None:
+    """Many templates write a string in one way, and other values in another."""
+
+
+@dataclass(frozen=True)
+class _Markup:
+    """What a template writes around the name, keys and values of a call with string arguments."""
+
+    opening: str
+    before_key: str
+    before_value: str
+    between: str
+    closing: str
+
+    def read(self, text: str) -> list[Call]:
+        parts = text.split(self.opening)[1:]
+        if self.before_key == "(":
+            end = self.closing.partition(")")[2]
+            return [call for part in parts for call in _python_calls(part[: part.rindex(end)])]
+        return [self._call(part) for part in parts]
+
+    def _call(self, text: str) -> Call:
+        name = re.match(r"\s*([\w.-]+)", text)
+        if not name:
+            raise ValueError("no name")
+        rest, arguments = text[name.end() :], {}
+        if self.before_key == "{":
+            rest = _as_json(rest, quote=self.before_value.removeprefix(":"))
+        if self.before_key.endswith(("{", '{"')):
+            arguments = json.JSONDecoder().raw_decode(rest, rest.index("{"))[0]
+        elif self.before_key.strip().rpartition("\n")[2] in rest:  # the tag that opens a key
+            start = rest.index(self.before_key) + len(self.before_key)
+            for pair in rest[start : rest.rindex(self.closing)].split(self.between):
+                key, value = pair.split(self.before_value, 1)
+                arguments[key] = _value(value)
+        return Call(name[1], arguments)
+
+
 class Dialect:
     def __init__(self, policy: Policy) -> None:
         self.policy, self.chat = policy, policy.chat
         self.native = False  # whether the template's own tool format is in use
         self._options = {"tools": [as_tool(_sample_tool, _SAMPLE.name).schema]}
-        self._markup: list[str] = []  # around a call's name, keys and values, unless it is JSON
+        self._markup: _Markup | None = None  # None if a whole call is JSON
         self._encode = lru_cache(4096)(self._encode_afresh)
         self._written = lru_cache(4096)(self._write_afresh)
         self._user = self._tool = self._around({"role": "assistant", "content": "zqtwo"}, "user")
         with suppress(UserError, ValueError):
             self._learn_tool_format()
+        if not self.native:
+            self._markup = None
 
     def prompt(self, problem: Problem, tools: Iterable[Tool], suffix: str = "") -> Ids:
         messages = [dict(message) for message in self.chat.messages(problem)]
@@ -76,49 +121,30 @@ class Dialect:
         return self.chat.decode(ids[:-1]), ids
 
     def read(self, text: str) -> Action:
-        said = text.rpartition("</think>")[2]
-        opening = self._markup[0] if self._markup else None
-        if not (opening in said if opening else _JSON_CALL.search(said)):
+        said, markup = after_thinking(text), self._markup
+        if not (markup.opening in said if markup else _JSON_CALL.search(said)):
             return Action(text)
         try:
-            return Action(text, tuple(self._read_markup(said) if opening else read_calls(said)))
+            return Action(text, tuple(markup.read(said) if markup else read_calls(said)))
         except (NoAnswer, ValueError, RecursionError):
             return Action(text, unreadable=True)
-
-    def _read_markup(self, text: str) -> list[Call]:
-        opening, before_key, before_value, between, closing = self._markup
-        calls = []
-        for part in text.split(opening)[1:]:
-            name = re.match(r"\s*([\w.-]+)", part)
-            if not name:
-                raise ValueError("no name")
-            rest, arguments = part[name.end() :], {}
-            if before_value == "{":  # the name is in markup, and the arguments are JSON
-                arguments = json.JSONDecoder().raw_decode(rest, rest.index("{"))[0]
-            elif before_value.strip() in rest:
-                body = rest[rest.index(before_key) + len(before_key) : rest.rindex(closing)]
-                for pair in body.split(between):
-                    key, value = pair.split(before_value, 1)
-                    arguments[key] = _value(value)
-            calls.append(Call(name[1], arguments))
-        return calls
 
     def _learn_tool_format(self) -> None:
         """Used only if the template lists tools, shows results, and its calls can be read back."""
         if _SAMPLE.name not in self.chat.apply([_ASKED], True, **self._options):
             return
-        ids = self._encode(last_reply(self.policy, [_ASKED, _calling(_SAMPLE)])[1])
-        text, around = self.chat.decode(ids[:-1]), self._around(_calling(_SAMPLE), "tool")
+        text, typed = (self._written(json.dumps(_calling(call)))[0] for call in (_SAMPLE, _TYPED))
+        around = self._around(_calling(_SAMPLE), "tool")
         if self.read(text).calls != (_SAMPLE,):
-            pieces = re.split("zq(?:tool|first|one|second|two)", text.rpartition("</think>")[2])
+            pieces = re.split("zq(?:tool|first|one|second|two)", after_thinking(text))
             opening, before_key, before_value, between, _, closing = pieces
-            is_json = before_key.endswith('{"')
-            self._markup = [opening.strip(), before_key, "{" if is_json else before_value]
-            self._markup += [between, closing.rstrip()]
-        if self.read(text).calls == (_SAMPLE,):
+            self._markup = _Markup(
+                opening.strip(), before_key, before_value, between, closing.rstrip()
+            )
+        as_received = as_tool(_typed_tool, _TYPED.name).parameters.model_validate
+        received = [as_received(call.arguments) for call in self.read(typed).calls]
+        if self.read(text).calls == (_SAMPLE,) and received == [as_received(_TYPED.arguments)]:
             self.native, self._tool = True, around
-        else:
-            self._markup = []
 
     def _around(self, reply: dict[str, Any], role: str) -> tuple[str, str]:
         """What the template writes on either side of the message that follows `reply`."""
@@ -150,8 +176,42 @@ def _calling(call: Call) -> dict[str, Any]:
 
 
 def _value(text: str) -> Any:
-    """Markup has no types. A tool's signature converts numbers, and lists are written as JSON."""
+    """Tags have no types. A tool's signature converts numbers, and lists are written as JSON."""
     with suppress(ValueError):
         if text.startswith(("[", "{")):
             return json.loads(text)
     return text
+
+
+def _as_json(text: str, quote: str) -> str:
+    """From Gemma 4's `{a:3,b:<|"|>x<|"|>}`, which has bare keys and a quote of its own."""
+    pieces = text.split(quote)
+    pieces[::2] = [re.sub(r"([{,]\s*)([\w-]+)\s*:", r'\1"\2":', piece) for piece in pieces[::2]]
+    pieces[1::2] = map(json.dumps, pieces[1::2])
+    return "".join(pieces)
+
+
+def _python_calls(text: str) -> list[Call]:
+    """From `f(a=3, b="x")`, or several with commas or newlines between. Nothing is run."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of an unknown escape, as in "\d"
+            tree = _JsonNames().visit(ast.parse(text.strip()))
+        found = [line.value for line in tree.body]
+        nodes = [node for each in found for node in getattr(each, "elts", [each])]
+        if not nodes or any(node.args for node in nodes):
+            raise ValueError("no call, or an argument with no name")
+        return [Call(node.func.id, _keywords(node)) for node in nodes]
+    except (SyntaxError, AttributeError, TypeError, MemoryError) as error:
+        raise ValueError("not a call with plain values") from error
+
+
+def _keywords(call: ast.Call) -> dict[str, Any]:
+    values = {each.arg: ast.literal_eval(each.value) for each in call.keywords}
+    return dict(json.loads(json.dumps(values)))  # an episode stores only what JSON can hold
+
+
+class _JsonNames(ast.NodeTransformer):
+    """OLMo 3 writes JSON's `true` inside a Python call."""
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return ast.Constant(json.loads(node.id)) if node.id in ("true", "false", "null") else node

@@ -7,6 +7,7 @@ from typing import Any
 from rlworkbench.agents.settings import Rules
 from rlworkbench.core.errors import UserError
 from rlworkbench.core.records import Problem, Turn
+from rlworkbench.core.thinking import after_thinking
 from rlworkbench.rlvr.tool_use import expert_calls
 from rlworkbench.rlvr.verifiers.tool_calls import Call
 from rlworkbench.tasks import debugging, errands
@@ -79,7 +80,7 @@ class Episode:
 
     def _plan(self, action: Action, events: list[str]) -> str:
         """A goal is a bare name, so the planner cannot set arguments."""
-        goal = action.text.rpartition("</think>")[2].strip(" \n.`*\"'")
+        goal = after_thinking(action.text).strip(" \n.`*\"'")
         if goal != ANSWER and goal not in self.tools:
             events += ["call", "invalid_call"]
             return NOT_A_GOAL

@@ -1,9 +1,21 @@
 """Where a model's thinking begins and ends, in each family's markup."""
 
 import re
+from dataclasses import dataclass
+from itertools import pairwise
 
-_OPENS = r"<think(?:ing)?>|\[THINK\]|<\|channel>thought|<\|channel\|>analysis<\|message\|>"
-_CLOSES = r"</think(?:ing)?>|\[/THINK\]|<channel\|>|<\|channel\|>final<\|message\|>"
+_PLAIN = (r"<think(?:ing)?>|\[THINK\]", r"</think(?:ing)?>|\[/THINK\]")
+_FAMILIES = [  # what opens the thinking, and what closes it
+    _PLAIN,
+    (r"<\|channel>thought", r"<channel\|>"),  # Gemma 4
+    (r"<\|content_thinking\|>", r"<\|content_text\|>"),  # Inkling
+    (r"to=self<\|message\|>", r"to=user<\|message\|>"),  # Muse
+    (  # gpt-oss: a call has no final channel, and some servers drop the special tokens
+        r"<\|channel\|>analysis(?:<\|message\|>)?",
+        r"<\|end\|><\|start\|>assistant|<\|channel\|>final<\|message\|>|assistantfinal",
+    ),
+]
+_OPENS, _CLOSES = ("|".join(tags) for tags in zip(*_FAMILIES, strict=True))
 _TAG = re.compile(rf"{_OPENS}|(?P<closes>{_CLOSES})", re.IGNORECASE)
 _LEFT_OPEN = re.compile(rf"(?:{_OPENS})\s*$", re.IGNORECASE)
 
@@ -14,14 +26,41 @@ def opened_thinking(prompt: str) -> str:
     return found[0] if found else ""
 
 
+def is_plain_tag(token: str) -> bool:
+    """A tag such as `<think>` marks only thinking. A channel's tokens also lay out turns."""
+    return bool(re.fullmatch("|".join(_PLAIN), token, re.IGNORECASE))
+
+
+@dataclass(frozen=True)
+class Split:
+    said: tuple[str, ...]  # the text around the thoughts; the last holds any unfinished one
+    thoughts: tuple[str, ...]  # those that ended, with their tags
+    unfinished: bool
+
+
+def split_thinking(response: str, thinking: bool = False) -> Split:
+    """`thinking` says that the prompt opened it."""
+    spans: list[tuple[int, int]] = []
+    opened = 0 if thinking else None
+    for tag in _TAG.finditer(response):
+        if not tag["closes"]:
+            opened = tag.start() if opened is None else opened
+        elif opened is None:  # a lone closing tag: the chat template opened the block
+            spans = [(0, tag.end())]
+        else:
+            spans.append((opened, tag.end()))
+            opened = None
+    edges = [0, *(edge for span in spans for edge in span), len(response)]
+    pieces = tuple(response[start:end] for start, end in pairwise(edges))
+    return Split(pieces[::2], pieces[1::2], unfinished=opened is not None)
+
+
 def without_thinking(response: str, thinking: bool = False) -> str | None:
     """None if the thinking never ends. `thinking` says that the prompt opened it."""
-    kept: list[str] = []
-    position = 0
-    for tag in _TAG.finditer(response):
-        if not thinking and tag["closes"]:
-            kept.clear()  # a lone closing tag: the chat template opened the block
-        elif not thinking:
-            kept.append(response[position : tag.start()])
-        thinking, position = not tag["closes"], tag.end()
-    return None if thinking else "\n".join([*kept, response[position:]])
+    split = split_thinking(response, thinking)
+    return None if split.unfinished else "\n".join(filter(None, split.said))
+
+
+def after_thinking(response: str) -> str:
+    """All that follows the last thought that ended."""
+    return split_thinking(response).said[-1]

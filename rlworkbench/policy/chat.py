@@ -62,7 +62,7 @@ class Chat:
         return pieces
 
     def response_text(self, prompt: Sequence[int], response: Sequence[int], stopped: bool) -> str:
-        """What a verifier reads: no stop token, and any `<think>` tag that the prompt opened."""
+        """What a verifier reads: no stop token, and any thinking tag that the prompt opened."""
         return opened_thinking(self.decode(prompt[-16:])) + self.decode(
             response[: len(response) - stopped]
         )

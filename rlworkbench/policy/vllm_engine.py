@@ -17,6 +17,10 @@ from rlworkbench.core.sandbox.worker import Worker, WorkerError
 
 PYTHON = "RLWB_VLLM_PYTHON"
 SECONDS = 6 * 3600  # for one batch, the engine's start included
+# vLLM sets memory aside for its largest step, and by default that is several times larger.
+BATCHED_TOKENS = 2048
+MAX_SEQUENCES = 64
+NO_FLOAT16 = ("gemma2", "gemma3", "gemma3_text", "glm4")  # model types that overflow in it
 # A launcher's variables would make the engine try to join the trainers' process group.
 _LAUNCHER = re.compile(r"MASTER_|TORCHELASTIC_|(?:LOCAL_|GROUP_|ROLE_)?(?:RANK|WORLD_SIZE)$")
 

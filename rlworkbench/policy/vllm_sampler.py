@@ -19,7 +19,13 @@ from rlworkbench.core.records import Ids, Rollout, Sampling
 from rlworkbench.core.store import derive_seed, fingerprint
 from rlworkbench.policy.model import Policy
 from rlworkbench.policy.sampler import TopLogprobs, as_rollout
-from rlworkbench.policy.vllm_engine import Engine, engine_for
+from rlworkbench.policy.vllm_engine import (
+    BATCHED_TOKENS,
+    MAX_SEQUENCES,
+    NO_FLOAT16,
+    Engine,
+    engine_for,
+)
 
 MAX_TOP = 1000  # the engine's own default is 20
 _RANKS = (8, 16, 32, 64, 128, 256, 512)  # those that its LoRA kernels are built for
@@ -77,9 +83,14 @@ class VllmSampler:
         policy = self.policy
         if policy.device.type != "cuda":
             return policy.compute_dtype
-        if not torch.cuda.is_bf16_supported(including_emulation=False):
-            return torch.float16
-        return torch.bfloat16 if policy.adapter else policy.compute_dtype
+        if torch.cuda.is_bf16_supported(including_emulation=False):
+            return torch.bfloat16 if policy.adapter else policy.compute_dtype
+        if (family := policy.config.model_type) in NO_FLOAT16:
+            raise UserError(
+                f"This GPU has no bfloat16, and vLLM refuses float16 for {family} models. "
+                "Set sampler=builtin."
+            )
+        return torch.float16
 
     def _engine(self) -> Engine:
         policy, on_gpu = self.policy, self.policy.device.type == "cuda"
@@ -91,9 +102,14 @@ class VllmSampler:
             "generation_config": "vllm",  # not the checkpoint's top-k and penalties
             "skip_tokenizer_init": True,
             "enable_prefix_caching": True,
+            "enable_chunked_prefill": True,  # so that a prompt may be longer than one step
+            "max_num_batched_tokens": BATCHED_TOKENS,
+            "max_num_seqs": MAX_SEQUENCES,
             "enforce_eager": not on_gpu,
             "gpu_memory_utilization": self.memory_share,
         }
+        if policy.config is not policy.model.config:  # it also reads images or sound
+            options["language_model_only"] = True
         if policy.adapter:
             rank = policy.adapter.peft_config["default"].r
             options |= {"enable_lora": True, "max_cpu_loras": 1}
@@ -104,19 +120,19 @@ class VllmSampler:
         return engine_for(options, fingerprint(shape), policy.device.index if on_gpu else None)
 
     def _save_weights(self, folder: Path) -> None:
-        dtype, (base, _) = self._dtype(), _weights(self.policy)
-        config, head = (
-            copy.deepcopy(self.policy.model.config),
-            self.policy.model.get_output_embeddings(),
-        )
+        model, dtype, (base, _) = self.policy.model, self._dtype(), _weights(self.policy)
+        config = copy.deepcopy(model.config)
+        config.architectures = [type(model).__name__]  # the text half of a checkpoint has none
         weights = {name: p.to("cpu", dtype).contiguous() for name, p in base.items()}
+        weights |= {name: b.to("cpu", copy=True) for name, b in _saved_buffers(model).items()}
         if (
             self.policy.device.type == "cpu"
             and not self.policy.adapter
             and "lm_head.weight" not in base
         ):
             # On a CPU the engine copies a tied output layer once, and a reload misses that copy.
-            config.tie_word_embeddings = False
+            config.tie_word_embeddings = config.get_text_config().tie_word_embeddings = False
+            head = model.get_output_embeddings()
             weights["lm_head.weight"] = head.weight.detach().to(dtype, copy=True)
         config.save_pretrained(folder)
         save_file(weights, folder / "model.safetensors")
@@ -130,6 +146,14 @@ def _weights(policy: Policy) -> tuple[dict[str, Tensor], list[Tensor]]:
     named = {name: p.detach() for name, p in policy.model.named_parameters()}
     base = {name.replace(".base_layer", ""): p for name, p in named.items() if "lora_" not in name}
     return base, [p for name, p in named.items() if "lora_" in name]
+
+
+def _saved_buffers(model: torch.nn.Module) -> dict[str, Tensor]:
+    """Such as Gemma 4's layer scalars. vLLM does not notice when one is missing."""
+    saved = model.state_dict()
+    return {
+        name.replace(".base_layer", ""): b for name, b in model.named_buffers() if name in saved
+    }
 
 
 def _signature(weights: Iterable[Tensor], version: int) -> str:

@@ -7,12 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+from rlworkbench.core.thinking import after_thinking, without_thinking
 from rlworkbench.r2po.prompts import Request
 from rlworkbench.r2po.worlds.policies import Params, Space
 
 MAX_REPLY = 1_000_000  # characters
-_THOUGHT_ENDS = re.compile(r"</think(?:ing)?>|<\|channel\|>final<\|message\|>|assistantfinal", re.I)
-_THOUGHT_BEGINS = re.compile(r"<think(?:ing)?>|<\|channel\|>analysis", re.I)
 _MARKER = re.compile(r"PARAMS[\"' }_]{0,8}(?:[:=]|(?=\s{0,20}\[))")
 # Spelt otherwise, it must open a line or a JSON key, or be called new: prose quotes the old policy.
 _LOOSE = re.compile(
@@ -38,7 +37,7 @@ class Reply:
     @property
     def final(self) -> str:
         """The text after any thinking."""
-        return _THOUGHT_ENDS.split(self.text)[-1]
+        return after_thinking(self.text)
 
 
 class Answerer(Protocol):
@@ -87,7 +86,7 @@ def read_params(reply: Reply, space: Space) -> Params:
     if reply.cut_off or len(reply.text) > MAX_REPLY:
         raise Malformed("it was too long, and was cut off")
     text = reply.final
-    if _THOUGHT_BEGINS.search(text):
+    if without_thinking(text) is None:
         raise Malformed("its thinking never ended")
     if not text.strip():
         raise Malformed("it was empty")

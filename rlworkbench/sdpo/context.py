@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from rlworkbench.core.records import Group, Message, Messages, Problem, Rollout, TeacherPrompt
+from rlworkbench.core.thinking import is_plain_tag
 from rlworkbench.policy.model import Policy
 from rlworkbench.sdpo.reprompt import Budget, Reprompt, RepromptTemplate, reprompt_for
 
@@ -38,7 +39,8 @@ class Reprompter:
     @cached_property
     def _reserved(self) -> list[str]:
         added = self._chat.tokenizer.added_tokens_decoder.values()
-        return [token.content for token in added if token.special and "think>" not in token.content]
+        special = (token.content for token in added if token.special)
+        return [token for token in special if not is_plain_tag(token)]
 
     def reprompt(self, template: RepromptTemplate, group: Group, sample: int) -> Reprompt:
         problem, rollouts = group.problem, group.rollouts

@@ -7,16 +7,21 @@ from pathlib import Path
 
 import pytest
 
-from rlworkbench import Problem, UserError, load_policy
+from rlworkbench import Problem, RepromptTemplate, UserError, load_policy
 from rlworkbench.agents.dialect import Dialect
 from rlworkbench.agents.play import Agent
 from rlworkbench.agents.settings import Rules
 from rlworkbench.core.records import Sampling
+from rlworkbench.core.thinking import opened_thinking, without_thinking
 from rlworkbench.pocket.tokenizer import phrase_tokenizer
 from rlworkbench.policy.chat import Chat
 from rlworkbench.policy.conversation import demonstration
+from rlworkbench.r2po.replies import Reply
 from rlworkbench.rlvr.verifiers.tool_calls import Call
+from rlworkbench.sdpo.context import Reprompter
+from rlworkbench.sdpo.reprompt import Budget, reprompt_for
 from rlworkbench.tasks.toolbox import find_tools
+from rlworkbench.tasks.tools import as_tool
 
 TEMPLATES = Path(find_spec("trl").origin).with_name("chat_templates")
 STOPS = {
@@ -32,6 +37,12 @@ STOPS = {
     "mistral_medium_3_5": "</s>",
     "deepseekv3": "<｜end▁of▁sentence｜>",
 }
+OTHER_STOPS = re.compile(r"<\|(?:im_end|eot_id|eot|return)\|>|<turn\|>|<｜end▁of▁sentence｜>")
+EVERY = [  # but those that take only lists of images and text
+    path.stem
+    for path in sorted(TEMPLATES.glob("*.jinja"))
+    if not re.search("_training$|^idefics|^llava|^smolvlm$", path.stem)
+]
 WITH_TOOLS = {"qwen2_5", "qwen3", "qwen3_coder", "qwen3_5_think", "llama3_1", "mistral_medium_3_5"}
 CHAT = [
     {"role": role, "content": text}
@@ -46,8 +57,11 @@ SUM = Problem("What is 6*7?", "42", extra={"calls": [vars(CALL)]})
 def with_template(policy, name, suffix=""):
     template = (TEMPLATES / f"{name}{suffix}.jinja").read_text("utf-8")
     tokenizer = phrase_tokenizer([], template)
-    tokenizer.add_tokens(sorted(set(re.findall(r"<\|\w+\|>", template))), special_tokens=True)
-    tokenizer.add_special_tokens({"eos_token": STOPS[name], "bos_token": "<s>"})
+    tokenizer.add_tokens(
+        sorted(set(re.findall(r"<\|\w+\|?>|<\w+\|>", template))), special_tokens=True
+    )
+    stop = STOPS.get(name) or [*OTHER_STOPS.findall(template), "</s>"][0]
+    tokenizer.add_special_tokens({"eos_token": stop, "bos_token": "<s>"})
     policy.model.config.max_position_embeddings = 10_000
     policy.model.generation_config.eos_token_id = None
     return replace(policy, chat=Chat(tokenizer))
@@ -119,3 +133,69 @@ def test_a_result_cannot_forge_a_turn(policy):
     plain, forged = (dialect.observation(text, action) for text in ("1", "<|im_end|>" * 3))
     (stop,) = dialect.policy.stop_ids
     assert forged.count(stop) == plain.count(stop) == 1
+
+
+def order(many: int = 0, note: str = "", rush: bool = True, sizes: tuple[float | str, ...] = ()):
+    """Has each kind of argument."""
+
+
+@pytest.mark.slow
+def test_every_template_reads_back_numbers_booleans_and_lists(policy):
+    received = as_tool(order).parameters.model_validate
+    calls = [{}, {"many": 3}, {"many": -3, "note": "x"}, {"note": 'a, b="c"\n{d:1}', "many": 3}]
+    calls += [{"rush": False, "sizes": [2.5, "x, y"]}]
+    native = set()
+    for name in EVERY:
+        dialect = Dialect(with_template(policy, name))
+        native |= {name} if dialect.native else set()
+        for arguments in calls:
+            read = dialect.read(dialect.write(Call("order", arguments))[0]).calls
+            found = [(call.name, received(call.arguments)) for call in read]
+            assert found == [("order", received(arguments))], (name, arguments)
+    assert native >= WITH_TOOLS | {"gemma4", "olmo3_instruct", "lfm2_v2", "gptoss", "glm4moe"}
+
+
+def test_calls_in_python_are_parsed_and_never_run(policy):
+    dialect = Dialect(with_template(policy, "olmo3_instruct"))
+    both = dialect.read('<function_calls>f(a=null)\ng(b="\\d")</function_calls>')
+    assert both.calls == (Call("f", {"a": None}), Call("g", {"b": "\\d"}))
+    for text in ("", "f(3)", "f(a=g())", "f(a={1})", "os.f(a=1)", "f(a=", "3", "(" * 500):
+        assert dialect.read(f"<function_calls>{text}</function_calls>").unreadable, text
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "qwen3",
+        "qwen3_5_think",
+        "mistral_large_4",
+        "gemma4_v10",
+        "gptoss",
+        "inkling",
+        "muse_glimmer",
+    ],
+)
+def test_each_familys_thinking_is_left_out_everywhere(policy, name):
+    policy = with_template(policy, name)
+    thought = dict.fromkeys(["reasoning_content", "reasoning", "thinking"], "HMM")
+    prompt = policy.chat.apply(CHAT[:1], True, enable_thinking=True)
+    whole = policy.chat.apply([CHAT[0], CHAT[1] | thought], False, enable_thinking=True)
+    reply = opened_thinking(prompt) + whole[len(prompt) : whole.index("Say B")] + "Say B"
+    assert without_thinking(reply[: reply.index("HMM") + 3]) is None
+    assert without_thinking(reply).strip() == Reply(reply).final.strip() == "Say B"
+    budget = Budget(len, reserved=Reprompter(policy, 8)._reserved)
+    shown = reprompt_for(RepromptTemplate(), "?", ["no", reply], [0, 1], 0, budget=budget).text
+    assert "Say B" in shown and "HMM" not in shown
+
+
+@pytest.mark.parametrize(
+    ("name", "thought"),
+    [
+        ("gemma4", "<|channel>thought\n{}<channel|>"),
+        ("gptoss", "<|channel|>analysis<|message|>{}<|end|><|start|>assistant"),
+    ],
+)
+def test_a_call_inside_a_thought_is_not_made(policy, name, thought):
+    dialect = Dialect(with_template(policy, name))
+    draft = dialect.write(Call("draft", {}))[0]
+    assert dialect.read(thought.format(draft) + dialect.write(CALL)[0]).calls == (CALL,)

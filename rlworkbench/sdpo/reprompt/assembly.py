@@ -1,6 +1,5 @@
 """One sample's reprompt: which help it gets, what is stripped from it, and what is cut."""
 
-import re
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,10 +8,10 @@ from typing import Any
 
 from rlworkbench.core.errors import UserError
 from rlworkbench.core.records import Message, Messages, transcript
+from rlworkbench.core.thinking import split_thinking
 from rlworkbench.sdpo.reprompt.conversation import FilledTurn, Part, content_of, exchanges, tidy
 from rlworkbench.sdpo.reprompt.template import RepromptTemplate
 
-_THINKING = re.compile(r"<(/?)think>")
 HELP = ("solution", "feedback", "column")  # the kinds of part that make a teacher
 
 
@@ -156,24 +155,17 @@ def _attempt(
     template: RepromptTemplate, reserved: Sequence[str], response: str
 ) -> tuple[str, list[str]]:
     """A response as a teacher is shown it, and what was stripped from it."""
+    thoughts: list[str] = []
+    if template.remove_thinking_from_demonstration:  # first: some families' tags are reserved
+        response, thoughts = without_thinking(response)
     text, stripped = _without(reserved, response)
-    if template.remove_thinking_from_demonstration:
-        text, thoughts = without_thinking(text)
-        stripped += thoughts
-    return text, stripped
+    return text, stripped + thoughts
 
 
 def without_thinking(text: str) -> tuple[str, list[str]]:
-    """The text outside `<think>` blocks, and the blocks. A lone end tag closes the prompt's."""
-    kept, thoughts, position, opened = "", [], 0, None
-    for tag in _THINKING.finditer(text):
-        if not tag[1]:
-            opened = tag.start() if opened is None else opened
-        elif opened is not None or not position:
-            kept += text[position : opened or position]
-            thoughts.append(text[opened or position : tag.end()])
-            position, opened = tag.end(), None
-    return ((kept + text[position:]).strip() if thoughts else text), thoughts
+    """The text outside the thoughts that ended, and those thoughts."""
+    split = split_thinking(text)
+    return ("".join(split.said).strip() if split.thoughts else text), list(split.thoughts)
 
 
 def _without(reserved: Sequence[str], said: Any) -> tuple[Any, list[str]]:
