@@ -28,7 +28,7 @@ dependencies:
   - regex>=2023.6
   - safetensors>=0.4
   - scipy>=1.11
-  - tensorboard>=2.16
+  - tensorboard>=2.16.2
   - tqdm>=4.66
   - transformers>=5.0
   - typer>=0.15

@@ -107,9 +107,12 @@ def main() -> None:
         versions = ["--resolution=lowest-direct"]
     elif 0 < mac_version() < 14:  # the tested versions have no build for it
         versions, torch = [], "torch"
+    elif sys.version_info < (3, 11, 5):  # one of the tested versions refuses it
+        versions = []
 
     print("Installing torch", flush=True)
-    if not install_torch(uv, pip, [*([] if options.lowest else versions), torch], options.torch):
+    first = ["--no-deps"] if options.lowest else versions  # or what torch needs would be the newest
+    if not install_torch(uv, pip, [*first, torch], options.torch):
         sys.exit(NO_TORCH)
     course = [*versions, "--editable", ".[dev]" if options.dev else "."]
     if not ((uv and succeeds(uv + course)) or (not options.lowest and succeeds(pip + course))):

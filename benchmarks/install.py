@@ -40,7 +40,7 @@ def answers(port: int) -> bool:
     return True
 
 
-def measure(commit: str, folder: Path) -> Cost:
+def measure(commit: str, folder: Path, local_wheels: bool) -> Cost:
     clone, log = folder / "clone", folder / "log"
     subprocess.run(["git", "clone", "-q", "--no-checkout", ROOT, clone], check=True)
     subprocess.run(["git", "checkout", "-q", commit], cwd=clone, check=True)
@@ -55,6 +55,8 @@ def measure(commit: str, folder: Path) -> Cost:
         "JUPYTER_PORT": str(port),
         "BROWSER": "true",
     }
+    if not local_wheels:
+        environment["PIP_FIND_LINKS"] = str(folder)  # which holds none
     start = time.monotonic()
     with log.open("w") as said:
         make = subprocess.Popen(
@@ -80,11 +82,17 @@ def measure(commit: str, folder: Path) -> Cost:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("commits", nargs="*", default=["96b92bf", "HEAD"])
+    parser.add_argument(
+        "--public-torch",
+        action="store_true",
+        help="hide pip's local wheels from the first commit, so that it gets the default torch",
+    )
+    options = parser.parse_args()
     print("| Commit | To JupyterLab, s | .venv, MB | With caches, MB | Then one step, s |")
     print("|---|---|---|---|---|")
-    for commit in parser.parse_args().commits:
+    for place, commit in enumerate(options.commits):
         with tempfile.TemporaryDirectory() as folder:
-            cost = measure(commit, Path(folder))
+            cost = measure(commit, Path(folder), local_wheels=place > 0 or not options.public_torch)
         print(
             f"| {commit} | {cost.seconds:.0f} | {cost.venv_mb} | {cost.total_mb} "
             f"| {cost.first_step_seconds:.0f} |",

@@ -14,8 +14,6 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-          cache: pip
-          cache-dependency-path: constraints.txt
       - run: make site
       - uses: actions/upload-pages-artifact@v3
         with:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -53,6 +54,38 @@ def test_the_wheel_holds_the_whole_course(tmp_path):
     assert rlwb("lab", "--", "--version").returncode == 0 and copies[0].read_text() == "edited"
     assert rlwb("run", "05").returncode == 0
     assert rlwb("release", "--lesson", "00").returncode == 0
+
+
+@pytest.mark.parametrize("uv", [["uv"], []])
+@pytest.mark.parametrize(
+    ("system", "gpu", "build", "takes_default"),
+    [
+        ("Linux", None, "auto", False),
+        ("Linux", None, "default", True),
+        ("Linux", "nvidia-smi", "auto", True),
+        ("Darwin", None, "auto", True),
+    ],
+)
+def test_cuda_comes_only_when_wanted(monkeypatch, uv, system, gpu, build, takes_default):
+    """PyTorch's index is out of reach, and only the default build can be had."""
+
+    def installer(command, **_):
+        return subprocess.CompletedProcess(command, int(command[1:] != ["torch==2"]))
+
+    install_torch = runpy.run_path(str(MATERIAL / "install.py"))["install_torch"]
+    monkeypatch.setattr("subprocess.run", installer)
+    monkeypatch.setattr("platform.system", lambda: system)
+    monkeypatch.setattr("shutil.which", lambda name: name == gpu)
+    assert install_torch(uv, ["pip"], ["torch==2"], build) == takes_default
+
+
+def test_uv_is_given_pips_mirror_and_wheels(tmp_path, monkeypatch):
+    (tmp_path / "pip.conf").write_text("[global]\nindex-url = file:///mirror\nfind-links = old")
+    monkeypatch.setenv("PIP_CONFIG_FILE", str(tmp_path / "pip.conf"))
+    monkeypatch.setenv("PIP_FIND_LINKS", "a b")
+    monkeypatch.delenv("PIP_INDEX_URL", raising=False)
+    found = runpy.run_path(str(MATERIAL / "install.py"))["pips_sources"](sys.executable)
+    assert found == ["--find-links=a", "--find-links=b", "--default-index=file:///mirror"]
 
 
 class Links(HTMLParser):

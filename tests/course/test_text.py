@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from itertools import pairwise
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import nbformat
@@ -61,6 +62,26 @@ def test_claims_are_folded_and_source_follows_prose(lesson):
     for before, cell in pairwise(cells):
         if cell.source.startswith("ui.source("):
             assert before.cell_type == "markdown" and before.source.endswith((".", ".)"))
+
+
+def test_every_notebook_starts_by_installing_what_is_missing(monkeypatch):
+    paths = [*lessons(), *(MATERIAL / "exercises").rglob("[!.]*.ipynb")]
+    asked, shown = [], []
+    shell = SimpleNamespace(run_line_magic=lambda *words: asked.append(words))
+    hosted = {"get_ipython": lambda: shell, "input": lambda _: " file:///course "}
+    monkeypatch.setattr("IPython.display.display", shown.append)
+    for path in (path for path in paths if ".ipynb_checkpoints" not in path.parts):
+        first = next(c.source for c in nbformat.read(path, 4).cells if c.cell_type == "code")
+        asked.clear()
+        shown.clear()
+        exec(first, dict(hosted))
+        assert asked == shown == [], path
+        with monkeypatch.context() as bare:
+            bare.setattr("importlib.util.find_spec", lambda name: None)
+            exec(first, dict(hosted))
+        assert asked == [("pip", "install --quiet git+file:///course")], path
+        diagrams = re.findall(r"docs/diagrams/(.+?\.svg)", prose(path))
+        assert [picture.filename.name for picture in shown] == diagrams, path
 
 
 def test_a_lesson_is_found_by_its_number_and_letter():

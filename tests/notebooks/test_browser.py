@@ -1,4 +1,7 @@
-"""`rlwb lab` in a real browser: every widget draws, and its controls redraw it."""
+"""`rlwb lab` in a real browser: every widget draws, and its controls redraw it.
+
+RLWB_WIDGETS=7 runs them under ipywidgets 7.7, which Colab has.
+"""
 
 import json
 import os
@@ -13,10 +16,9 @@ import nbformat
 import psutil
 import pytest
 
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH"),
-]
+pytestmark = pytest.mark.slow
+SEVEN = os.environ.get("RLWB_WIDGETS") == "7"
+HANDLE = ".ui-slider-handle" if SEVEN else ".noUi-handle"  # each has its own kind of slider
 CELLS = [
     "import rlworkbench as rw; from rlworkbench import course, ui; lesson = course.start_lesson()",
     "ui.mixed_groups_explorer()",
@@ -32,9 +34,30 @@ CELLS = [
 ]
 
 
+@pytest.fixture(scope="session")
+def widgets7_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("widgets7")
+    pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--retries=1", "--target", folder]
+    wanted = ["ipywidgets==7.7.1", "jupyterlab_widgets==1.1.11", "ipython_genutils==0.2.0"]
+    if subprocess.run([*pip, *wanted]).returncode:
+        (pytest.fail if SEVEN else pytest.skip)("ipywidgets 7.7 could not be downloaded")
+    return folder
+
+
 @pytest.fixture
-def lab(tmp_path):
+def widgets7(widgets7_folder, monkeypatch):
+    """New kernels and servers find it, and its front end, before the installed one."""
+    monkeypatch.setenv("PYTHONPATH", str(widgets7_folder), prepend=os.pathsep)
+    monkeypatch.setenv("JUPYTER_PATH", str(widgets7_folder / "share/jupyter"), prepend=os.pathsep)
+
+
+@pytest.fixture
+def lab(tmp_path, request):
     """RLWB_THEME=Dark gives the screenshots in the other theme."""
+    if not shutil.which("chromium"):
+        pytest.skip("chromium is not on PATH")
+    if SEVEN:
+        request.getfixturevalue("widgets7")
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
@@ -98,6 +121,43 @@ def run_cells(page, lab, folder, sources):
     return page.locator(".jp-Notebook:visible .jp-CodeCell .jp-Cell-outputArea")
 
 
+def test_controls_work_in_a_kernel_with_ipywidgets_7(widgets7, rlwb, tmp_path):
+    """`rlwb run` moves every control, and reports what raised."""
+    sources = [
+        "import ipywidgets; assert ipywidgets.__version__ == '7.7.1'",
+        *CELLS[:5],
+        "ui.evidence_explorer()",
+        "from pathlib import Path\n"
+        "from rlworkbench.ui.template_editor import TemplateEditor\n"
+        "editor = TemplateEditor('A', rw.RepromptTemplate(), lambda: None, Path('draft.json'))\n"
+        "assert editor.children[-1].get_title(0) == 'Settings'\n"
+        "assert editor.children[-1].selected_index is None",
+    ]
+    notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, sources)))
+    nbformat.write(notebook, path := tmp_path / "seven.ipynb")
+    status, result, _ = rlwb("run", path, "--out", tmp_path / "out", "--json")
+    assert (status, result["notebooks"][0]["errors"]) == (0, [])
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
+def test_colabs_figure_draws_when_it_is_put_into_a_loaded_page(monkeypatch):
+    """As a widget puts it there. Plotly's script is served from the installed copy."""
+    from playwright.sync_api import expect, sync_playwright
+    from plotly.offline import get_plotlyjs
+
+    from rlworkbench.ui.figures import bundle, lines
+
+    monkeypatch.setenv("COLAB_RELEASE_TAG", "any")
+    html = bundle(lines({"reward": {0: 0, 1: 1}}, 'A "title"', "x", "y"))["text/html"]
+    served = {"body": get_plotlyjs(), "headers": {"Access-Control-Allow-Origin": "*"}}
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.route("**/*", lambda route: route.fulfill(**served))
+        page.evaluate("html => { document.body.innerHTML = html }", html)
+        title = page.frame_locator("iframe").locator(".gtitle")
+        expect(title).to_contain_text('A "title"', timeout=60_000)
+
+
 def test_explorers_in_jupyterlab(page, lab, tmp_path):
     from playwright.sync_api import expect
 
@@ -108,7 +168,7 @@ def test_explorers_in_jupyterlab(page, lab, tmp_path):
     expect(outputs.nth(6).locator("tbody tr")).to_have_count(8)
     assert outputs.locator("mjx-container").count() == 0
 
-    outputs.nth(1).locator(".noUi-handle").nth(1).press("ArrowRight")
+    outputs.nth(1).locator(HANDLE).nth(1).press("ArrowRight")
     expect(outputs.nth(1).locator(".gtitle")).to_contain_text("groups of 17")
     page.screenshot(path=tmp_path / "explorers.png")
 
@@ -129,10 +189,10 @@ def test_the_hint_explorers_in_jupyterlab(page, lab, tmp_path):
     expect(entropy.locator(".gtitle")).to_contain_text("With no hints")
     entropy.get_by_role("button", name="saffron $8").click()
     expect(entropy.locator(".gtitle")).to_contain_text("Score 0.1")
-    entropy.locator(".noUi-handle").nth(1).press("ArrowLeft")
+    entropy.locator(HANDLE).nth(1).press("ArrowLeft")
     expect(entropy.locator(".gtitle-subtitle")).to_contain_text("L = 19")
     before = timeline.locator(".gtitle-subtitle").text_content()
-    timeline.locator(".noUi-handle").press("ArrowRight")
+    timeline.locator(HANDLE).press("ArrowRight")
     expect(timeline.locator(".gtitle-subtitle")).not_to_have_text(before)
     page.screenshot(path=tmp_path / "hints.png")
 
@@ -183,7 +243,7 @@ def test_the_reward_and_agent_views_in_jupyterlab(page, lab, tmp_path):
     designer.locator("select").select_option(label="customer service")
     expect(designer).to_contain_text("satisfaction (no judge)")
     before = viewer.locator("tbody").text_content()
-    viewer.locator(".noUi-handle").first.press("ArrowRight")
+    viewer.locator(HANDLE).first.press("ArrowRight")
     expect(viewer.locator("tbody")).not_to_have_text(before)
     memory.locator("select").first.select_option(label="SmolLM2-135M")
     expect(memory.locator(".gtitle-subtitle")).to_contain_text("SmolLM2-135M")
