@@ -124,10 +124,10 @@ def memory(
     as_json: Json = False,
 ) -> None:
     """Estimate a recipe's memory, on a preset's card or this machine. Exit 1 if it may not fit."""
-    from rlworkbench.training.resources import estimate_memory
+    from rlworkbench.training.resources import explain_memory
 
-    found = estimate_memory(recipe, **overrides(settings, None, model=model, preset=preset))
-    emit(as_json, {"total": found.total, "fits": found.fits, **vars(found)}, str(found))
+    found, said = explain_memory(recipe, **overrides(settings, None, model=model, preset=preset))
+    emit(as_json, {"total": found.total, "fits": found.fits, **vars(found)}, said)
     if not found.fits:
         raise typer.Exit(1)
 

@@ -93,12 +93,16 @@ def _gpu() -> tuple[bool, str]:
 
     from rlworkbench.policy.hardware import available_devices
     from rlworkbench.policy.vllm_engine import why_unavailable
+    from rlworkbench.training.resources import explain_memory
 
     if "cuda" not in (devices := available_devices()):
-        return False, f"no CUDA GPU; training can use: {', '.join(devices)}"
+        trial = "; on this Mac's GPU the gpu tier runs short trials" if "mps" in devices else ""
+        return False, f"no CUDA GPU; training can use: {', '.join(devices)}{trial}"
     card = torch.cuda.get_device_properties(0)
     sampler = why_unavailable("cuda") or "vLLM is installed"
-    return True, f"{card.name}, {card.total_memory / 2**30:.0f} GB; {sampler}"
+    found, said = explain_memory("grpo-gsm8k")
+    size = f"{card.total_memory / 2**30:.0f} GB"
+    return found.fits, f"{card.name}, {size}; {sampler}. For grpo-gsm8k: {said}"
 
 
 def _gsm8k() -> tuple[bool, str]:

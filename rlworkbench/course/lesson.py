@@ -33,6 +33,7 @@ LLM_TIERS = {
 }
 # Enough to tell arms apart at the pocket tier, in a fifth of a whole run.
 _SHORT = {"steps": 36, "learning_rate": 8e-4, "eval_every": 0, "eval_samples": 2}
+_OF_TRAIN = ("out", "resume", "accept_changed_code", "progress")  # arguments that are no settings
 
 
 @dataclass(frozen=True)
@@ -48,33 +49,44 @@ class Lesson:
 
     def recipe(self, short: bool = False) -> Recipe:
         """The tier's recipe. `short` is for comparisons, which train many times."""
-        from rlworkbench.training.recipe import load_recipe
-
         shorter = _SHORT if short and self.tier == "pocket" else {}
-        return load_recipe(TIERS[self.tier], **shorter | self.overrides, seed=self.seed)
+        return self._fitted(TIERS[self.tier], shorter | self.overrides)
 
     def sdpo(self) -> Recipe:
         """The tier's SDPO recipe. At the pocket tier it is small enough to train many times."""
         from rlworkbench.course.studies.catalogue import SMALL_SDPO
-        from rlworkbench.training.recipe import load_recipe
 
         smaller = SMALL_SDPO if self.tier == "pocket" else {}
-        return load_recipe(SDPO_TIERS[self.tier], **smaller | self.overrides, seed=self.seed)
+        return self._fitted(SDPO_TIERS[self.tier], smaller | self.overrides)
 
     def adakp(self) -> Recipe:
         """The tier's AdaKP recipe."""
-        from rlworkbench.training.recipe import load_recipe
-
-        return load_recipe(ADAKP_TIERS[self.tier], **self.overrides, seed=self.seed)
+        return self._fitted(ADAKP_TIERS[self.tier], self.overrides)
 
     def on(self, topic: str) -> Recipe:
         """The tier's recipe for one of TOPICS. Hacks are written for the market, at any tier."""
-        from rlworkbench.training.recipe import load_recipe
-
         if topic not in TOPICS:
             raise unknown("topic", topic, TOPICS)
         overrides = (self.at_pocket_tier() if topic == "hacking" else self).overrides
-        return load_recipe(TOPICS[topic][self.tier], **overrides, seed=self.seed)
+        return self._fitted(TOPICS[topic][self.tier], overrides)
+
+    def _fitted(self, name: str, settings: dict[str, Any]) -> Recipe:
+        """If the recipe overflows this GPU, it is cut down in ways that `settings` leave open."""
+        from rlworkbench.policy import hardware
+        from rlworkbench.training.recipe import load_recipe
+        from rlworkbench.training.resources import plan, remedy
+
+        recipe = load_recipe(name, **settings, seed=self.seed)
+        if self.tier != "gpu" or not recipe.check_memory:
+            return recipe
+        machine = hardware.machine(recipe.device)
+        if machine.kind == "cpu" or plan(recipe, machine).estimate.fits:
+            return recipe
+        changes = remedy(recipe, machine)
+        if not changes or changes.keys() & settings.keys():
+            return recipe  # which is refused when it is loaded, with that advice
+        _cut_down(recipe.model, changes)
+        return load_recipe(recipe, **changes)
 
     def at_pocket_tier(self) -> Lesson:
         """For experiments that only the market makes checkable."""
@@ -93,16 +105,18 @@ class Lesson:
         study = find_study(name)
         return study.run() if self.live_studies else load_study(study)
 
-    def full_size(self, recipe: str, **settings: Any) -> Run | None:
+    def full_size(self, recipe: str, *, may_shrink: bool = False, **settings: Any) -> Run | None:
         """Train at the gpu tier. At any other, say what that needs, and return None.
 
-        A setting that only restates the recipe is dropped, so that a CPU still gets its trial.
+        With `may_shrink`, a setting that only restates the recipe gives way on a small machine:
+        to the recipe's trial where there is no CUDA GPU, and to a smaller model on a small one.
         """
         from rlworkbench.training.recipe import Recipe
         from rlworkbench.training.recipe_files import read_recipe
 
-        stated = dict(Recipe()) | read_recipe(recipe)
-        settings = {k: v for k, v in settings.items() if k not in stated or v != stated[k]}
+        if may_shrink:
+            stated = dict(Recipe()) | read_recipe(recipe)
+            settings = {k: v for k, v in settings.items() if k not in stated or v != stated[k]}
         if self.tier != "gpu":
             flags = [word for key, value in settings.items() for word in _flags(key, value)]
             command = shlex.join(["rlwb", "train", recipe, *flags])
@@ -111,8 +125,11 @@ class Lesson:
         from rlworkbench.training.session import train
         from rlworkbench.ui import LivePlot
 
+        settings |= self.overrides
+        how = {name: settings.pop(name) for name in _OF_TRAIN if name in settings}
+        fitted = self._fitted(recipe, settings)
         with LivePlot() as plot:
-            run = train(recipe, callbacks=[plot], seed=self.seed, **settings | self.overrides)
+            run = train(fitted, callbacks=[plot], **how)
         if run.status == "finished":
             found = (
                 f"held-out accuracy went from {run.heldout_before:.2f} to {run.heldout_after:.2f}."
@@ -135,19 +152,35 @@ class Lesson:
     def _with_a_model(
         self, run: Callable[..., Any], command: str, size: str, environment: str, settings: Any
     ) -> Any:
-        settings = {key: value for key, value in settings.items() if value is not None}
         if self.tier not in LLM_TIERS:
             line = shlex.join(["rlwb", command, environment, "--llm", LLM_TIERS["laptop"][0]])
             skip(f'this needs a language model. Set tier = "laptop" or "gpu" above, or run: {line}')
             return None
         model, count = LLM_TIERS[self.tier]
-        given = {
-            "llm": self.overrides.get("model", model),
-            size: self.overrides.get("steps", count),
-        }
-        found = run(environment, **{"seed": self.seed} | given | settings)
+        given = {"seed": self.seed, size: self.overrides.get("steps", count)} | settings
+        if given.get("llm") is None:
+            given["llm"] = self.overrides.get("model") or self._answerer(model, settings)
+        found = run(environment, **given)
         note("Result:", repr(found), None, kind="result")
         return found
+
+    def _answerer(self, model: str, settings: dict[str, Any]) -> str:
+        """The tier's model, or a smaller one if it overflows this GPU."""
+        from rlworkbench.policy import hardware
+        from rlworkbench.r2po.answerers.local import largest_that_fits
+
+        machine = hardware.machine(settings.get("device", "auto"))
+        if self.tier != "gpu" or machine.kind == "cpu":
+            return model
+        fitting = largest_that_fits(model, machine, settings.get("dtype", "auto")) or model
+        if fitting != model:
+            _cut_down(model, {"llm": fitting})
+        return fitting
+
+
+def _cut_down(model: str, changes: dict[str, Any]) -> None:
+    listed = ", ".join(f"{name}={value}" for name, value in changes.items())
+    note("Cut down:", f"{model} does not fit this GPU, so this uses {listed}.", None, kind="lesson")
 
 
 def _flags(key: str, value: Any) -> list[str]:
@@ -181,10 +214,8 @@ def start_lesson(
     if tier == "gpu" and "model" not in given:
         from rlworkbench.policy.hardware import available_devices
 
-        if "cuda" not in available_devices():
-            raise UserError(
-                'The gpu tier needs a CUDA GPU. Use tier "laptop", or name a small model.'
-            )
+        if available_devices() == ["cpu"]:
+            raise UserError('The gpu tier needs a GPU. Use tier "laptop", or name a small model.')
     if "COLAB_RELEASE_TAG" not in os.environ:
         plotly.io.renderers.default = "plotly_mimetype"  # others store the library in the notebook
     lesson = Lesson(tier, seed, live_studies, given)

@@ -1,7 +1,6 @@
 """A model, its problems and its own attempts, held still so that reprompts can be tried on them."""
 
 import json
-import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -19,6 +18,7 @@ from rlworkbench.core.records import TOO_LONG, Group, Messages, Problem, Rollout
 from rlworkbench.core.store import derive_seed
 from rlworkbench.evaluation.accuracy import count_statuses
 from rlworkbench.policy.model import Policy
+from rlworkbench.policy.room import Guest
 from rlworkbench.policy.sampler import sample_groups
 from rlworkbench.policy.scoring import Predictions
 from rlworkbench.sdpo.feedback import with_feedback
@@ -114,17 +114,24 @@ class Bench:
             self.problems = list(task.test)
             if recipe.feedback == "examples" or recipe.verifier in TEXT_VERIFIERS:
                 task = replace(task, train=self.task.train)  # where worked examples come from
-        untrained = recipe.model_copy(update={"lora_rank": 0})
-        self.parts = parts = Parts(untrained, task, like.policy if like else None)
+        untrained = recipe.model_copy(update={"lora_rank": 0, "sampler": "builtin"})
+        self.parts = parts = Parts(untrained, task)
         self.columns, self.verifier = task.columns, recipe.verifier or parts.checks[0]
         self.runs_code = self.verifier in ("code", "all_tests")
         parts.grader.try_on(self.problems[0], recipe.num_generations)
         self.grader, self.feedback = parts.grader, parts.feedback
-        self.policy: Policy = parts.policy
+        self._guest: Guest = (
+            like._guest if like else Guest(lambda: Parts(untrained, use="inference").policy)
+        )
+        parts.policy, self.lock = self.policy, self._guest.lock  # one pass at a time
         self.sampler, self.reprompter = parts.sampler, parts.reprompter
-        self.lock: Any = like.lock if like else threading.RLock()  # one pass at a time
         self._groups: dict[int, Group] = {}
         self._pass = lru_cache(maxsize=64)(self._read)  # so an edit repeats the teacher's only
+
+    @property
+    def policy(self) -> Policy:
+        """Its weights leave a GPU when another model is loaded there, and this brings them back."""
+        return self._guest.policy
 
     @cached_property
     def task(self) -> Task:
@@ -136,6 +143,7 @@ class Bench:
         recipe, seed = self.recipe, derive_seed(self.recipe.seed, "bench", use)
         settings = recipe.num_generations, recipe.sampling, seed, recipe.max_prompt_length
         with self.lock:
+            self.sampler.policy = self.policy  # which brings it back, if it has left
             sampled = sample_groups(self.sampler, problems, *settings)
         return [self.graded(group) for group in sampled]
 

@@ -4,12 +4,15 @@ import re
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import psutil
 import torch
 
 from rlworkbench.core.errors import UserError
+
+GIB = 2**30
 
 
 def available_devices() -> list[str]:
@@ -38,7 +41,36 @@ def choose_dtype(name: str, device: torch.device) -> torch.dtype:
 def total_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         return int(torch.cuda.get_device_properties(device).total_memory)
+    if device.type == "mps":  # the part of a Mac's memory that its GPU should keep to
+        return int(torch.mps.recommended_max_memory())
     return int(psutil.virtual_memory().total)
+
+
+@dataclass(frozen=True)
+class Machine:
+    kind: str  # "cuda", "mps" or "cpu"
+    gib: float
+    bfloat16: bool
+    host_gib: float
+    held: float = 0.0  # GiB of the GPU that this process's tensors take already
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device(self.kind)
+
+    def width(self, dtype: str) -> int:
+        """Bytes for a number."""
+        return 2 if dtype == "bfloat16" or (dtype == "auto" and self.bfloat16) else 4
+
+
+def machine(name: str = "auto", count_held: bool = False) -> Machine:
+    device, held = choose_device(name), 0
+    if count_held and device.type == "cuda":
+        held = torch.cuda.memory_allocated(device)
+    elif count_held and device.type == "mps":
+        held = torch.mps.current_allocated_memory()
+    half, host = choose_dtype("auto", device) == torch.bfloat16, psutil.virtual_memory().total
+    return Machine(device.type, total_bytes(device) / GIB, half, host / GIB, held / GIB)
 
 
 def spare_bytes(device: torch.device) -> int:
@@ -53,9 +85,15 @@ def sampling_rows(config: Any, device: torch.device, length: int) -> int:
 
 def bytes_for_a_row(config: Any, length: int) -> int:
     """One sequence's keys, values and next logits, in float32."""
+    return int(cache_bytes(config, 4) * length + 16 * config.vocab_size)
+
+
+def cache_bytes(config: Any, width: int) -> int:
+    """One token's keys and values, at `width` bytes a number."""
     heads = getattr(config, "num_attention_heads", 1)
-    width = config.hidden_size * (getattr(config, "num_key_value_heads", None) or heads) // heads
-    return int(8 * config.num_hidden_layers * width * length + 16 * config.vocab_size)
+    head_dim = getattr(config, "head_dim", None) or config.hidden_size // heads
+    key_heads = getattr(config, "num_key_value_heads", None) or heads
+    return int(2 * width * config.num_hidden_layers * key_heads * head_dim)
 
 
 def micro_batch_tokens(config: Any, device: torch.device) -> int:

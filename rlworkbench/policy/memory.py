@@ -8,6 +8,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM, LlamaConfig, Qwen2Config, Qwen3Config
 
 from rlworkbench.core.errors import UserError, one_line
+from rlworkbench.policy.hardware import cache_bytes
 from rlworkbench.policy.model import source_of
 
 _FIELDS = (
@@ -17,12 +18,16 @@ _FIELDS = (
 # From these models' published configurations, so that the calculator needs no download.
 SHAPES: dict[str, tuple[Any, ...]] = {
     "SmolLM2-135M": (LlamaConfig, 576, 1536, 30, 9, 3, 49152, True),
+    "Qwen2.5-0.5B": (Qwen2Config, 896, 4864, 24, 14, 2, 151936, True),
+    "Qwen3-0.6B": (Qwen3Config, 1024, 3072, 28, 16, 8, 151936, True),
     "Qwen2.5-1.5B": (Qwen2Config, 1536, 8960, 28, 12, 2, 151936, True),
+    "Qwen3-1.7B": (Qwen3Config, 2048, 6144, 28, 16, 8, 151936, True),
     "Qwen3-4B": (Qwen3Config, 2560, 9728, 36, 32, 8, 151936, True),
     "Qwen2.5-7B": (Qwen2Config, 3584, 18944, 28, 28, 4, 152064, False),
 }
-_ON_THE_HUB = {"Qwen/Qwen3-4B": "Qwen3-4B", "HuggingFaceTB/SmolLM2-135M-Instruct": "SmolLM2-135M"}
-_ON_THE_HUB |= {f"Qwen/{name}-Instruct": name for name in ("Qwen2.5-1.5B", "Qwen2.5-7B")}
+_ON_THE_HUB = {"HuggingFaceTB/SmolLM2-135M-Instruct": "SmolLM2-135M"}
+_ON_THE_HUB |= {f"Qwen/{name}": name for name in SHAPES if name.startswith("Qwen3")}
+_ON_THE_HUB |= {f"Qwen/{name}-Instruct": name for name in SHAPES if name.startswith("Qwen2")}
 TRAINED = 16  # bytes for a trained number: itself, its gradient and Adam's two moments, in float32
 
 
@@ -42,6 +47,11 @@ def config_of(model: str) -> Any:
         raise
     except Exception as error:  # the hub client and each architecture have their own
         raise UserError(f"Cannot read the shape of {model!r} ({one_line(error)}).") from error
+
+
+@cache
+def text_config(model: str) -> Any:
+    return config_of(model).get_text_config()
 
 
 def outline(model: str) -> Any:
@@ -68,6 +78,15 @@ def size_of(model: str) -> Size:
     return Size(sum(p.numel() for p in network.parameters()), sum(map(sum, layers)))
 
 
+def smaller_models(model: str) -> list[str]:
+    """Hub ids, largest first. A model's own family is preferred, as it is prompted alike."""
+    smaller = [name for name in _ON_THE_HUB if size_of(name).parameters < size_of(model).parameters]
+    family = text_config(model).model_type
+    return sorted(
+        smaller, key=lambda m: (text_config(m).model_type != family, -size_of(m).parameters)
+    )
+
+
 def trained_parameters(size: Size, lora_rank: int) -> int:
     return lora_rank * size.per_rank if lora_rank else size.parameters
 
@@ -77,13 +96,33 @@ def activation_bytes(config: Any, width: int, lora_rank: int) -> int:
 
     The counts are those of a Llama-like layer: vectors as wide as the model, and as its MLP.
     """
-    hidden = config.hidden_size
-    inner = getattr(config, "intermediate_size", None) or 4 * hidden
     narrow, wide = _KEPT[width, bool(lora_rank)]
-    return int(narrow * hidden + wide * inner)
+    hidden, inner = _widths(config)
+    return narrow * hidden + wide * inner
 
 
 _KEPT = {(4, False): (44, 16), (4, True): (32, 16), (2, False): (36, 8), (2, True): (28, 8)}
+
+
+def passing_bytes(config: Any, width: int) -> int:
+    """What one token takes while it passes through a layer, when nothing is kept."""
+    hidden, inner = _widths(config)
+    return width * (4 * hidden + 3 * inner)
+
+
+def _widths(config: Any) -> tuple[int, int]:
+    """Of a layer's attention, which may be wider than the model, and of its MLP."""
+    heads = getattr(config, "num_attention_heads", 1) * (getattr(config, "head_dim", None) or 0)
+    inner = getattr(config, "intermediate_size", None) or 4 * config.hidden_size
+    return max(config.hidden_size, heads), inner
+
+
+def sampling_bytes(config: Any, width: int, rows: int, prompt: int, reply: int) -> int:
+    """The built-in sampler's peak: as it reads the prompts, or as it ends the replies."""
+    cache = cache_bytes(config, width)
+    reading = prompt * (cache + passing_bytes(config, width))
+    copied = cache // config.num_hidden_layers  # a layer's cache is copied as it grows
+    return int(rows * max(reading, (prompt + reply) * (cache + copied) + 16 * config.vocab_size))
 
 
 def memory(

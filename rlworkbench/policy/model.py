@@ -20,6 +20,7 @@ from rlworkbench.core.store import atomic, fingerprint
 from rlworkbench.policy.chat import Chat
 from rlworkbench.policy.cpu_kernels import has_bfloat16, speed_up, widen_on_use
 from rlworkbench.policy.hardware import choose_device, choose_dtype, out_of_memory
+from rlworkbench.policy.saving import save_merged
 from rlworkbench.policy.saving_memory import checkpoint_layers
 
 
@@ -46,6 +47,9 @@ class Policy:
 
     @cached_property
     def context_length(self) -> int:
+        rope = getattr(self.config, "rope_parameters", None) or {}
+        if rope.get("rope_type") == "longrope":  # one longer row would rescale its whole batch
+            return int(rope["original_max_position_embeddings"])
         return int(getattr(self.config, "max_position_embeddings", None) or 2**20)
 
     @cached_property
@@ -126,20 +130,18 @@ class Policy:
         )
 
     def export(self, folder: Path) -> None:
-        """Write `model/`, and `adapter/` under LoRA. Merging uses the policy up."""
+        """Write `model/`, and `adapter/` under LoRA."""
         model = self.model
         if self.adapter is not None:
             with atomic(folder / "adapter") as scratch:
                 self.adapter.save_pretrained(scratch, save_embedding_layers=False)
-            # In bfloat16 most of a small update would round away.
-            model = self.adapter.to("cpu", torch.float32).merge_and_unload()
         with atomic(folder / "model") as scratch, _quiet():
             # A hub checkpoint's sampling defaults may fail the check that saving runs.
             model.generation_config = type(model.generation_config)(
                 eos_token_id=sorted(self.stop_ids) or None,
                 pad_token_id=self.chat.tokenizer.pad_token_id,
             )
-            model.save_pretrained(scratch)
+            save_merged(model, scratch)
             self.chat.tokenizer.save_pretrained(scratch)
 
 
@@ -175,13 +177,15 @@ def load_policy(
 ) -> Policy:
     """`model` is "pocket", a hub id, a Hugging Face folder or a run folder.
 
-    With `inference` it will not be trained, so its weights are kept in `dtype`.
+    With `inference` it will not be trained, so its weights are kept in `dtype`, with no gradient.
     """
     place = choose_device(device)
     compute_dtype = choose_dtype(dtype, place)
     # Trained weights stay in float32: a bfloat16 weight cannot register a small update.
     stored_dtype = compute_dtype if lora_rank or inference else torch.float32
     network, tokenizer = _load(str(model), stored_dtype)
+    if inference:
+        network.requires_grad_(False)
     adapter = None
     if lora_rank:
         from peft import LoraConfig, get_peft_model

@@ -1,7 +1,7 @@
 """Two ways to compute again in the backward pass what would be too large to keep."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -25,14 +25,21 @@ def checkpoint_layers(model: Any) -> None:
     if not layers:
         raise UserError("This architecture has no gradient checkpointing. Set that to false.")
     for layer in layers:
-        layer.forward = partial(_checkpointed, layer)
+        kind: type = type(layer)
+        layer.__class__ = _checkpointed(kind)
 
 
-def _checkpointed(layer: Any, *inputs: Any, **options: Any) -> Any:
-    forward = partial(type(layer).forward, layer, **options)
-    if not torch.is_grad_enabled():
-        return forward(*inputs)
-    return checkpoint(forward, *inputs, use_reentrant=False)
+@cache
+def _checkpointed(kind: Any) -> type:
+    """A subclass, since a function kept on the layer would refer to it, and so keep it alive."""
+
+    def forward(layer: Any, *inputs: Any, **options: Any) -> Any:
+        plain = partial(kind.forward, layer, **options)
+        if not torch.is_grad_enabled():
+            return plain(*inputs)
+        return checkpoint(plain, *inputs, use_reentrant=False)
+
+    return type(kind.__name__, (kind,), {"forward": forward})
 
 
 def in_chunks(function: Callable[..., Tensor], size: int | None, *tensors: Tensor) -> Tensor:

@@ -10,8 +10,6 @@ from torch import Tensor
 from rlworkbench.core import store
 from rlworkbench.policy.model import Policy
 from rlworkbench.training import layout
-from rlworkbench.training.parts import Parts
-from rlworkbench.training.recipe import Recipe
 
 COLLAPSE = 0.1  # a fall in validation accuracy that is worth a warning
 
@@ -34,18 +32,26 @@ class Best:
             }
 
     @torch.no_grad()
-    def export(self, run: Path, recipe: Recipe, last_step: int) -> None:
+    def export(self, run: Path, policy: Policy, last_step: int) -> None:
         """Write `best/`, unless the last weights are the best."""
         folder = run / layout.BEST
         if not self.weights or self.step == last_step:
             store.remove(folder)
             return
-        policy = Parts(recipe.model_copy(update={"device": "cpu", "sampler": "builtin"})).policy
-        for name, weight in policy.trainable().items():
-            weight.copy_(self.weights[name])
-        policy.export(folder)
+        self._swap(policy)
+        try:
+            policy.export(folder)
+        finally:
+            self._swap(policy)
         if self.accuracy - self.last > COLLAPSE:
             logging.getLogger(__name__).warning(
                 "Validation accuracy fell: best %.2f at step %d, last %.2f. The best model is %s.",
                 *(self.accuracy, self.step, self.last, folder / "model"),
             )
+
+    def _swap(self, policy: Policy) -> None:
+        """These weights and the policy's trade places, a tensor at a time, with no whole copy."""
+        for name, weight in policy.trainable().items():
+            other = weight.to("cpu", copy=True)
+            weight.copy_(self.weights[name])
+            self.weights[name] = other

@@ -26,7 +26,6 @@ from rlworkbench.training.metrics import step_metrics, together_with
 from rlworkbench.training.optimiser import set_rates
 from rlworkbench.training.parts import Parts
 from rlworkbench.training.recipe import RecipeLike, load_recipe
-from rlworkbench.training.resources import announce_memory
 from rlworkbench.training.settings import OptimiserSettings, SamplingSettings
 
 ByToken = Float[Tensor, "group sample token"]
@@ -58,11 +57,10 @@ class Learner(Parts):
     """It takes a recipe and overrides, as `train` does, and writes no files."""
 
     def __init__(self, recipe: RecipeLike, *, progress: bool = False, **overrides: Any) -> None:
-        super().__init__(load_recipe(recipe, **overrides))
+        super().__init__(load_recipe(recipe, **overrides), use="training")
         self.progress, self.steps = progress, 0
         self.grader.try_on(self.task.train[0], self.recipe.num_generations, self.has_tools)
         check_data(self)
-        announce_memory(self.recipe)
         self.task = self.without_long_prompts(self.task)
 
     @cached_property

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from rlworkbench.agents.dialect import Dialect
 from rlworkbench.agents.episode import own_tools
@@ -29,20 +30,26 @@ from rlworkbench.sdpo.feedback import Feedback, find_feedback
 from rlworkbench.tasks.augmentations import augmented
 from rlworkbench.tasks.task import TEXT_VERIFIERS, Task, find_verifier, load_task
 from rlworkbench.tasks.toolbox import find_tools
+from rlworkbench.training.estimate import Use
 from rlworkbench.training.recipe import Recipe
-from rlworkbench.training.resources import resources_of
-from rlworkbench.training.settings import DataSettings, HardwareSettings, ModelSettings
+from rlworkbench.training.resources import prepare, resources_of
+from rlworkbench.training.settings import DataSettings, ModelSettings, Resources
 
 log = logging.getLogger(__name__)
+_planned = WeakKeyDictionary[Any, Resources]()  # for each network that is loaded
 
 
 class Parts:
     """Each is made when it is first used. Assign one before that, to use your own."""
 
     def __init__(
-        self, recipe: Recipe, task: Task | None = None, policy: Policy | None = None
+        self,
+        recipe: Recipe,
+        task: Task | None = None,
+        policy: Policy | None = None,
+        use: Use = "sampling",
     ) -> None:
-        self.recipe, self.resources = recipe, resources_of(recipe.part(HardwareSettings))
+        self.recipe, self.use = recipe, use
         if task:
             self.task = task
         if policy:
@@ -61,12 +68,23 @@ class Parts:
         )
 
     @cached_property
+    def resources(self) -> Resources:
+        """Planned before the model is loaded. A policy that is handed in brings its own plan."""
+        if "policy" not in vars(self):
+            return prepare(self.recipe, self.use)
+        planned = self.policy.device.type != "cpu" and _planned.get(self.policy.model)
+        return planned or resources_of(self.recipe)
+
+    @cached_property
     def policy(self) -> Policy:
+        inference = self.use == "inference"
         policy = load_policy(
             **vars(self.recipe.part(ModelSettings)),
             seed=self.recipe.seed,
-            gradient_checkpointing=self.resources.gradient_checkpointing,
+            gradient_checkpointing=self.resources.gradient_checkpointing and not inference,
+            inference=inference,
         )
+        _planned[policy.model] = self.resources
         if self.recipe.sampler == "vllm" and (reason := why_unavailable(policy.device.type)):
             log.warning("%s, so the built-in sampler is in use.", reason)
         return policy
@@ -83,7 +101,7 @@ class Parts:
 
     @property
     def uses_vllm(self) -> bool:
-        return self.recipe.sampler == "vllm" and not why_unavailable(self.policy.device.type)
+        return self.resources.sampler == "vllm" and not why_unavailable(self.policy.device.type)
 
     @cached_property
     def sampler(self) -> Sampler:

@@ -163,7 +163,7 @@ def load_recipe(recipe: RecipeLike, /, **overrides: Any) -> Recipe:
 
 
 def at_full_size(recipe: RecipeLike, /, **overrides: Any) -> Recipe:
-    """As `load_recipe`, for another machine: it is not cut down where this one has no GPU."""
+    """As `load_recipe`, for another machine: it is not cut down where this one has no CUDA."""
     return _load(recipe, overrides, may_cut_down=False)
 
 
@@ -174,10 +174,10 @@ def _load(recipe: RecipeLike, overrides: dict[str, Any], may_cut_down: bool) -> 
     smaller = given.pop("on_cpu", None) or {}
     if not isinstance(smaller, dict):
         raise UserError("on_cpu should hold settings, one to a line.")
-    if smaller and may_cut_down and _on_cpu(_validate(given | overrides, recipe)):
+    if smaller and may_cut_down and _lacks_cuda(_validate(given | overrides, recipe)):
         if used := {key: value for key, value in smaller.items() if key not in overrides}:
             listed = ", ".join(f"{key}={value}" for key, value in used.items())
-            log.warning("No GPU in use, so this is a trial: %s.", listed)
+            log.warning("No CUDA GPU in use, so this is a trial: %s.", listed)
         given |= smaller
     loaded = _validate(given | overrides, recipe)
     is_new = not isinstance(recipe, Recipe) and recipe not in built_in_recipes()
@@ -186,10 +186,11 @@ def _load(recipe: RecipeLike, overrides: dict[str, Any], may_cut_down: bool) -> 
     return loaded
 
 
-def _on_cpu(recipe: Recipe) -> bool:
+def _lacks_cuda(recipe: Recipe) -> bool:
+    """A Mac's GPU gets the trial too."""
     from rlworkbench.policy.hardware import choose_device
 
-    return choose_device(recipe.device).type == "cpu"
+    return choose_device(recipe.device).type != "cuda"
 
 
 def _validate(settings: dict[str, Any], source: object) -> Recipe:

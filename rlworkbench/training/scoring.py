@@ -30,7 +30,7 @@ def score_model(
     recipe = scoring_recipe(model, data, **settings)
     task = task_to_score(recipe.data, recipe.columns, recipe.encoding, recipe.split_seed)
     problems = some_of(task.test, recipe.eval_problems, recipe.split_seed)
-    result = Parts(recipe, task).measure(problems, "scoring" if progress else "")
+    result = Parts(recipe, task, use="inference").measure(problems, "scoring" if progress else "")
     if result.ungraded:
         logging.getLogger(__name__).warning("%s They count as failures.", result.ungraded)
     return result

@@ -12,9 +12,11 @@ from typing import Any
 from safetensors import SafetensorError
 from tqdm.auto import tqdm
 
+from rlworkbench import pocket
 from rlworkbench.core.errors import UserError, one_line
 from rlworkbench.core.folders import default_folder, how_to_go_on, known_folder
 from rlworkbench.core.plugins import optional
+from rlworkbench.policy import room
 from rlworkbench.training import heldout, hints, layout
 from rlworkbench.training.best import Best
 from rlworkbench.training.checkpoint import load_checkpoint, save_checkpoint
@@ -69,6 +71,9 @@ def train(
         finally:
             if team:
                 team.dismiss(run)
+    del session, team
+    if settings.model not in pocket.NAMES:  # those are too small to be worth the wait
+        room.free_memory()
     return run
 
 
@@ -212,7 +217,7 @@ class Session:
                 self._save_checkpoint()
             if not error or self.saved_step:
                 learner.policy.export(folder)
-                self.best.export(folder, self.recipe, learner.steps)
+                self.best.export(folder, learner.policy, learner.steps)
             if not error:
                 self.writer.update(status="finished", seconds=self._seconds())
                 return

@@ -86,3 +86,15 @@ class HardwareSettings:
     sampler: Literal["builtin", "vllm"] = "builtin"
     vllm_gpu_memory_utilization: Annotated[float, Field(gt=0, lt=1)] | None = None
     vllm_max_model_length: Count = 4096
+    check_memory: bool = True
+
+
+@dataclass(frozen=True)
+class Resources:
+    """The hardware settings in use. None is estimated from the model and the device."""
+
+    micro_batch_tokens: int | None = None
+    generation_batch_size: int | None = None
+    gradient_checkpointing: bool = False
+    vllm_gpu_memory_utilization: float = 0.3
+    sampler: str = "builtin"

@@ -304,9 +304,10 @@ class RepromptLab(widgets.VBox):
     def _draw(
         self, bench: Bench, group: Group, sample: int, prompts: dict[str, tuple[int, ...]]
     ) -> None:
-        for side, view in self.heat_maps.items():
-            if self._worker.superseded:
-                return
-            ids, rollout = prompts.get(side), group.rollouts[sample]
-            view.value = heat_map_html(bench.credit_under(ids, rollout)) if ids else ""
-            view.layout.opacity = "0.5" if self._worker.superseded else "1"
+        with bench.lock:  # or a run could start between the two, and the model would come back
+            for side, view in self.heat_maps.items():
+                if self._worker.superseded:
+                    return
+                ids, rollout = prompts.get(side), group.rollouts[sample]
+                view.value = heat_map_html(bench.credit_under(ids, rollout)) if ids else ""
+                view.layout.opacity = "0.5" if self._worker.superseded else "1"

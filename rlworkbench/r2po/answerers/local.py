@@ -4,14 +4,18 @@ from collections.abc import Sequence
 
 from rlworkbench.core.errors import UserError
 from rlworkbench.core.records import Problem
+from rlworkbench.policy import hardware, room
 from rlworkbench.policy.constrained import Constrained
+from rlworkbench.policy.memory import passing_bytes, size_of, smaller_models, text_config
 from rlworkbench.policy.model import load_policy
+from rlworkbench.policy.vllm_engine import close_engine
 from rlworkbench.r2po.prompts import MARKER, Request
 from rlworkbench.r2po.replies import Reply
 from rlworkbench.r2po.settings import Asking
 from rlworkbench.r2po.worlds.policies import Space
 
 _ALPHABET = "0123456789-., []"
+_CACHED = 12_288  # tokens allowed for the prompts of one call, which share their start
 
 
 def list_pattern(space: Space) -> str:
@@ -21,9 +25,34 @@ def list_pattern(space: Space) -> str:
     return rf" \[(?:{number}, ){{{space.count - 1}}}{number}\]"
 
 
+def estimate(model: str, machine: hardware.Machine, dtype: str = "auto") -> room.Estimate:
+    config, width = text_config(model), machine.width(dtype)
+    weights = width * size_of(model).parameters
+    reading = _CACHED * hardware.cache_bytes(config, width) + 1024 * passing_bytes(config, width)
+    return room.Estimate.on(machine, {"weights": weights, "sampling": reading}, 0, weights)
+
+
+def largest_that_fits(model: str, machine: hardware.Machine, dtype: str = "auto") -> str | None:
+    if estimate(model, machine, dtype).fits:
+        return model
+    return next((m for m in smaller_models(model) if estimate(m, machine, dtype).fits), None)
+
+
+def _require_room(model: str, how: Asking) -> None:
+    if hardware.machine(how.device).kind == "cpu":
+        return
+    close_engine()
+    room.make_room()
+    machine = hardware.machine(how.device, count_held=True)
+    if (other := largest_that_fits(model, machine, how.dtype)) != model:
+        anyway = f"the environment variable {room.UNCHECKED}=1"
+        room.refuse(estimate(model, machine, how.dtype), {"llm": other} if other else None, anyway)
+
+
 class Local:
     def __init__(self, model: str, how: Asking) -> None:
         self.name, self.how = model, how
+        _require_room(model, how)
         options = {"enable_thinking": False}  # the reasons are too short to think in
         self.policy = load_policy(
             model, device=how.device, dtype=how.dtype, chat_template_kwargs=options, inference=True

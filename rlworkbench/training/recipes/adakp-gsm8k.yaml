@@ -7,7 +7,7 @@ max_prompt_length: 768
 train_problems: 1200 # four passes or more, so that a new choice of hints is used
 hints: adakp
 rescore_horizon: 300
-# Without a GPU, a trial of the same code that ends in minutes with a small model.
+# Without a CUDA GPU, a trial of the same code that ends in minutes with a small model.
 on_cpu:
   steps: 4
   prompts_per_step: 2

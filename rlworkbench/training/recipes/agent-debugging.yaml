@@ -16,7 +16,7 @@ learning_rate: 5.0e-5
 eval_samples: 8
 eval_every: 20
 checkpoint_every: 10
-# Without a GPU, a trial of the same code that ends in minutes with a small model.
+# Without a CUDA GPU, a trial of the same code that ends in minutes with a small model.
 on_cpu:
   sft_steps: 2
   steps: 3

@@ -15,7 +15,7 @@ max_completion_length: 512
 learning_rate: 2.0e-5
 eval_every: 50
 checkpoint_every: 10
-# Without a GPU, a trial of the same code that ends in minutes with a small model.
+# Without a CUDA GPU, a trial of the same code that ends in minutes with a small model.
 on_cpu:
   steps: 4
   prompts_per_step: 2

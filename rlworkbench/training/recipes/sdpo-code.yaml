@@ -15,7 +15,7 @@ learning_rate: 2.0e-5
 eval_samples: 4
 eval_every: 20
 checkpoint_every: 10
-# Without a GPU, a trial of the same code that ends in minutes.
+# Without a CUDA GPU, a trial of the same code that ends in minutes.
 on_cpu:
   model: HuggingFaceTB/SmolLM2-135M-Instruct
   steps: 8
