@@ -92,7 +92,11 @@ def _is_users(module: str | None) -> bool:
     if package == "rlworkbench" or package in sys.stdlib_module_names:
         return False
     file = getattr(sys.modules.get(module or ""), "__file__", None) or ""
-    return package == "__main__" or not (file.startswith(_INSTALLED) or "-packages" in file)
+    return package == "__main__" or not is_installed(file)
+
+
+def is_installed(file: str) -> bool:
+    return file.startswith(_INSTALLED) or "-packages" in file
 
 
 def _bytecode(code: Any) -> Any:

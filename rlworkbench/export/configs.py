@@ -1,14 +1,17 @@
 """A recipe's settings under TRL's and verl's names, and what each cannot express."""
 
-from collections.abc import Collection
 from dataclasses import asdict
 from math import ceil
 from typing import Any
 
-from rlworkbench.sdpo.reprompt import files
+from rlworkbench import pocket
+from rlworkbench.export.environment import PACKAGE
 from rlworkbench.sdpo.reprompt.files import settings_for, without_interpolation
+from rlworkbench.training.estimate import TYPICAL_PROMPT
+from rlworkbench.training.parts import is_users
 from rlworkbench.training.recipe import Recipe
-from rlworkbench.training.resources import resources_of
+from rlworkbench.training.resources import PRESETS, plan, resources_of
+from rlworkbench.training.settings import Resources
 
 METHODS = {
     "trl": ("grpo", "dr_grpo", "dapo", "sdpo"),
@@ -23,7 +26,7 @@ _AGGREGATION = {
 _MICRO_BATCH = 8  # samples
 
 
-def objection(recipe: Recipe, target: str, columns: Collection[str] = ()) -> str:
+def objection(recipe: Recipe, target: str) -> str:
     method = recipe.settings
     if recipe.method not in METHODS[target]:
         return f"only {', '.join(METHODS[target])} can be exported"
@@ -33,36 +36,84 @@ def objection(recipe: Recipe, target: str, columns: Collection[str] = ()) -> str
         return ""
     if recipe.distillation_mode == "sequence" or recipe.teacher_model_kind == "trust_region":
         return "it has no sequence-level distillation or trust-region teacher"
-    return files.objection(recipe.template, columns)
+    return ""
 
 
 def differences(recipe: Recipe, target: str) -> list[str]:
-    """Settings that the export has to drop."""
-    method = recipe.settings
+    """What the recipe does, and the other trainer will not."""
+    method, distils, lora = recipe.settings, recipe.method == "sdpo", bool(recipe.lora_rank)
     found = {
-        "dynamic sampling": method.dynamic_sampling and target == "trl",
-        "masking of truncated replies": method.mask_truncated_completions and target == "verl",
-        "KL bias correction": method.use_bias_correction_kl and target == "verl",
-        "feedback on each attempt (the teacher sees correct siblings only)": recipe.method
-        == "sdpo",
-        "the decay of the learning rate": recipe.lr_scheduler_type != "constant"
-        and target == "verl",
         "max_samples": recipe.max_samples is not None,
+        "baseline_instruction": bool(recipe.baseline_instruction),
+        "your evaluator, which is not named as file.py:function": is_users(recipe.evaluator),
+        "your feedback, which is not named as file.py:function": distils
+        and is_users(recipe.feedback),
     }
+    if target == "trl":
+        found |= {
+            "dynamic sampling": method.dynamic_sampling,
+            "evaluation at temperature 1 (it uses the recipe's)": recipe.temperature != 1,
+        }
+    if target == "trl" and distils:
+        found |= {
+            "the importance correction for vLLM": uses_vllm(recipe),
+            "the KL penalty": bool(method.beta),
+            "loss_type in the distillation loss (each reply weighs the same)": method.loss_type
+            != "grpo",
+            "the EMA teacher on resuming (it starts again from the first weights)": (
+                recipe.teacher_model_kind == "ema"
+            ),
+        }
+    if target == "verl":
+        found |= {
+            "masking of truncated replies": method.mask_truncated_completions,
+            "KL bias correction": method.use_bias_correction_kl,
+            "the decay of the learning rate": recipe.lr_scheduler_type != "constant",
+            "float32 (it computes in bfloat16)": not _is_bfloat16(recipe),
+            # Its model_dtype would put the adapter in bfloat16 too, which loses small updates.
+            "frozen weights in bfloat16 (it stores float32)": lora and _is_bfloat16(recipe),
+            # It wraps the critic as a language model, which peft refuses for a value head.
+            "the critic's LoRA (it trains the whole critic)": lora and recipe.method == "ppo",
+        }
     return [setting for setting, is_lost in found.items() if is_lost]
 
 
-def trl_settings(recipe: Recipe, model: str) -> dict[str, Any]:
-    method, how, rank = recipe.settings, resources_of(recipe), recipe.lora_rank
-    samples = recipe.prompts_per_step * recipe.num_generations
-    micro_batch = max(size for size in range(1, _MICRO_BATCH + 1) if samples % size == 0)
-    on_cpu = recipe.device == "cpu"
+def _is_bfloat16(recipe: Recipe) -> bool:
+    if recipe.dtype == "auto":
+        return recipe.device != "cpu" and recipe.preset != "16gb"
+    return recipe.dtype == "bfloat16"
+
+
+def _resources(recipe: Recipe) -> Resources:
+    """As planned for the preset's card. Without a preset the card is unknown."""
+    if not recipe.preset:
+        return resources_of(recipe)
+    return plan(recipe, PRESETS[recipe.preset].machine, elsewhere=True).resources
+
+
+def uses_vllm(recipe: Recipe) -> bool:
+    return recipe.device != "cpu" and _resources(recipe).sampler == "vllm"
+
+
+def batch_settings(samples: int, largest: int) -> dict[str, int]:
+    """One process's samples for a step, in equal micro-batches of at most `largest`."""
+    size = max(size for size in range(1, largest + 1) if samples % size == 0)
+    return {"per_device_train_batch_size": size, "gradient_accumulation_steps": samples // size}
+
+
+def trl_settings(recipe: Recipe, model: str, with_template: bool = True) -> dict[str, Any]:
+    """`with_template` is for TRL's own teacher prompts. An export has ours instead."""
+    method, how, rank = recipe.settings, _resources(recipe), recipe.lora_rank
+    tokens = (recipe.max_prompt_length or TYPICAL_PROMPT) + recipe.max_completion_length
+    fitting = how.micro_batch_tokens // tokens if how.micro_batch_tokens else _MICRO_BATCH
+    largest, half = max(1, min(_MICRO_BATCH, fitting)), _is_bfloat16(recipe)
     same = ("seed", "learning_rate", "max_grad_norm", "num_generations", "num_iterations")
     same += ("temperature", "max_completion_length", "chat_template_kwargs")  # type: ignore[assignment]
     config = {name: getattr(recipe, name) for name in same} | {
         "max_steps": recipe.steps * recipe.num_iterations,
-        "per_device_train_batch_size": micro_batch,
-        "gradient_accumulation_steps": samples // micro_batch,
+        **batch_settings(recipe.prompts_per_step * recipe.num_generations, largest),
+        "num_generations_eval": recipe.eval_samples,
+        "per_device_eval_batch_size": max(1, largest // recipe.eval_samples) * recipe.eval_samples,
         "lr_scheduler_type": recipe.lr_scheduler_type.replace("constant", "constant_with_warmup"),
         "warmup_steps": recipe.warmup_steps * recipe.num_iterations,
         "weight_decay": recipe.weight_decay,
@@ -73,21 +124,23 @@ def trl_settings(recipe: Recipe, model: str) -> dict[str, Any]:
         "epsilon_high": method.upper_epsilon,
         "mask_truncated_completions": method.mask_truncated_completions,
         "disable_dropout": True,
-        "use_cpu": on_cpu,
-        "bf16": recipe.dtype == "bfloat16"
-        or (recipe.dtype == "auto" and not on_cpu and recipe.preset != "16gb"),
+        "use_cpu": recipe.device == "cpu",
+        "bf16": half,
+        # As in `load_policy`, weights that are trained stay in float32.
+        "model_init_kwargs": {"dtype": "bfloat16" if half and rank else "float32"},
         "gradient_checkpointing": how.gradient_checkpointing,
-        "use_vllm": recipe.sampler == "vllm" and not on_cpu,
+        "use_vllm": uses_vllm(recipe),
         "vllm_mode": "colocate",
         "vllm_gpu_memory_utilization": how.vllm_gpu_memory_utilization,
         "vllm_max_model_length": recipe.vllm_max_model_length,
-        "save_steps": recipe.checkpoint_every,
+        "save_steps": recipe.checkpoint_every * recipe.num_iterations,
         "save_total_limit": 1,
         "logging_steps": 1,
         "report_to": "none",
     }
     if distils := recipe.method == "sdpo":
-        config |= asdict(recipe.distillation) | settings_for(recipe.template, "trl")
+        config |= asdict(recipe.distillation)
+        config |= settings_for(recipe.template, "trl") if with_template else {}
         config["teacher_model_kind"] = recipe.teacher_model_kind.replace("frozen", "base")
         config["max_prompt_length"] = None  # longer prompts are already left out
         if recipe.distillation_mode != "topk_logits":
@@ -96,13 +149,14 @@ def trl_settings(recipe: Recipe, model: str) -> dict[str, Any]:
             config["distillation_alpha"] = 1.0
     else:
         config["use_bias_correction_kl"] = method.use_bias_correction_kl
+        config["vllm_importance_sampling_mode"] = "token_truncate"
+        config["vllm_importance_sampling_clip_max"] = recipe.vllm_importance_sampling_cap
+    lora = {"r": rank, "lora_alpha": 2 * rank, "target_modules": "all-linear"}
     return {
         "module": "trl.experimental.sdpo" if distils else "trl",
         "trainer": "SDPO" if distils else "GRPO",
         "model": model,
-        "lora": {"r": rank, "lora_alpha": 2 * rank, "target_modules": "all-linear"}
-        if rank
-        else None,
+        "lora": lora if rank else None,
         "config": config,
     }
 
@@ -111,9 +165,13 @@ def verl_settings(
     recipe: Recipe, model: str, longest_prompt: int, problems: int, validates: bool
 ) -> dict[str, Any]:
     """A Hydra config on top of verl's own. Its files are found from the working folder."""
-    method, how, here = recipe.settings, resources_of(recipe), "${oc.env:PWD}"
-    model, rank = without_interpolation(model), recipe.lora_rank
-    prompts = min(recipe.prompts_per_step, problems)
+    method, how, here = recipe.settings, _resources(recipe), "${oc.env:PWD}"
+    rank = recipe.lora_rank
+    if model in pocket.FOLDERS:
+        model = f"{here}/{PACKAGE}/rlworkbench/pocket/{pocket.FOLDERS[model].name}"
+    else:
+        model = without_interpolation(model)
+    prompts = recipe.prompts_per_step
     update = {
         "ppo_mini_batch_size": prompts,
         "ppo_epochs": recipe.num_iterations,
@@ -138,7 +196,7 @@ def verl_settings(
         "defaults": ["ppo_trainer", "_self_"],
         "data": {
             "train_files": f"{here}/train.parquet",
-            "val_files": f"{here}/{'validation' if validates else 'train'}.parquet",
+            "val_files": f"{here}/{'validation' if validates else 'test'}.parquet",
             "train_batch_size": prompts,
             "max_prompt_length": longest_prompt,
             "max_response_length": recipe.max_completion_length,
@@ -171,6 +229,7 @@ def verl_settings(
                 "gpu_memory_utilization": how.vllm_gpu_memory_utilization,
                 "calculate_log_probs": True,
                 "load_format": "safetensors",  # which LoRA needs
+                "val_kwargs": {"do_sample": True, "temperature": 1.0, "n": recipe.eval_samples},
             },
         },
         "critic": update | {"model": {"path": model}, "optim": optimiser | {"lr": critic_rate}},
@@ -198,5 +257,6 @@ def verl_settings(
             "total_epochs": ceil(recipe.steps / (problems // prompts)) * (1 + recipe.max_resamples),
             "save_freq": recipe.checkpoint_every,
             "test_freq": recipe.eval_every if recipe.eval_every and validates else -1,
+            "resume_mode": "auto",
         },
     }

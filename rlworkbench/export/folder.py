@@ -16,14 +16,23 @@ from rlworkbench.core.errors import UserError, unknown
 from rlworkbench.core.folders import require_empty
 from rlworkbench.core.records import Problem
 from rlworkbench.core.store import atomic, write_json
-from rlworkbench.export import configs, reward
+from rlworkbench.export import check, configs, environment, job
+from rlworkbench.export.imports import copy_with_imports
+from rlworkbench.export.readme import readme
 from rlworkbench.policy.model import Policy, source_of
 from rlworkbench.rlvr.functions import FunctionReward
 from rlworkbench.training.parts import Parts, is_users
 from rlworkbench.training.recipe import RecipeLike, at_full_size
 
 log = logging.getLogger(__name__)
-SCRIPTS = {"trl": "train_trl.py", "verl": "verl_reward.py"}
+SCRIPTS = {
+    "trl": ("train_trl.py", "fsdp.yaml", "trl.sbatch"),
+    "verl": ("verl_reward.py", "verl.sbatch"),
+}
+_KEPT = (
+    "version", "method", "overlong_buffer", "max_prompt_length", "max_completion_length",
+    "system_prompt", "instruction", "chat_template_kwargs", "eval_samples", "reward",
+)  # fmt: skip
 
 
 def export_recipe(
@@ -34,34 +43,31 @@ def export_recipe(
     parts = Parts(settings)
     targets = _targets(parts, to.strip().lower())
     parts.grader.try_on(parts.task.train[0], settings.num_generations)
-    parts.policy = policy = reward.without_weights(settings)
+    parts.policy = policy = job.without_weights(settings)
     if not policy.chat.tokenizer.chat_template:
         raise UserError(
             f"An export holds conversations, and {settings.model} has no chat template."
         )
-    task = parts.without_long_prompts(parts.task)
+    parts.task = task = parts.without_long_prompts(parts.task)
     with atomic(folder) as scratch:
         scratch.mkdir()
-        for name in ("train", "validation", "test"):
-            if problems := getattr(task, name):
-                _rows(problems, policy, settings.name).to_parquet(scratch / f"{name}.parquet")
-        model = _write_reward(scratch, parts)
-        longest = max(len(policy.chat.encode(p)) for p in [*task.train, *task.validation])
+        for split in job.SPLITS:
+            if problems := getattr(task, split):
+                rows = _rows(problems, policy, settings.name, split)
+                rows.to_parquet(scratch / f"{split}.parquet")
+        functions, libraries = _copy_functions(scratch, parts)
+        recipe_file = _write_recipe(scratch, parts, functions)
+        environment.copy_package(scratch)
         for target in targets:
-            shutil.copy(Path(__file__).with_name("scripts") / SCRIPTS[target], scratch)
-            config = (
-                configs.trl_settings(settings, model)
-                if target == "trl"
-                else configs.verl_settings(
-                    settings, model, longest, len(task.train), bool(task.validation)
-                )
-            )
-            _write_yaml(scratch / f"{target}.yaml", config)
+            _write_trainer(scratch, parts, target, recipe_file["model"], libraries)
+        differences = {target: configs.differences(settings, target) for target in targets}
+        (scratch / "README.md").write_text(readme(recipe_file, differences), "utf-8")
+        check.check_elsewhere(scratch, parts)
     return sorted(folder.iterdir())
 
 
 def _targets(parts: Parts, to: str) -> list[str]:
-    recipe, task = parts.recipe, parts.task
+    recipe = parts.recipe
     if to not in ("both", *SCRIPTS):
         raise unknown("export target", to, ("both", *SCRIPTS))
     ours = {
@@ -74,7 +80,7 @@ def _targets(parts: Parts, to: str) -> list[str]:
     if used := ", ".join(name for name, value in ours.items() if value):
         raise UserError(f"Only this trainer has {used}. Leave that out, or scale with torchrun.")
     wanted = [name for name in SCRIPTS if to in ("both", name)]
-    objections = {name: configs.objection(recipe, name, task.columns) for name in wanted}
+    objections = {name: configs.objection(recipe, name) for name in wanted}
     refusal = " ".join(f"No export to {name}: {why}." for name, why in objections.items() if why)
     if all(objections.values()):
         raise UserError(refusal)
@@ -84,12 +90,14 @@ def _targets(parts: Parts, to: str) -> list[str]:
     for name in targets:
         if dropped := configs.differences(recipe, name):
             log.warning("The export to %s leaves out: %s.", name, "; ".join(dropped))
+    if configs.uses_vllm(recipe) and not (recipe.preset or recipe.vllm_gpu_memory_utilization):
+        log.warning("vLLM's share of the card is a guess. Set `preset` to have it worked out.")
     if isinstance(rule := parts.grader.rule, FunctionReward) and rule.call.batched:
         log.warning("In the export, %s() gets one completion at a time.", rule.call.name)
     return targets
 
 
-def _rows(problems: Sequence[Problem], policy: Policy, source: str) -> pd.DataFrame:
+def _rows(problems: Sequence[Problem], policy: Policy, source: str, split: str) -> pd.DataFrame:
     """verl's columns, which TRL reads too. The problem is JSON, as it may hold any type."""
     return pd.DataFrame(
         {
@@ -99,45 +107,76 @@ def _rows(problems: Sequence[Problem], policy: Policy, source: str) -> pd.DataFr
             ],
             "ability": problem.kind,
             "reward_model": {"style": "rule", "ground_truth": problem.answer},
-            "extra_info": {"index": index, "problem": json.dumps(vars(problem), default=str)},
+            "extra_info": {
+                "index": index,
+                "split": split,
+                "problem": json.dumps(vars(problem), default=str),
+            },
         }
         for index, problem in enumerate(problems)
     )
 
 
-def _write_reward(folder: Path, parts: Parts) -> str:
-    """What `load_reward` reads, with the user's own files. Returns the model's name or path."""
-    recipe, task = parts.recipe, parts.task
-    source = source_of(recipe.model)
-    model = str(Path(source).resolve()) if Path(source).exists() else source
-    kept = (
-        "method",
-        "overlong_buffer",
-        "max_completion_length",
-        "system_prompt",
-        "instruction",
-        "chat_template_kwargs",
-    )
-    stored = recipe.to_file()
-    settings = {name: stored[name] for name in ("version", *kept, "reward")}
-    settings["model"] = recipe.model if recipe.model in pocket.FOLDERS else model
-    for name, function in [
-        ("verifier", recipe.verifier or parts.checks[0]),
-        ("reward", recipe.reward),
-    ]:
+def _copy_functions(folder: Path, parts: Parts) -> tuple[dict[str, str], set[str]]:
+    """Returns what the job calls each function, and the libraries that they need."""
+    recipe, (verifier, evaluator) = parts.recipe, parts.checks
+    named: dict[str, Any] = {"verifier": recipe.verifier or verifier, "reward": recipe.reward}
+    for role, function in named.items():
         if is_users(function):
             raise UserError(
-                f"To export your {name}, put it in a file and name it as file.py:function."
+                f"To export your {role}, put it in a file and name it as file.py:function."
             )
-        if isinstance(function, str):
-            file, colon, called = function.rpartition(".py:")
-            settings[name] = f"my_{name}.py:{called}" if colon else function
-            if colon:
-                shutil.copy(Path(f"{file}.py").expanduser(), folder / f"my_{name}.py")
-    _write_yaml(folder / reward.RECIPE, settings)
-    process = next(name for name, function in reward.PROCESSES.items() if function is task.process)
-    write_json(folder / reward.INFO, reward.VERSION, {"process": process})
-    return model
+    own = recipe.evaluator
+    named["evaluator"] = named["verifier"] if is_users(own) else own or evaluator
+    if recipe.method == "sdpo":
+        named["feedback"] = "none" if is_users(recipe.feedback) else recipe.feedback
+    functions = {role: name for role, name in named.items() if isinstance(name, str)}
+    libraries = {"reasoning_gym"} & {*functions.values()}
+    for role, name in functions.items():
+        stem, is_in_a_file, called = name.rpartition(".py:")
+        if is_in_a_file:
+            file = Path(f"{stem}.py").expanduser().resolve()
+            libraries |= copy_with_imports(file, folder / "my_code" / role)
+            functions[role] = f"my_code/{role}/{file.name}:{called}"
+    return functions, libraries
+
+
+def _write_recipe(folder: Path, parts: Parts, functions: dict[str, str]) -> dict[str, Any]:
+    """What `Job` reads."""
+    recipe, stored = parts.recipe, parts.recipe.to_file()
+    kept = (*_KEPT, "template") if recipe.method == "sdpo" else _KEPT
+    settings = {name: stored[name] for name in kept} | functions | {"model": recipe.model}
+    if recipe.model not in pocket.FOLDERS and (path := Path(source_of(recipe.model))).exists():
+        settings["model"] = str(path.resolve())
+        log.warning("The model is not copied: the job reads it from %s.", settings["model"])
+    _write_yaml(folder / job.RECIPE, settings)
+    process = next(name for name, f in job.PROCESSES.items() if f is parts.task.process)
+    write_json(folder / job.INFO, job.VERSION, {"process": process})
+    return settings
+
+
+def _write_trainer(
+    folder: Path, parts: Parts, target: str, model: str, libraries: set[str]
+) -> None:
+    task = parts.task
+    prompts = min(parts.recipe.prompts_per_step, len(task.train))  # neither repeats one in a step
+    recipe = parts.recipe.model_copy(update={"prompts_per_step": prompts})
+    if target == "trl":
+        settings = configs.trl_settings(recipe, model, with_template=False)
+        if recipe.eval_every and task.validation:
+            every = recipe.eval_every * recipe.num_iterations
+            settings["config"] |= {"eval_strategy": "steps", "eval_steps": every}
+    else:
+        problems = [*task.train, *task.validation, *task.test]
+        longest = max(len(parts.policy.chat.encode(problem)) for problem in problems)
+        settings = configs.verl_settings(
+            recipe, model, longest, len(task.train), bool(task.validation)
+        )
+    _write_yaml(folder / f"{target}.yaml", settings)
+    for name in SCRIPTS[target]:
+        shutil.copy(Path(__file__).with_name("scripts") / name, folder)
+    pins = environment.requirements(target, configs.uses_vllm(recipe), libraries)
+    (folder / f"requirements-{target}.txt").write_text(pins, "utf-8")
 
 
 def _write_yaml(path: Path, content: dict[str, Any]) -> None:

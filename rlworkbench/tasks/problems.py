@@ -5,6 +5,7 @@ import logging
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from os import PathLike
 from pathlib import Path
@@ -261,6 +262,9 @@ def _problems(rows: Iterable[Row], names: Names) -> list[Problem]:
     """Among code problems, one whose tests cannot be run is named and left out."""
     found, faults, runnable = list[tuple[Problem, bool]](), [], 0
     for row in rows:
+        if stored := exported_problem(row.cells.get("extra_info")):
+            found.append((_as_the_job_asks(stored, row, names), True))
+            continue
         problem, keep = _problem(row, names), True
         if code_tests.has_tests(row.cells):
             try:
@@ -274,6 +278,25 @@ def _problems(rows: Iterable[Row], names: Names) -> list[Problem]:
     for fault in faults if runnable else ():
         logging.getLogger(__name__).warning("Left out %s", fault)
     return [problem for problem, keep in found if keep or not runnable]
+
+
+def exported_problem(info: Any) -> Problem | None:
+    """The problem in the `extra_info` of a row that `rlwb export` wrote. None for any other."""
+    if not isinstance(info, Mapping) or not isinstance(info.get("problem"), str):
+        return None
+    try:
+        stored: dict[str, Any] = json.loads(info["problem"])
+        return Problem(**stored | {k: tuple(v) for k, v in stored.items() if isinstance(v, list)})
+    except (ValueError, TypeError, AttributeError):  # others keep a question's text there
+        return None
+
+
+def _as_the_job_asks(problem: Problem, row: Row, names: Names) -> Problem:
+    """An export's prompt column has the recipe's system prompt and instruction in it."""
+    if (asked := _pick(row, _flat(row.cells), "prompt", names)[1]) is None:
+        raise _missing(row, "prompt", names)
+    *history, question = _messages(row, asked)
+    return replace(problem, prompt=question["content"], history=tuple(history))
 
 
 def _problem(row: Row, names: Names) -> Problem:

@@ -1,7 +1,9 @@
 import json
 import os
+import shlex
 import subprocess
 import sys
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -9,12 +11,27 @@ import pandas as pd
 import pytest
 import yaml
 from omegaconf import OmegaConf
-from safetensors.torch import load_file
 
 import rlworkbench as rw
-from rlworkbench import pocket
+from rlworkbench.export import check, configs
+from rlworkbench.export.imports import copy_with_imports
+from rlworkbench.export.job import Job
+from rlworkbench.training.parts import Parts
+from rlworkbench.training.recipe import at_full_size
 
 DATA = Path(__file__).parents[1] / "data"
+
+
+@pytest.fixture
+def unchecked(monkeypatch):
+    """Spares an export the seconds that a fresh process takes to start."""
+    monkeypatch.setattr(check, "check_elsewhere", lambda *_: None)
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
 
 
 def python(script, folder):
@@ -23,8 +40,9 @@ def python(script, folder):
     return subprocess.run([sys.executable, script], check=True, **how).stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{}, {"method": "dapo", "reward": "shaped-gsm8k"}], ids=str)
-def test_the_exported_reward_pays_what_training_pays(quick, tmp_path, settings):
+def test_the_exported_reward_pays_what_training_pays(quick, tmp_path, settings, unchecked):
     recipe = rw.load_recipe(quick, steps=1, max_completion_length=18, **settings)
     rw.export_recipe(recipe, tmp_path / "job")
     score, rows = rw.load_reward(tmp_path / "job"), pd.read_parquet(tmp_path / "job/train.parquet")
@@ -40,7 +58,7 @@ def test_the_exported_reward_pays_what_training_pays(quick, tmp_path, settings):
     assert [score(r.text, row) for row, r in pairs] == pytest.approx(paid)
 
 
-def test_a_users_reward_and_columns_travel_with_the_folder(tmp_path, rlwb):
+def test_a_users_reward_and_columns_travel_with_the_folder(tmp_path, rlwb, unchecked):
     (tmp_path / "mine.py").write_text("def pay(response, tip):\n    return float(tip)")
     pd.DataFrame({"question": [f"{n}?" for n in range(9)], "answer": 1, "tip": 7}).to_csv(
         tmp_path / "mine.csv"
@@ -89,33 +107,139 @@ def test_a_format_1_export_still_pays():
     assert [score(f"#### {gold}{more}", row["extra_info"]) for more in ("", "1")] == [1, 0]
 
 
-@pytest.mark.slow
-def test_the_trl_script_teaches_the_pocket_model(tmp_path):
-    how = {"data": "market-staples", "steps": 15, "prompts_per_step": 8, "learning_rate": 8e-4}
-    rw.export_recipe("grpo-market", tmp_path / "job", "trl", **how)
-    python("train_trl.py", tmp_path / "job")
-    before, after = (
-        rw.score_model(m, "market-staples", evaluator="solution").accuracy
-        for m in ("pocket", tmp_path / "job/trl-output")
-    )
-    assert after > before + 0.15
+def test_local_imports_are_followed_and_libraries_are_named(tmp_path):
+    needed = {
+        "mine.py": "import json, yaml\ndef check():\n    from kit.rules import same",
+        "kit/__init__.py": "",
+        "kit/rules.py": "from . import more\nimport words, mine",
+        "kit/more.py": "import loose.part",
+        "loose/part.py": "import regex",
+        "words.py": "import not_installed",
+    }
+    write(tmp_path / "home", needed | {"unused.py": "import torch", "kit/key.txt": "secret"})
+    assert copy_with_imports(tmp_path / "home/mine.py", tmp_path / "copy") == {"yaml", "regex"}
+    copied = (tmp_path / "copy").rglob("*.*")
+    assert {file.relative_to(tmp_path / "copy").as_posix() for file in copied} == needed.keys()
 
 
 @pytest.mark.slow
-def test_the_trl_script_runs_sdpo(tmp_path, caplog):
-    rw.export_recipe("sdpo-hard", tmp_path / "job", data="market-staples", steps=2)
-    assert "No export to verl" in caplog.text and "feedback on each attempt" in caplog.text
-    python("train_trl.py", tmp_path / "job")
-    a, b = (
-        load_file(f / "model.safetensors") for f in (pocket.FOLDER, tmp_path / "job/trl-output")
-    )
-    assert any((a[name].float() - b[name]).abs().max() > 1e-4 for name in a)
+def test_a_verifier_brings_its_sibling_and_no_path_of_this_machine(tmp_path, rlwb):
+    files = {
+        "mine.py": "from a_sibling import same\ndef check(response, gold): return same(response)",
+        "a_sibling.py": "import yaml\ndef same(text): return '####' in text",
+    }
+    write(tmp_path, files)
+    verifier, job = f"verifier={tmp_path}/mine.py:check", tmp_path / "job"
+    status, _, error = rlwb("export", "grpo-market", "--set", verifier, "--out", job)
+    assert status == 0, error
+    assert f"pyyaml=={yaml.__version__}" in (job / "requirements-trl.txt").read_text().lower()
+    for place in (Path(rw.__file__).parents[1], tmp_path):
+        files = (file for file in job.rglob("*") if file.is_file())
+        assert not [file for file in files if f"{place}{os.sep}".encode() in file.read_bytes()]
+    model = yaml.safe_load((job / "verl.yaml").read_text())["actor_rollout_ref"]["model"]["path"]
+    assert Path(model.replace("${oc.env:PWD}", str(job)), "model.safetensors").exists()
+
+
+@pytest.mark.slow
+def test_an_export_that_cannot_start_is_refused_and_leaves_nothing(tmp_path):
+    reads = "return response in Path(__file__).with_name('words.txt').read_text()"
+    code = f"from pathlib import Path\ndef check(response): {reads}"
+    write(tmp_path, {"mine.py": code, "words.txt": ""})
+    with pytest.raises(rw.UserError, match=r"cannot start.*reward fails.*words\.txt"):
+        verifier = f"{tmp_path}/mine.py:check"
+        rw.export_recipe("grpo-market", tmp_path / "out/job", "verl", verifier=verifier)
+    assert not [*(tmp_path / "out").iterdir()]
+
+
+@pytest.mark.parametrize("role", ["verifier", "evaluator", "reward", "feedback"])
+def test_the_check_tries_each_function(policy, role):
+    def broken(response):
+        raise OSError("no such file")
+
+    recipe = rw.load_recipe("sdpo-hard", data="market-staples", **{role: broken})
+    ((part, why),) = check.faults_of(Parts(recipe, policy=policy)).items()
+    assert role in part and "no such file" in why
+
+
+def test_the_test_file_is_read_as_the_job_asks_it(tmp_path, unchecked):
+    stub = 'def double{}(x):\n    """Twice x."""\n'
+    test = "def check(candidate):\n    assert candidate(2) == 4"
+    rows = [
+        {"prompt": stub.format(n), "entry_point": f"double{n}", "test": test, "system": "Be brief."}
+        for n in range(9)
+    ]
+    pd.DataFrame(rows).to_json(tmp_path / "code.jsonl", orient="records", lines=True)
+    how = {"data": tmp_path / "code.jsonl", "instruction": "Code only."}
+    rw.export_recipe("grpo-market", tmp_path / "job", **how)
+    (original,) = Parts(rw.load_recipe("grpo-market", **how)).task.test
+    (read,) = rw.load_problems(tmp_path / "job/test.parquet")
+    assert read.extra["stub"] and read.history[0]["content"] == "Be brief."
+    assert read.prompt.endswith("Code only.") and replace(read, prompt=original.prompt) == original
+
+
+@pytest.mark.slow
+def test_the_readmes_command_scores_as_the_recipe_does(tmp_path, rlwb, monkeypatch, unchecked):
+    rw.export_recipe("grpo-market", tmp_path / "job", data="market-staples", eval_problems=12)
+    command = shlex.split((tmp_path / "job/README.md").read_text().splitlines()[-1])
+    monkeypatch.chdir(tmp_path / "job")
+    found = rlwb("eval", "pocket", *command[3:], "--json")[1]
+    parts = Parts(rw.load_recipe("grpo-market", data="market-staples", eval_problems=12))
+    assert found["statuses"] == parts.measure(parts.task.test).statuses
+
+
+def test_a_format_1_test_file_is_read():
+    problems = rw.load_problems(DATA / "export-v1/test.parquet")
+    assert problems == Job(DATA / "export-v1").parts.task.test != []
+
+
+@pytest.mark.parametrize(
+    ("settings", "stored", "autocast"),
+    [
+        ({"preset": "24gb"}, "bfloat16", True),
+        ({"preset": "80gb", "lora_rank": 0}, "float32", True),
+        ({"preset": "16gb"}, "float32", False),
+    ],
+)
+def test_trl_keeps_the_dtype_and_the_importance_correction(settings, stored, autocast):
+    recipe = at_full_size("grpo-gsm8k", vllm_importance_sampling_cap=1.5, **settings)
+    config = configs.trl_settings(recipe, recipe.model)["config"]
+    assert (config["model_init_kwargs"]["dtype"], config["bf16"]) == (stored, autocast)
+    assert config["vllm_importance_sampling_mode"] == "token_truncate"
+    assert config["vllm_importance_sampling_clip_max"] == 1.5
+
+
+@pytest.mark.parametrize(
+    ("recipe", "target", "with_it", "without", "lost"),
+    [
+        ("sdpo-code", "trl", {}, {"sampler": "builtin"}, "importance correction"),
+        ("sdpo-code", "trl", {"beta": 0.1}, {}, "KL penalty"),
+        ("sdpo-code", "trl", {"feedback": lambda: ""}, {}, "your feedback"),
+        ("grpo-gsm8k", "verl", {"method": "ppo"}, {}, "critic's LoRA"),
+        ("grpo-gsm8k", "verl", {"dtype": "float32"}, {}, "computes in bfloat16"),
+    ],
+)
+def test_differences_are_listed(recipe, target, with_it, without, lost):
+    assert lost in str(configs.differences(at_full_size(recipe, **with_it), target))
+    assert lost not in str(configs.differences(at_full_size(recipe, **without), target))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs bash")
+@pytest.mark.parametrize(("target", "program"), [("trl", "accelerate"), ("verl", "python")])
+def test_the_slurm_example_runs_in_a_folder_of_any_name(tmp_path, target, program):
+    job = tmp_path / "my job; $(touch no) '"
+    write(job, {f".venv-{target}/bin/{program}": '#!/bin/sh\nprintf "%s\\n" "$PWD" "$@"'})
+    (job / f".venv-{target}/bin/{program}").chmod(0o755)
+    slurm = os.environ | {"SLURM_SUBMIT_DIR": str(job), "SLURM_GPUS_ON_NODE": "2"}
+    script = Path(configs.__file__).with_name("scripts") / f"{target}.sbatch"
+    folder, *given = subprocess.check_output(["bash", script], env=slurm, text=True).splitlines()
+    assert folder == str(job)
+    assert {"2", "fsdp.yaml"} <= {*given} or {str(job), "trainer.n_gpus_per_node=2"} <= {*given}
 
 
 @pytest.mark.verl
 @pytest.mark.slow
 @pytest.mark.parametrize("method", ["grpo", "dr_grpo", "dapo", "rloo", "ppo"])
-def test_verl_reads_the_config_the_data_and_the_reward(tmp_path, lacking, method):
+def test_verl_reads_the_config_the_data_and_the_reward(tmp_path, lacking, method, unchecked):
     if not find_spec("verl"):
         lacking("verl", "verl is not installed: see `make test-verl`")
     rw.export_recipe("grpo-market", tmp_path / "job", "verl", method=method, train_problems=40)

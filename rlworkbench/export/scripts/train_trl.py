@@ -1,35 +1,25 @@
-"""Train with TRL: `python train_trl.py`, or `accelerate launch train_trl.py`. See trl.yaml."""
+"""Train with TRL: `python train_trl.py`. Run it again to resume. Its settings are in trl.yaml."""
 
-from importlib import import_module
 from pathlib import Path
-from typing import Any
 
-import yaml
-from datasets import Dataset
-from peft import LoraConfig
+from peft import AutoPeftModelForCausalLM
 
-import rlworkbench as rw
-
-HERE = Path(__file__).resolve().parent
+from rlworkbench.export.job import Job
+from rlworkbench.export.trl_job import rows_of, train_or_resume, trainer_of
 
 
 def main() -> None:
-    settings = yaml.safe_load((HERE / "trl.yaml").read_text("utf-8"))
-    score = rw.load_reward(HERE)
-
-    def reward(completion_ids: list[Any], extra_info: list[Any], **_: Any) -> list[float | None]:
-        return [score(*pair) for pair in zip(completion_ids, extra_info, strict=True)]
-
-    kind, module = settings["trainer"], import_module(settings["module"])
-    trainer = getattr(module, f"{kind}Trainer")(
-        model=settings["model"],
-        reward_funcs=reward,
-        args=getattr(module, f"{kind}Config")(str(HERE / "trl-output"), **settings["config"]),
-        train_dataset=Dataset.from_parquet(str(HERE / "train.parquet")),
-        peft_config=LoraConfig(**settings["lora"]) if settings["lora"] else None,
-    )
-    trainer.train()
+    job = Job(Path(__file__).resolve().parent)
+    trainer = trainer_of(job)
+    train_or_resume(trainer)
     trainer.save_model()
+    if test := rows_of(job, "test"):
+        trainer.evaluate(test, metric_key_prefix="test")
+    out = Path(trainer.args.output_dir)
+    if trainer.is_world_process_zero() and (out / "adapter_config.json").exists():
+        merged = AutoPeftModelForCausalLM.from_pretrained(out).merge_and_unload()
+        merged.save_pretrained(out / "merged")
+        trainer.processing_class.save_pretrained(out / "merged")
 
 
 if __name__ == "__main__":

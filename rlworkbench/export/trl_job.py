@@ -1,0 +1,138 @@
+"""TRL's trainer for an export: its arguments, its reward, and its held-out accuracy."""
+
+import json
+import logging
+import os
+import shutil
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+import yaml
+from accelerate.utils import gather_object
+from datasets import Dataset
+from peft import LoraConfig
+from transformers import TrainerCallback
+
+from rlworkbench.core.errors import UserError
+from rlworkbench.core.records import Group
+from rlworkbench.export.configs import batch_settings
+from rlworkbench.export.job import Job, RowInfo, is_held_out
+from rlworkbench.export.trl_teacher import TeacherContexts
+from rlworkbench.policy.model import source_of
+
+OUTPUT, HELD_OUT = "trl-output", "heldout.jsonl"
+
+
+def read_settings(folder: Path) -> dict[str, Any]:
+    return dict(yaml.safe_load((folder / "trl.yaml").read_text("utf-8")))
+
+
+def arguments(settings: Mapping[str, Any], out: Path, on_gpu: bool, processes: int = 1) -> Any:
+    """TRL's config, for this machine. The processes share the recipe's batch."""
+    config = dict(settings["config"])
+    largest = config["per_device_train_batch_size"]
+    samples = largest * config["gradient_accumulation_steps"]
+    if samples % processes:
+        raise UserError(f"{processes} processes cannot share a step's {samples} samples equally.")
+    config |= batch_settings(samples // processes, largest)
+    if not on_gpu and not config["use_cpu"]:
+        logging.getLogger(__name__).warning("No CUDA device, so: the CPU, float32 and no vLLM.")
+        config |= {"use_cpu": True, "bf16": False, "use_vllm": False, "model_init_kwargs": {}}
+    if processes > 1:  # or under FSDP each would spread its copy over all the GPUs
+        config["model_init_kwargs"] = config["model_init_kwargs"] | {"device_map": None}
+    kind = getattr(import_module(settings["module"]), f"{settings['trainer']}Config")
+    return kind(str(out), **config)
+
+
+def trainer_of(job: Job) -> Any:
+    settings, processes = read_settings(job.folder), int(os.environ.get("WORLD_SIZE", 1))
+    attempts, accuracy = list[Group](), Accuracy(job)
+
+    def reward(completion_ids: list[Any], extra_info: list[Any], **_: Any) -> list[float | None]:
+        replies = list(zip(completion_ids, extra_info, strict=True))
+        if is_held_out(extra_info[0]):
+            return [accuracy.judge(*reply) for reply in replies]
+        attempts[:] = [job.graded(*reply) for reply in replies]
+        return [attempt.rollouts[0].reward.value for attempt in attempts]
+
+    trainer = getattr(import_module(settings["module"]), f"{settings['trainer']}Trainer")(
+        model=source_of(settings["model"]),
+        reward_funcs=reward,
+        args=arguments(settings, job.folder / OUTPUT, torch.cuda.is_available(), processes),
+        train_dataset=rows_of(job, "train"),
+        eval_dataset=rows_of(job, "validation"),
+        peft_config=LoraConfig(**settings["lora"]) if settings["lora"] else None,
+        callbacks=[accuracy, _StopIfTrained()],
+    )
+    if settings["trainer"] == "SDPO":
+        trainer.teacher_context_builder = TeacherContexts(trainer, job, attempts)
+    return trainer
+
+
+def rows_of(job: Job, split: str) -> Dataset | None:
+    """Those whose prompts fit. A held-out one that does not is counted as a failure."""
+    encode, limit = job.parts.policy.chat.encode, job.parts.prompt_limit
+    fitting = [n for n, p in enumerate(getattr(job.parts.task, split)) if len(encode(p)) <= limit]
+    if not fitting:
+        return None
+    return Dataset.from_parquet(str(job.folder / f"{split}.parquet")).select(fitting)
+
+
+def train_or_resume(trainer: Any) -> None:
+    checkpoint = _last_checkpoint(Path(trainer.args.output_dir))
+    if checkpoint:
+        # Beside this adapter, transformers 5.19 would not load the student's. TRL makes it anew.
+        shutil.rmtree(Path(checkpoint) / "teacher", ignore_errors=True)
+        trainer.accelerator.wait_for_everyone()
+    trainer.args.eval_on_start = trainer.eval_dataset is not None and not checkpoint
+    with suppress(_AlreadyTrained):
+        trainer.train(resume_from_checkpoint=checkpoint)
+
+
+class _AlreadyTrained(Exception):
+    pass
+
+
+class _StopIfTrained(TrainerCallback):
+    """Resumed at its last step, the trainer would take one more. Its weights are loaded by now."""
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if state.global_step >= args.max_steps:
+            raise _AlreadyTrained
+
+
+def _last_checkpoint(out: Path) -> str | None:
+    """The state is written last, so one without it was cut short."""
+    whole = [state.parent for state in out.glob("checkpoint-*/trainer_state.json")]
+    return str(max(whole, key=lambda path: int(path.name.rpartition("-")[2]))) if whole else None
+
+
+class Accuracy(TrainerCallback):
+    """A mean over problems. TRL's `eval_reward` is one over batches, with their padding rows."""
+
+    def __init__(self, job: Job) -> None:
+        self.job, self.judged = job, list[tuple[str, int, bool]]()
+
+    def judge(self, reply: list[int], info: RowInfo) -> float:
+        right = self.job.is_right(reply, info)
+        self.judged.append((info["split"], info["index"], right))
+        return float(right)
+
+    def on_evaluate(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        judged, self.judged = gather_object(self.judged), []
+        by_problem = defaultdict(list)
+        for _split, index, right in judged:
+            by_problem[index].append(right)
+        split = judged[0][0]
+        problems = len(getattr(self.job.parts.task, split))
+        accuracy = sum(map(fmean, by_problem.values())) / problems
+        if state.is_world_process_zero:
+            line = {"step": state.global_step, "split": split, "accuracy": accuracy}
+            with (Path(args.output_dir) / HELD_OUT).open("a", encoding="utf-8") as file:
+                file.write(json.dumps(line) + "\n")
