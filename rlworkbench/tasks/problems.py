@@ -286,7 +286,8 @@ def exported_problem(info: Any) -> Problem | None:
         return None
     try:
         stored: dict[str, Any] = json.loads(info["problem"])
-        return Problem(**stored | {k: tuple(v) for k, v in stored.items() if isinstance(v, list)})
+        stored |= {key: tuple(value) for key, value in stored.items() if isinstance(value, list)}
+        return Problem(**stored)
     except (ValueError, TypeError, AttributeError):  # others keep a question's text there
         return None
 
