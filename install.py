@@ -114,7 +114,7 @@ def main() -> None:
     first = ["--no-deps"] if options.lowest else versions  # or what torch needs would be the newest
     if not install_torch(uv, pip, [*first, torch], options.torch):
         sys.exit(NO_TORCH)
-    course = [*versions, "--editable", ".[dev]" if options.dev else "."]
+    course = [*versions, torch, "--editable", ".[dev]" if options.dev else "."]
     if not ((uv and succeeds(uv + course)) or (not options.lowest and succeeds(pip + course))):
         sys.exit("The course could not be installed; the reason is above.")
 

@@ -131,7 +131,7 @@ def test_controls_work_in_a_kernel_with_ipywidgets_7(widgets7, rlwb, tmp_path):
         "from rlworkbench.ui.template_editor import TemplateEditor\n"
         "editor = TemplateEditor('A', rw.RepromptTemplate(), lambda: None, Path('draft.json'))\n"
         "assert editor.children[-1].get_title(0) == 'Settings'\n"
-        "assert editor.children[-1].selected_index is None",
+        "rw.claim('The settings start folded.', editor.children[-1].selected_index is None)",
     ]
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, sources)))
     nbformat.write(notebook, path := tmp_path / "seven.ipynb")
@@ -139,7 +139,7 @@ def test_controls_work_in_a_kernel_with_ipywidgets_7(widgets7, rlwb, tmp_path):
     assert (status, result["notebooks"][0]["errors"]) == (0, [])
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
+@pytest.mark.skipif(not SEVEN, reason="it is part of `make test-widgets7`")
 def test_colabs_figure_draws_when_it_is_put_into_a_loaded_page(monkeypatch):
     """As a widget puts it there. Plotly's script is served from the installed copy."""
     from playwright.sync_api import expect, sync_playwright
