@@ -11,6 +11,7 @@ from torch import Tensor
 
 from rlworkbench.core.errors import UserError
 from rlworkbench.core.records import TOO_LONG, Group, Ids, Problem, Rollout, Sampling
+from rlworkbench.policy import small_decoder
 from rlworkbench.policy.cpu_kernels import for_decoding
 from rlworkbench.policy.hardware import out_of_memory, sampling_rows
 from rlworkbench.policy.model import Policy
@@ -152,8 +153,11 @@ class TransformersSampler:
     def _batch(
         self, prompts: Sequence[Ids], uniforms: Tensor, sampling: Sampling, cached: bool
     ) -> list[Rollout]:
-        with for_decoding(self.policy.model, sampling.max_new_tokens):
-            decoded = self._decode(prompts, uniforms, sampling, cached)
+        if cached and small_decoder.suits(self.policy):
+            decoded = small_decoder.decode(self.policy, prompts, uniforms, sampling)
+        else:
+            with for_decoding(self.policy.model, sampling.max_new_tokens):
+                decoded = self._decode(prompts, uniforms, sampling, cached)
         rollouts, made = [], dict[tuple[Ids, Ids], Rollout]()
         for prompt, ids, logprobs, length in zip(prompts, *decoded, strict=True):
             if (key := (prompt, tuple(ids[:length]))) not in made:

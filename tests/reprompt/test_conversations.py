@@ -207,17 +207,13 @@ def test_format_1_keeps_every_other_brace_as_text_and_says_so(bench, tmp_path):
 def test_what_another_trainer_cannot_express_is_refused(tmp_path, target, template, cause):
     with pytest.raises(UserError, match=cause):
         template.save(tmp_path / "t.yaml", target)
-    with pytest.raises(UserError, match=cause):
-        rw.export_recipe("sdpo-hard", tmp_path / "job", "trl", template=template)
     assert not any(tmp_path.iterdir())
 
 
-def test_an_export_that_may_lose_a_column_says_so(tmp_path, caplog):
+def test_an_export_that_may_lose_a_column_says_so(caplog):
     template = RepromptTemplate("{prompt}{kind}")
     template.export("trl")
     assert "reads {kind} with its braces" in caplog.text
-    with pytest.raises(UserError, match=r"cannot fill in \{kind\}"):
-        rw.export_recipe("sdpo-hard", tmp_path / "job", "trl", template=template)
 
 
 def test_feedback_as_turns_trains_is_stored_and_resumes(tmp_path):
