@@ -21,7 +21,7 @@ WIDEST = 256  # hidden size. In a wider model the sums cost more
 
 
 def suits(policy: Policy) -> bool:
-    """Nothing may have been added to the model, such as LoRA or a hook, since no layer is called."""
+    """No layer is called, so nothing may have been added to one, such as LoRA or a hook."""
     config, model = policy.config, policy.model
     return (
         type(policy) is Policy
