@@ -45,7 +45,7 @@ test-lowest:  ## the lowest versions that pyproject.toml allows, on Python 3.11
 	$(LOWEST)/bin/rlwb run 05 --out $$(mktemp -d)
 
 check: lint  ## the quick subset
-	$(BIN)/pytest -q -m "not slow"
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -m "not slow" -n 2 --dist worksteal
 
 lint: $(READY)
 	$(BIN)/ruff check .

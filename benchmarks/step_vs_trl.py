@@ -5,7 +5,7 @@
 
 Each side has a process of its own. TRL gets the recipe's settings as `rlwb export` writes them,
 with no gradient checkpointing, and is tried at several micro-batch sizes. Speed is compared with
-its fastest setting, and peak memory with that same setting. The lines above give every setting.
+its fastest setting, and peak memory with its leanest. The lines above give every setting.
 """
 
 import argparse
@@ -41,6 +41,7 @@ CASES = {
     "no-flat-groups": "the same with a noisy reward, so that no sample can be skipped",
     "long-prompts": "the same, with 100 words of its own before each question",
     "sdpo": "SDPO from correct siblings, where a coin decides what is correct",
+    "pocket": "the grpo-market recipe: every weight of the pocket model, 256 samples a step",
     "gpu": "Qwen2.5-1.5B's shape with random weights, bfloat16, 32 replies of 512 tokens",
 }
 
@@ -77,9 +78,8 @@ def recipe_for(options: argparse.Namespace, folder: Path) -> Recipe:
             "reward": noise,
         }
         how |= {"model": options.model or save_random_model("Qwen2.5-1.5B", folder / "m", "cuda")}
-    return rw.load_recipe(
-        "grpo-arithmetic", **how | ({"model": options.model} if options.model else {})
-    )
+    name = "grpo-market" if options.case == "pocket" else "grpo-arithmetic"
+    return rw.load_recipe(name, **how | ({"model": options.model} if options.model else {}))
 
 
 def ours(recipe: Recipe, folder: Path) -> tuple[list[float], list[float]]:
@@ -135,7 +135,7 @@ def trl(recipe: Recipe, folder: Path, micro_batch: int) -> tuple[list[float], li
         getattr(module, f"{kind}Config")(str(folder), **config),
         Dataset.from_list(rows),
         callbacks=[Clock()],
-        peft_config=LoraConfig(**settings["lora"]),
+        peft_config=LoraConfig(**settings["lora"]) if recipe.lora_rank else None,
     )
     trainer.train()
     return ends, lengths
@@ -181,12 +181,12 @@ def main() -> None:
         results[side] = json.loads(output.splitlines()[-1])
         print(f"{side:8}", *(f"{name} {value:.2f} " for name, value in results[side].items()))
     mine = results.pop("ours")
-    best = min(results.values(), key=lambda result: result["seconds"])
-    speedup, memory = best["seconds"] / mine["seconds"], mine["peak_gb"] / best["peak_gb"]
+    speedup = min(result["seconds"] for result in results.values()) / mine["seconds"]
+    memory = mine["peak_gb"] / min(result["peak_gb"] for result in results.values())
     if options.json:
         print(json.dumps({"speedup": speedup, "memory_ratio": memory}))
     else:
-        print(f"{speedup:.1f} times TRL's speed, in {memory:.2f} of its peak memory")
+        print(f"{speedup:.1f} times TRL's fastest setting, in {memory:.2f} of its leanest's memory")
     sys.exit(speedup < options.at_least)
 
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import spearmanr
 
 from rlworkbench.adakp.scoring import Proxy
 from rlworkbench.adakp.subsets import Trials, leave_one_out, removals
@@ -73,6 +72,8 @@ def spearman(scores: Any, values: Any) -> float:
     """The correlation of the ranks. It is undefined when either side is constant."""
     if len(scores) < 2 or np.ptp(scores) < _TIE or np.ptp(values) == 0:
         return math.nan
+    from scipy.stats import spearmanr  # slow to import, and training does not need it
+
     return float(spearmanr(scores, values).statistic)
 
 

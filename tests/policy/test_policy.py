@@ -7,7 +7,7 @@ from tokenizers.processors import TemplateProcessing
 
 from rlworkbench import Problem, UserError, check_answer, load_policy
 from rlworkbench.core.records import Rollout, Sampling
-from rlworkbench.policy import cpu_kernels, scoring
+from rlworkbench.policy import cpu_kernels, scoring, small_decoder
 from rlworkbench.policy.chat import Chat
 from rlworkbench.policy.sampler import TransformersSampler
 
@@ -48,6 +48,32 @@ def test_sampler_and_scorer_equal_an_unpadded_pass(tiny_model, architecture):
         alone = logprobs[range(len(r.response_ids)), r.response_ids].tolist()
         assert row[: len(alone)].tolist() == pytest.approx(alone, abs=1e-5)
         assert r.logprobs == pytest.approx(alone, abs=2e-5)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("model", ["pocket", "with biases", "without biases"])
+def test_the_small_decoder_draws_what_the_plain_sampler_draws(tiny_model, model, seed):
+    if model != "pocket":
+        model = tiny_model("llama", intermediate_size=64, attention_bias=model == "with biases")
+    policy = load_policy(model, device="cpu")
+    torch.manual_seed(seed)
+    for weight in policy.model.parameters():
+        if weight.ndim == 1:  # biases start at 0 and gains at 1, where a mistake would not show
+            weight.data += 0.1 * torch.randn_like(weight)
+    sampling = Sampling(12, 0.3 + seed / 2, frozenset(range(0, 400, 7)))
+    prompts, uniforms = PROMPTS * 3, torch.rand(3 * len(PROMPTS), 12)
+    assert small_decoder.suits(policy)
+    ids, logprobs, lengths = small_decoder.decode(policy, prompts, uniforms, sampling)
+    plain = TransformersSampler(policy)._decode(prompts, uniforms, sampling, True)
+    assert (ids, lengths) == (plain[0], plain[2])
+    assert len(set(lengths)) > 1
+    torch.testing.assert_close(logprobs, plain[1], atol=2e-4, rtol=0)
+
+
+def test_the_small_decoder_leaves_changed_layers_to_the_plain_sampler(tiny_model):
+    assert not small_decoder.suits(load_policy("pocket", lora_rank=4, device="cpu"))
+    assert not small_decoder.suits(with_logits(load_policy("pocket", device="cpu"), [1.0]))
+    assert not small_decoder.suits(load_policy(tiny_model("llama", **SMALL), device="cpu"))
 
 
 @pytest.mark.parametrize("seed", range(3))
