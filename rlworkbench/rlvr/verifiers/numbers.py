@@ -4,6 +4,7 @@ import operator
 import re
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import lru_cache
 
 # Thousands come in threes, so "3,4" is two numbers and "1,250" is one.
 DECIMAL = r"(?:[1-9]\d{0,2}(?:,\d{3})+(?!\d)|[1-9]\d?(?:,\d\d)+,\d{3}(?!\d)|\d+)(?:\.\d+)?|\.\d+"
@@ -69,6 +70,7 @@ class Number:
     unit: str = ""  # set only for units we know, which can then disagree
 
 
+@lru_cache(maxsize=256)  # one check reads the same text several times
 def read_number(text: str) -> Number | None:
     """`text`, already stripped of markup, as a number with at most a currency and a unit."""
     if text.isascii() and text.isdigit():
@@ -108,6 +110,8 @@ def same_number(a: Number, b: Number, tolerance: float = 0.0) -> bool:
     pairs = [(a.value, b.value)]
     if a.unit != b.unit and "%" in (a.unit, b.unit):
         pairs.append((a.value / 100, b.value) if a.unit == "%" else (a.value, b.value / 100))
+    if not tolerance:
+        return any(x == y for x, y in pairs)
     return any(x == y or abs(x - y) <= Fraction(tolerance) * abs(y) for x, y in pairs)
 
 
