@@ -7,6 +7,7 @@ import typer
 
 from rlworkbench.cli import comparing, course, files, models, searches, teaching, templates
 from rlworkbench.core.errors import UserError
+from rlworkbench.core.garbage import collect_seldom
 
 app = typer.Typer(
     help="Learn reinforcement learning for language models by running it.",
@@ -44,6 +45,7 @@ app.command()(models.build_pocket)
 
 def main() -> None:
     """A user's mistake gets one line and exit status 2."""
+    collect_seldom()
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
     notices = logging.getLogger("rlworkbench")

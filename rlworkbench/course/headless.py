@@ -11,6 +11,7 @@ import ipywidgets as widgets
 from IPython import get_ipython
 
 from rlworkbench.core.errors import one_line
+from rlworkbench.core.garbage import collect_seldom
 from rlworkbench.course.claims import note
 
 STILLS = "application/vnd.rlworkbench.stills+json"
@@ -20,6 +21,7 @@ _errors: list[str] = []
 
 def watch(runs_dir: str) -> None:
     """ipywidgets hands a callback's exception to `showtraceback` and goes on, so listen there."""
+    collect_seldom()
     os.environ["RLWB_RUNS_DIR"] = runs_dir
     widgets.Widget.on_widget_constructed(_made.append)
     shell = get_ipython()
