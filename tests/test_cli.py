@@ -32,6 +32,8 @@ def test_data_and_verify(rlwb, tmp_path):
     assert statuses == ["correct", "correct", "invalid", "wrong"]
     assert rlwb("verify", tmp_path / "a.csv", "--strict", "--json")[1]["statuses"][1] == "invalid"
     assert "\x1b" not in rlwb("verify", tmp_path / "a.csv")[1]
+    (tmp_path / "a.csv").write_text("response,gold\n,-\n#### 3,3\n")  # a row of units
+    assert "line 2: there is no response" in rlwb("verify", tmp_path / "a.csv")[2]
 
 
 def test_train_then_eval_report_and_replay(rlwb, tmp_path):

@@ -17,6 +17,7 @@ _TEXT_TAG = yaml.SafeLoader.DEFAULT_SCALAR_TAG
 _PROSE_SETTING = re.compile(r"(?:.*_)?(?:instructions?|prompt|system|content)|.*_template")
 _COMMENT = re.compile(r" +#.*")
 _PLAINLY_A_COMMENT = re.compile(r"  # .*")
+_NO_BREAK_SPACE = re.compile(r"(?m)^ *(?:-|(?:- )?\w+:)?\xa0")  # as pasted from a web page
 _CUT_NOTICE = (
     "%s, line %d: YAML reads %r as a comment, so the text ends before it. If it is part of the "
     "text, put the text in single quotes. If it is a comment, put two spaces before the #."
@@ -45,6 +46,9 @@ def read_settings(path: Path, example: str) -> dict[str, Any]:
         reason = getattr(error, "problem", None) or getattr(error, "reason", "")
         if "escape" in str(reason):
             reason = f"{reason}; double the backslash, or use single quotes"
+        elif space := _NO_BREAK_SPACE.search(text):
+            number = text.count("\n", 0, space.start()) + 1
+            reason = f"{reason}; line {number} has a no-break space where a space is needed"
         elif mark and " ####" in "".join(text.split("\n")[mark.line - 1 : mark.line]):
             reason = f"{reason}; text that holds a # needs quotes"
         elif mark and ": {" in text.split("\n")[mark.line]:

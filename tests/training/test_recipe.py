@@ -54,6 +54,8 @@ def test_a_file_as_people_type_it_with_paths_beside_it(tmp_path):
         ("num_generations: 1", "2 or more"),
         ("steps: 1\nsteps: 2", "line 2: steps is set twice"),
         ("steps: [1", "not valid YAML"),
+        ("seed:\xa01\nsteps: 2", "line 1 has a no-break space"),
+        ("seed: 1\nsteps:\xa02", "line 2 has a no-break space"),
         ("steps: !!python/name:os.getcwd", "not valid YAML"),
         ("- steps", "should hold settings"),
         ("version: 2", "Upgrade"),
@@ -62,7 +64,7 @@ def test_a_file_as_people_type_it_with_paths_beside_it(tmp_path):
     ],
 )
 def test_mistakes_are_named(tmp_path, text, message):
-    (tmp_path / "r.yaml").write_text(text)
+    (tmp_path / "r.yaml").write_text(text, "utf-8")
     with pytest.raises(UserError, match=message):
         load_recipe(tmp_path / "r.yaml")
 
