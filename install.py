@@ -84,6 +84,13 @@ def install_torch(uv: list[str], pip: list[str], wanted: list[str], build: str) 
     return bool(uv and succeeds(uv + wanted)) or succeeds(pip + wanted)
 
 
+def compile_what_lessons_import(python: str) -> None:
+    """uv leaves this to the first import. With PYTHONDONTWRITEBYTECODE, each would repeat it."""
+    imports = "import ipykernel.kernelapp, rlworkbench.training.session, rlworkbench.ui.lab"
+    allowed = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    subprocess.run([python, "-c", imports], cwd=ROOT, env=allowed, check=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dev", action="store_true", help="add what the tests need")
@@ -115,8 +122,12 @@ def main() -> None:
     if not install_torch(uv, pip, [*first, torch], options.torch):
         sys.exit(NO_TORCH)
     course = [*versions, torch, "--editable", ".[dev]" if options.dev else "."]
+    if uv and options.dev:  # the tests start hundreds of processes, some in a read-only sandbox
+        uv.append("--compile-bytecode")
     if not ((uv and succeeds(uv + course)) or (not options.lowest and succeeds(pip + course))):
         sys.exit("The course could not be installed; the reason is above.")
+    if sys.dont_write_bytecode:
+        compile_what_lessons_import(python)
 
 
 if __name__ == "__main__":

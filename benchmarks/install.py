@@ -54,6 +54,7 @@ def measure(commit: str, folder: Path, local_wheels: bool) -> Cost:
         "JUPYTER_CONFIG_DIR": str(folder),
         "JUPYTER_PORT": str(port),
         "BROWSER": "true",
+        "PYTHONDONTWRITEBYTECODE": "",
     }
     if not local_wheels:
         environment["PIP_FIND_LINKS"] = str(folder)  # which holds none
@@ -75,7 +76,7 @@ def measure(commit: str, folder: Path, local_wheels: bool) -> Cost:
     sizes = megabytes(clone / ".venv"), megabytes(folder)
     start = time.monotonic()
     step = [clone / ".venv/bin/rlwb", "train", "grpo-market", "--set", "steps=1"]
-    subprocess.run(step, cwd=clone, check=True, capture_output=True)
+    subprocess.run(step, cwd=clone, env=environment, check=True, capture_output=True)
     return Cost(seconds, *sizes, time.monotonic() - start)
 
 

@@ -24,7 +24,7 @@ def train(source: Path, *flags: str) -> tuple[float, float]:
         subprocess.run(
             [*command, "--out", out],
             cwd=source,
-            env=os.environ | {"PYTHONPATH": str(source)},
+            env=os.environ | {"PYTHONPATH": str(source), "PYTHONDONTWRITEBYTECODE": ""},
             check=True,
             capture_output=True,
         )
