@@ -57,6 +57,7 @@ def test_a_run_reports_its_conduct_and_replays_under_another_reward(run):
 
 
 @pytest.mark.parametrize("method", ["ppo", "dapo", "rejection", "sft"])
+@pytest.mark.slow
 def test_other_methods_train_agents(method):
     assert rw.train("agent-market", method=method, **SMALL).metrics["policy_version"].max() == 2
 
@@ -74,6 +75,7 @@ def test_smollm2_imitates_the_expert_and_then_plays(smollm):
     assert all(weight.any() for name, weight in adapter.items() if "lora_B" in name)
 
 
+@pytest.mark.slow
 def test_a_curriculum_with_a_planner_and_a_warm_up_resumes_exactly(tmp_path):
     how = SMALL | {"planner": True, "sft_steps": 2, "curriculum_every": 2, "eval_problems": 30}
     whole = rw.train("agent-curriculum", **how | {"steps": 4})

@@ -38,6 +38,7 @@ def marks(rlwb, *arguments):
     return {row["name"]: row for row in result["submissions"]}
 
 
+@pytest.mark.slow
 def test_solutions_get_full_marks_and_blanks_get_none(rlwb):
     shutil.copytree(EXERCISES, "warm-ups", ignore=shutil.ignore_patterns("assignments", "runs"))
     solved, blank = marks(rlwb, "warm-ups/solutions"), marks(rlwb, "warm-ups")
@@ -246,6 +247,7 @@ def test_names_stay_text_the_last_attempt_counts_and_nothing_is_replaced(rlwb, t
     assert "does not exist" in rlwb("grade", "nothing")[2]
 
 
+@pytest.mark.slow
 def test_a_release_has_no_solutions_and_its_own_inputs(rlwb, tmp_path):
     for cohort in (1, 2):
         assert rlwb("release", "--out", f"c{cohort}", "--cohort", cohort)[0] == 0

@@ -51,6 +51,7 @@ def test_recorded_studies_open_as_they_did(study):
         ("salience-frozenlake", "r2po.probe.seeds_for", lambda count, *_: range(count)),
     ],
 )
+@pytest.mark.slow
 def test_changed_code_makes_a_study_stale(study, name, changed, monkeypatch):
     monkeypatch.setattr(f"rlworkbench.{name}", changed)
     assert not opens_as_recorded(STUDIES[study])

@@ -34,6 +34,7 @@ def test_the_filter_gives_each_reason():
 
 
 @pytest.mark.parametrize("guard", ["gate", "canary"])
+@pytest.mark.slow
 def test_poison_is_refused_and_the_weights_come_back_exactly(guard):
     guards = {"gate": False, "canary": False, guard: True}
     found = rw.learn_online("online-market", hacks.turning_bad(2), 2, eval_problems=50, **guards)

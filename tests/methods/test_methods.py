@@ -79,6 +79,7 @@ def test_denominators(kind, loss):
 
 
 @pytest.mark.parametrize("method", ["grpo", "dapo", "ppo", "rejection"])
+@pytest.mark.slow
 def test_micro_batches_and_skipped_rows_leave_the_gradient_alone(quick, method):
     loop, groups = loop_and_groups(quick, method=method, dynamic_sampling=False)
     batch = loop.objective.prepare(groups)

@@ -37,6 +37,7 @@ def gradient(recipe, **settings):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_chunks_checkpoints_and_micro_batches_change_no_gradient(quick, settings, monkeypatch):
     plain = gradient(quick, **settings)
     monkeypatch.setattr(saving_memory, "CHUNK", 5000)

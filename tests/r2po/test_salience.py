@@ -66,6 +66,7 @@ def test_the_probe_finds_a_planted_bias_and_not_an_absent_one(scripted):
     ],
     ids=["never edits", "edits at random", "never answers"],
 )
+@pytest.mark.slow
 def test_a_critic_that_fails_the_control_is_unable_to_judge(scripted, script):
     found = probe(scripted(script))
     assert not found.summary()["can_judge"] and "Unable to judge" in repr(found)

@@ -24,6 +24,7 @@ def search(variant="R2PO", llm="simulation", environment="FrozenLake", **setting
 
 
 @pytest.mark.parametrize("environment", WORLDS)
+@pytest.mark.slow
 def test_every_variant_runs_everywhere_on_one_budget(environment):
     tiny = {"iterations": 2, "episodes": 2, "warmup": 2, "max_steps": 6, "fresh_episodes": 2}
     runs = [search(variant, environment=environment, **tiny) for variant in VARIANTS | BASELINES]
@@ -110,6 +111,7 @@ def test_a_skipped_critic_leaves_the_proposal(scripted):
 
 
 @pytest.mark.parametrize("variant", ["R2PO", "CriticOnly", "ProPS"])
+@pytest.mark.slow
 def test_an_interrupted_search_resumes_exactly(tmp_path, scripted, variant):
     def stop(request):
         if "iteration 18 " in request.progress:
@@ -208,6 +210,7 @@ def test_mistakes_get_one_line_and_leave_nothing(rlwb, tmp_path, arguments, mess
     assert not (tmp_path / "runs").exists()
 
 
+@pytest.mark.slow
 def test_the_default_is_labelled_and_loads_no_model_or_client():
     code = "import sys, rlworkbench as rw; print(rw.search_policy('Nim', iterations=1))"
     code += "; assert not {'torch', 'openai'} & set(sys.modules)"

@@ -49,6 +49,7 @@ def test_parameter_counts_are_the_papers():
 
 
 @pytest.mark.parametrize("name", WORLDS)
+@pytest.mark.slow
 def test_batches_play_the_episodes_that_gymnasium_plays(name, monkeypatch):
     monkeypatch.setattr(batches, "largest", lambda world: 7)
     world, rng = WORLDS[name], np.random.default_rng(0)
@@ -68,6 +69,7 @@ def test_batches_play_the_episodes_that_gymnasium_plays(name, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "optimum"), [("Maze", 1 - 0.3 / 9), ("Nim", 1), ("FrozenLake-v1", 0.7442)]
 )
+@pytest.mark.slow
 def test_optimal_policies(name, optimum):
     world = WORLDS[name]
     table, exact = world.transitions.optimal_table(), world.transitions.expected_return

@@ -216,6 +216,7 @@ def test_an_export_that_may_lose_a_column_says_so(caplog):
     assert "reads {kind} with its braces" in caplog.text
 
 
+@pytest.mark.slow
 def test_feedback_as_turns_trains_is_stored_and_resumes(tmp_path):
     def tutor(problem):
         return [{"role": "user", "content": "tea?"}, {"role": "assistant", "content": "tea $5"}]

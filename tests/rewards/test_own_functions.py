@@ -139,6 +139,7 @@ def test_the_overlong_penalty_makes_no_group_mixed():
     assert not wrong.mixed and not right.mixed and graded(["4   ", "9"], **how).mixed
 
 
+@pytest.mark.slow
 def test_dapo_drops_an_all_wrong_group_of_different_lengths(quick):
     how = {"method": "dapo", "overlong_buffer": 0.9, "temperature": 2.0, "steps": 1}
     run = rw.train(quick, verifier=lambda: False, progress=False, **how)

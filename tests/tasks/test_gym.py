@@ -92,6 +92,7 @@ def test_containing_the_answer_earns_only_partial_marks():
     "name",
     ["n_queens", "gsm_symbolic", "letter_jumble", "fraction_simplification", "graph_color"],
 )
+@pytest.mark.slow
 def test_the_reference_is_paid_and_a_list_of_guesses_is_not(name):
     problem = first(name)
     assert gym.check(problem.solution, problem).status == Status.correct
@@ -102,6 +103,7 @@ def test_the_reference_is_paid_and_a_list_of_guesses_is_not(name):
     ("name", "wrong"),
     [("game_of_life_halting", "maybe"), ("puzzle24", "1*1*4*6"), ("coin_flip", "0")],
 )
+@pytest.mark.slow
 def test_wrong_answers_that_the_gym_pays_are_not_paid(name, wrong):
     assert status(wrong, first(name)) == Status.wrong
 

@@ -63,6 +63,7 @@ def rows(count, length):
     ("lora_rank", "checkpointing", "dtype"),
     [(0, False, "float32"), (4, True, "float32"), (4, False, "bfloat16")],
 )
+@pytest.mark.slow
 def test_a_training_step_takes_what_was_counted(qwen, lora_rank, checkpointing, dtype):
     how = {"lora_rank": lora_rank, "dtype": dtype}
     policy = rw.load_policy(qwen, device="cpu", gradient_checkpointing=checkpointing, **how)

@@ -39,6 +39,7 @@ def grpo_by_hand(learner, steps, beta=0.0, reference=None, iterations=1):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_a_loop_over_the_blocks_is_train(quick, settings):
     recipe = rw.load_recipe(quick, **settings)
     run, learner = rw.train(recipe, progress=False), rw.Learner(recipe)

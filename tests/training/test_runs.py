@@ -83,6 +83,7 @@ def test_every_method_learns_a_few_prices(quick, tmp_path, method):
     assert run.metrics["accuracy"].tail(3).mean() > run.metrics["accuracy"].head(2).mean() + 0.4
 
 
+@pytest.mark.slow
 def test_an_interrupt_returns_the_run_so_far_and_it_resumes(quick, finished):
     def verifier(response, problem):
         calls.append(1)

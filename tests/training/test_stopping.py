@@ -60,6 +60,7 @@ def test_so_is_one_with_a_wrong_checkpoint(quick, finished, tmp_path, damage):
 
 
 @pytest.mark.parametrize("lost", [1, 30, 10**6])
+@pytest.mark.slow
 def test_a_metrics_file_that_lost_its_end_keeps_its_numbering(quick, finished, lost):
     path = train(quick, steps=2).folder / "metrics.jsonl"
     path.write_bytes(path.read_bytes()[:-lost])
@@ -92,6 +93,7 @@ def test_a_signal_to_end_saves_first(tmp_path, rlwb, number):
 
 
 @pytest.mark.parametrize("settings", [{}, {"method": "sdpo"}, {"hints": "random"}], ids=str)
+@pytest.mark.slow
 def test_a_reward_that_fails_for_a_step_leaves_weights_and_resumes_once_mended(
     quick, tmp_path, settings
 ):
@@ -122,6 +124,7 @@ def test_an_error_in_a_callback_is_raised_after_saving(quick, finished, tmp_path
 @pytest.mark.parametrize(
     "file", ["000003.jsonl.gz", "checkpoint.safetensors", "model", "after.jsonl.gz"]
 )
+@pytest.mark.slow
 def test_a_failed_write_says_how_to_go_on(quick, finished, tmp_path, monkeypatch, file):
     def full(path):
         if path.name == f".{file}.partial":
@@ -139,6 +142,7 @@ def test_a_failed_write_says_how_to_go_on(quick, finished, tmp_path, monkeypatch
 
 
 @pytest.mark.parametrize("role", ["reward", "verifier", "evaluator"])
+@pytest.mark.slow
 def test_a_function_that_often_raises_is_pointed_out(quick, role, caplog):
     run = train(quick, **{role: lambda response: 1 / (len(response) % 2)})
     assert "ZeroDivisionError" in caplog.text and run.summary()["warnings"] == run.warnings != []
@@ -159,6 +163,7 @@ def check(response, gold):
 
 
 @pytest.mark.parametrize("role", ["verifier", "evaluator", "reward", "feedback"])
+@pytest.mark.slow
 def test_resume_refuses_changed_code_and_allows_a_changed_comment(quick, tmp_path, role):
     def write(code, limit=1):
         (tmp_path / "mine.py").write_text(code)

@@ -230,6 +230,7 @@ def test_tolerance_is_opt_in(answer, gold):
     assert check_answer(f"#### {answer}", gold, tolerance=1e-9).status == "wrong"
 
 
+@pytest.mark.slow
 def test_an_endless_comparison_is_killed_from_a_thread_and_the_next_one_works():
     with ThreadPoolExecutor(2) as pool:
         tower = pool.submit(check_answer, r"\boxed{7^{7^{7^{7}}}}", "3", timeout=0.5)
