@@ -106,6 +106,8 @@ def main() -> None:
     if not (Path(python).exists() and succeeds([python, "-m", "pip", "--version"], quiet=True)):
         venv.create(options.venv, with_pip=True, symlinks=os.name != "nt")
     uv, pip = find_uv(python), [python, "-m", "pip", "install"]
+    if uv and options.dev:  # the tests start hundreds of processes, some in a read-only sandbox
+        uv.append("--compile-bytecode")
 
     versions, torch = ["--constraint=constraints.txt"], f"torch=={torch_version(options.lowest)}"
     if options.lowest:
@@ -122,8 +124,6 @@ def main() -> None:
     if not install_torch(uv, pip, [*first, torch], options.torch):
         sys.exit(NO_TORCH)
     course = [*versions, torch, "--editable", ".[dev]" if options.dev else "."]
-    if uv and options.dev:  # the tests start hundreds of processes, some in a read-only sandbox
-        uv.append("--compile-bytecode")
     if not ((uv and succeeds(uv + course)) or (not options.lowest and succeeds(pip + course))):
         sys.exit("The course could not be installed; the reason is above.")
     if sys.dont_write_bytecode:
