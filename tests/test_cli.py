@@ -34,6 +34,8 @@ def test_data_and_verify(rlwb, tmp_path):
     assert "\x1b" not in rlwb("verify", tmp_path / "a.csv")[1]
     (tmp_path / "a.csv").write_text("response,gold\n,-\n#### 3,3\n")  # a row of units
     assert "line 2: there is no response" in rlwb("verify", tmp_path / "a.csv")[2]
+    (tmp_path / "a.csv").write_text("response,gold\n,<\n#### 3,3\n")
+    assert rlwb("verify", tmp_path / "a.csv", "--json")[1]["statuses"] == ["invalid", "correct"]
 
 
 def test_train_then_eval_report_and_replay(rlwb, tmp_path):

@@ -44,19 +44,26 @@ def read_settings(path: Path, example: str) -> dict[str, Any]:
         mark = getattr(error, "problem_mark", None)
         line = f", line {mark.line + 1}" if mark else ""
         reason = getattr(error, "problem", None) or getattr(error, "reason", "")
-        if "escape" in str(reason):
-            reason = f"{reason}; double the backslash, or use single quotes"
-        elif space := _NO_BREAK_SPACE.search(text):
-            number = text.count("\n", 0, space.start()) + 1
-            reason = f"{reason}; line {number} has a no-break space where a space is needed"
-        elif mark and " ####" in "".join(text.split("\n")[mark.line - 1 : mark.line]):
-            reason = f"{reason}; text that holds a # needs quotes"
-        elif mark and ": {" in text.split("\n")[mark.line]:
-            reason = f"{reason}; text that starts with a brace needs quotes"
-        raise UserError(f"{path}{line}: not valid YAML ({reason}).") from error
+        hint = _likely_cause(str(reason), text, mark.line) if mark else ""
+        raise UserError(f"{path}{line}: not valid YAML ({reason}{hint}).") from error
     if not isinstance(content, dict):
         raise UserError(f"{path} should hold settings, one to a line, such as `{example}`.")
     return {column_key(key): value for key, value in content.items()}
+
+
+def _likely_cause(reason: str, text: str, line: int) -> str:
+    """What is on the error's own line, or the one before it, comes first."""
+    before, here = ["", *text.split("\n"), ""][line : line + 2]
+    if "escape" in reason:
+        return "; double the backslash, or use single quotes"
+    if " ####" in before:
+        return "; text that holds a # needs quotes"
+    if ": {" in here:
+        return "; text that starts with a brace needs quotes"
+    if space := _NO_BREAK_SPACE.search(text):
+        number = text.count("\n", 0, space.start()) + 1
+        return f"; line {number} has a no-break space where a space is needed"
+    return ""
 
 
 def _as_typed(node: yaml.Node, prose: bool, text: str, path: Path, visited: set[int]) -> None:

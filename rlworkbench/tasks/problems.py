@@ -116,7 +116,7 @@ def load_responses(
         response, gold = (_pick(row, cells, field, names)[1] for field in names)
         if gold is None:
             raise _missing(row, "gold", names)
-        if response is None and not re.search(r"\w", str(gold)):  # such as a row of units
+        if response is None and re.fullmatch(r"[-–—\s]+", str(gold)):  # a row of units, or a rule
             raise row.error(f"there is no response, and the gold is only {gold!r}. Remove the row.")
         prompt = cells.get("prompt")
         text = "" if response is None else _text(row, "response", response)

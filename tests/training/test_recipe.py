@@ -55,6 +55,7 @@ def test_a_file_as_people_type_it_with_paths_beside_it(tmp_path):
         ("steps: 1\nsteps: 2", "line 2: steps is set twice"),
         ("steps: [1", "not valid YAML"),
         ("seed:\xa01\nsteps: 2", "line 1 has a no-break space"),
+        ("instruction: {a} b\nseed:\xa01", "starts with a brace needs quotes"),
         ("seed: 1\nsteps:\xa02", "line 2 has a no-break space"),
         ("steps: !!python/name:os.getcwd", "not valid YAML"),
         ("- steps", "should hold settings"),

@@ -110,9 +110,9 @@ def same_number(a: Number, b: Number, tolerance: float = 0.0) -> bool:
     pairs = [(a.value, b.value)]
     if a.unit != b.unit and "%" in (a.unit, b.unit):
         pairs.append((a.value / 100, b.value) if a.unit == "%" else (a.value, b.value / 100))
-    if not tolerance:
-        return any(x == y for x, y in pairs)
-    return any(x == y or abs(x - y) <= Fraction(tolerance) * abs(y) for x, y in pairs)
+    return any(
+        x == y or (tolerance and abs(x - y) <= Fraction(tolerance) * abs(y)) for x, y in pairs
+    )
 
 
 def worked_out(expression: str) -> Fraction:
