@@ -77,11 +77,15 @@ def tiny_model(tmp_path):
 
 @pytest.fixture(scope="session")
 def smollm():
-    from huggingface_hub import snapshot_download
+    """Its folder. It is fetched as a user's is, since some mirrors cannot list a model's files."""
+    from huggingface_hub import hf_hub_download
+    from transformers import AutoModelForCausalLM, AutoTokenizer
 
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     try:
-        return snapshot_download(name, allow_patterns=["*.json", "*.safetensors", "*.txt"])
+        AutoTokenizer.from_pretrained(name)
+        AutoModelForCausalLM.from_pretrained(name)
+        return str(Path(hf_hub_download(name, "model.safetensors", local_files_only=True)).parent)
     except OSError as error:
         pytest.skip(f"{name} cannot be downloaded: {error}")
 
