@@ -19,13 +19,7 @@ from rlworkbench.core.records import Ids, Rollout, Sampling
 from rlworkbench.core.store import derive_seed, fingerprint
 from rlworkbench.policy.model import Policy
 from rlworkbench.policy.sampler import TopLogprobs, as_rollout
-from rlworkbench.policy.vllm_engine import (
-    BATCHED_TOKENS,
-    MAX_SEQUENCES,
-    NO_FLOAT16,
-    Engine,
-    engine_for,
-)
+from rlworkbench.policy.vllm_engine import BATCHED_TOKENS, MAX_SEQUENCES, Engine, engine_for
 
 MAX_TOP = 1000  # the engine's own default is 20
 _RANKS = (8, 16, 32, 64, 128, 256, 512)  # those that its LoRA kernels are built for
@@ -85,11 +79,6 @@ class VllmSampler:
             return policy.compute_dtype
         if torch.cuda.is_bf16_supported(including_emulation=False):
             return torch.bfloat16 if policy.adapter else policy.compute_dtype
-        if (family := policy.config.model_type) in NO_FLOAT16:
-            raise UserError(
-                f"This GPU has no bfloat16, and vLLM refuses float16 for {family} models. "
-                "Set sampler=builtin."
-            )
         return torch.float16
 
     def _engine(self) -> Engine:

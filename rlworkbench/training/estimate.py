@@ -57,6 +57,9 @@ def estimate(recipe: Recipe, how: Resources, machine: Machine, use: Use = "train
         passing = max(passing, _vllm_width(recipe, machine) * size.parameters)  # handed over
         if share < least:
             objection = f"vLLM cannot start in a share of {share:g}: it needs at least {least:g}."
+        family = text_config(recipe.model).model_type
+        if machine.kind == "cuda" and not machine.bfloat16 and family in vllm_engine.NO_FLOAT16:
+            objection = f"This GPU has no bfloat16, and vLLM refuses float16 for {family} models."
     engine = _PROCESS * (how.sampler == "vllm")  # an earlier run's may be there while this loads
     return replace(
         Estimate.on(machine, parts, kept + passing, stored + engine), objection=objection

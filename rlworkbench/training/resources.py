@@ -45,13 +45,13 @@ def resources_of(how: HardwareSettings, base: Resources | None = None) -> Resour
 class Plan:
     resources: Resources
     estimate: Estimate
-    without_vllm: bool  # it was asked for and is there, but has no room
+    without_vllm: bool  # it was asked for and is there, but cannot run on this card
 
     def __str__(self) -> str:
         shown = [*_CHOSEN, _SHARE] if self.resources.sampler == "vllm" else _CHOSEN
         chosen = [f"{n}={v}" for n in shown if (v := getattr(self.resources, n)) is not None]
-        fallback = " vLLM has no room, so the built-in sampler is in use." * self.without_vllm
-        return f"{self.estimate} Counted with {', '.join(chosen)}.{fallback}"
+        fallback = " vLLM cannot run this here, so the built-in sampler is in use."
+        return f"{self.estimate} Counted with {', '.join(chosen)}.{fallback * self.without_vllm}"
 
 
 def plan(recipe: Recipe, machine: Machine, use: Use = "training", elsewhere: bool = False) -> Plan:

@@ -6,7 +6,7 @@ import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
-from rlworkbench import UserError, load_policy
+from rlworkbench import load_policy
 from rlworkbench.core.records import Rollout, Sampling
 from rlworkbench.pocket.tokenizer import build_tokenizer
 from rlworkbench.policy.hardware import choose_device
@@ -77,16 +77,9 @@ def test_a_real_engine_agrees(tmp_path, family, lacking):
     assert (own.cpu() - torch.tensor(rollout.logprobs)).abs().mean() < 0.1
 
 
-def test_a_t4_gets_float16_or_a_way_on(monkeypatch):
-    def on_a_t4(family):
-        config = AutoConfig.for_model(family)
-        return VllmSampler(SimpleNamespace(device=torch.device("cuda"), config=config))
-
+def test_a_t4_gets_float16(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: False)
-    assert on_a_t4("qwen3")._dtype() == torch.float16
-    for family in ("gemma2", "gemma3_text"):
-        with pytest.raises(UserError, match=r"refuses float16.*sampler=builtin"):
-            on_a_t4(family).sample([(1, 2)], Sampling(4), 0)
+    assert VllmSampler(SimpleNamespace(device=torch.device("cuda")))._dtype() == torch.float16
 
 
 def test_longrope_stays_within_the_length_at_which_rows_are_independent(tiny_model):

@@ -135,7 +135,22 @@ def test_vllm_gets_a_share_that_holds_its_model_or_gives_way_and_is_closed(on, c
     assert not closed
     on("T4")
     how = resources.prepare(rw.load_recipe("sdpo-code", model="Qwen/Qwen3-1.7B"), "training")
-    assert how.sampler == "builtin" and "vLLM has no room" in caplog.text and closed
+    assert how.sampler == "builtin" and "built-in sampler is in use" in caplog.text and closed
+
+
+@pytest.mark.parametrize(("family", "on_a_t4"), [("qwen3", "vllm"), ("gemma2", "builtin")])
+def test_a_family_that_vllm_refuses_in_float16_is_known_by_its_config(
+    on, tiny_model, family, on_a_t4
+):
+    model = str(tiny_model(family, intermediate_size=32, num_key_value_heads=2, head_dim=16))
+    for name, sampler in (("24 GB", "vllm"), ("T4", on_a_t4)):
+        on(name)
+        how = resources.prepare(rw.load_recipe("grpo-gsm8k", model=model), "training")
+        assert how.sampler == sampler
+    if on_a_t4 == "builtin":
+        insisting = rw.load_recipe("grpo-gsm8k", model=model, **{resources._SHARE: 0.3})
+        with pytest.raises(rw.UserError, match=f"refuses float16.*leave out {resources._SHARE}"):
+            resources.prepare(insisting, "training")
 
 
 def test_a_cpu_is_never_refused_and_its_settings_are_left_alone():
