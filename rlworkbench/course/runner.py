@@ -13,8 +13,6 @@ from typing import Any
 import nbformat
 import papermill
 from joblib import Parallel, delayed
-from jupyter_client.kernelspec import KernelSpecManager
-from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import CellTimeoutError, DeadKernelError
 
 from rlworkbench.core.decoding import read_text
@@ -22,6 +20,7 @@ from rlworkbench.core.errors import UserError, one_line, require_known, unknown
 from rlworkbench.core.store import atomic, check_version
 from rlworkbench.course.claims import KEY
 from rlworkbench.course.headless import STILLS
+from rlworkbench.course.kernel import OwnInterpreter
 
 VERSION = 1
 MAX_BYTES = 2**28
@@ -44,13 +43,6 @@ class Result:
     errors: list[str]
     executed: str
     claim_cells: list[int]  # each claim's cell, counted from 1
-
-
-class _OwnInterpreter(AsyncKernelManager):
-    """With no folders to search, `python3` is this interpreter, whatever else is installed."""
-
-    def __init__(self, **options: Any) -> None:
-        super().__init__(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **options)
 
 
 def read_notebook(path: Path) -> nbformat.NotebookNode:
@@ -147,7 +139,7 @@ def _run(
                 parameters,
                 kernel_name="python3",
                 language="python",
-                kernel_manager_class=_OwnInterpreter,
+                kernel_manager_class=OwnInterpreter,
                 execution_timeout=timeout,
                 cwd=path.resolve().parent,
                 progress_bar=False,

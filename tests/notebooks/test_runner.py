@@ -1,3 +1,4 @@
+import asyncio
 import json
 import sys
 from pathlib import Path
@@ -5,6 +6,9 @@ from xml.etree import ElementTree
 
 import nbformat
 import pytest
+import zmq.asyncio
+
+from rlworkbench.course.kernel import OwnInterpreter
 
 pytestmark = pytest.mark.slow
 
@@ -106,3 +110,20 @@ def test_the_kernel_is_this_interpreter_and_the_result_is_small(run, tmp_path, m
     executed = Path(result["executed"]).read_text("utf-8")
     assert result["ok"] and executed.count("vnd.plotly.v1+json") == 11  # the explorer's too
     assert len(executed) < 1_000_000 and "jupyter.widget" not in executed
+
+
+def test_a_reply_that_arrives_as_a_widget_is_answered_is_not_missed():
+    async def exchange():
+        with zmq.Context() as context, context.socket(zmq.PAIR) as kernel:
+            kernel.bind("inproc://shell")
+            with zmq.asyncio.Context(context).socket(zmq.PAIR) as socket:
+                socket.connect("inproc://shell")
+                client = OwnInterpreter().client()
+                shell = client.shell_channel_class(socket, client.session)
+                waiting = asyncio.ensure_future(shell.get_msg())
+                await asyncio.sleep(0.1)
+                client.session.send(kernel, "execute_reply")
+                shell.send(client.session.msg("comm_msg"))
+                return await asyncio.wait_for(waiting, 10)
+
+    assert asyncio.run(exchange())["msg_type"] == "execute_reply"
