@@ -135,10 +135,12 @@ def test_vllm_gets_a_share_that_holds_its_model_or_gives_way_and_is_closed(on, c
     assert not closed
     on("T4")
     how = resources.prepare(rw.load_recipe("sdpo-code", model="Qwen/Qwen3-1.7B"), "training")
-    assert how.sampler == "builtin" and "built-in sampler is in use" in caplog.text and closed
+    assert how.sampler == "builtin" and "vLLM cannot run this here" in caplog.text and closed
 
 
-@pytest.mark.parametrize(("family", "on_a_t4"), [("qwen3", "vllm"), ("gemma2", "builtin")])
+@pytest.mark.parametrize(
+    ("family", "on_a_t4"), [("qwen3", "vllm"), ("gemma2", "builtin"), ("gemma3_text", "builtin")]
+)
 def test_a_family_that_vllm_refuses_in_float16_is_known_by_its_config(
     on, tiny_model, family, on_a_t4
 ):
