@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from rlworkbench.core.records import Ids, Rollout
+from rlworkbench.policy import small_llama
 from rlworkbench.policy.model import Policy
 
 
@@ -56,6 +57,9 @@ def packed_logits(
     sees = (column <= column[:, None]) & (column[:, None] < ends[:, None, :])
     mask = torch.where(sees, 0.0, torch.finfo(policy.compute_dtype).min).to(policy.compute_dtype)
     at = torch.tensor(list(needed), device=policy.device)
+    if not hidden and small_llama.suits(policy):
+        model = small_llama.SmallLlama(policy)
+        return model.forward((at[:, 0], at[:, 1]), tokens, depths, mask[:, None])[0], places
     logits, _ = policy.forward(
         (at[:, 0], at[:, 1]),
         hidden=hidden,

@@ -1,6 +1,6 @@
 """Sampling: a group of responses to each problem, and the built-in sampler that draws them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, islice
 from typing import Protocol
@@ -11,13 +11,12 @@ from torch import Tensor
 
 from rlworkbench.core.errors import UserError
 from rlworkbench.core.records import TOO_LONG, Group, Ids, Problem, Rollout, Sampling
-from rlworkbench.policy import small_decoder
+from rlworkbench.policy import small_decoder, small_llama
 from rlworkbench.policy.cpu_kernels import for_decoding
 from rlworkbench.policy.hardware import out_of_memory, sampling_rows
 from rlworkbench.policy.model import Policy
 from rlworkbench.policy.scoring import entropy, plain_logits
-
-Watcher = Callable[[int, Tensor, Tensor, Tensor], None]  # step, samples, their rows, log-probs
+from rlworkbench.policy.small_decoder import Watcher
 
 
 @dataclass(frozen=True)
@@ -125,8 +124,7 @@ class TransformersSampler:
             largest[live.cpu(), step] = logprobs.topk(top).values[row].cpu()
             entropies[live.cpu(), step] = entropy(logprobs)[row].cpu()
 
-        with for_decoding(self.policy.model, sampling.max_new_tokens):
-            ids, _, lengths = self._decode(prompts, uniforms, sampling, cached, note)
+        ids, _, lengths = self._tuned(prompts, uniforms, sampling, cached, note)
         return [
             TopLogprobs(
                 tuple(ids[index][:length]), largest[index, :length], entropies[index, :length]
@@ -153,17 +151,27 @@ class TransformersSampler:
     def _batch(
         self, prompts: Sequence[Ids], uniforms: Tensor, sampling: Sampling, cached: bool
     ) -> list[Rollout]:
-        if cached and small_decoder.suits(self.policy):
-            decoded = small_decoder.decode(self.policy, prompts, uniforms, sampling)
-        else:
-            with for_decoding(self.policy.model, sampling.max_new_tokens):
-                decoded = self._decode(prompts, uniforms, sampling, cached)
+        decoded = self._tuned(prompts, uniforms, sampling, cached)
         rollouts, made = [], dict[tuple[Ids, Ids], Rollout]()
         for prompt, ids, logprobs, length in zip(prompts, *decoded, strict=True):
             if (key := (prompt, tuple(ids[:length]))) not in made:
                 made[key] = as_rollout(self.policy, *key, logprobs[:length])
             rollouts.append(made[key])
         return rollouts
+
+    def _tuned(
+        self,
+        prompts: Sequence[Ids],
+        uniforms: Tensor,
+        sampling: Sampling,
+        cached: bool,
+        watch: Watcher | None = None,
+    ) -> tuple[list[list[int]], list[list[float]], list[int]]:
+        """What `_decode` gives, by the quickest way that this model allows."""
+        if cached and small_llama.suits(self.policy):
+            return small_decoder.decode(self.policy, prompts, uniforms, sampling, watch)
+        with for_decoding(self.policy.model, sampling.max_new_tokens):
+            return self._decode(prompts, uniforms, sampling, cached, watch)
 
     @torch.inference_mode()
     def _decode(

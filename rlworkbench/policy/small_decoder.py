@@ -1,103 +1,45 @@
-"""The tuned sampling path for a small Llama on a CPU, where calls cost more than their sums.
+"""The tuned sampling path for a small Llama on a CPU.
 
-It draws what `TransformersSampler._decode` draws. Weights that read one input are joined, the
-cache is made once, and a row of it is copied only when its samples part ways.
+It draws what `TransformersSampler._decode` draws. The cache is made once, and a row of it is copied
+only when its samples part ways.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import linear, silu
+from torch.nn.functional import silu
 
 from rlworkbench.core.errors import UserError
 from rlworkbench.core.records import Ids, Sampling
 from rlworkbench.policy.model import Policy
+from rlworkbench.policy.small_llama import SmallLlama
 
-WIDEST = 256  # hidden size. In a wider model the sums cost more
-
-
-def suits(policy: Policy) -> bool:
-    """No layer is called, so nothing may have been added to one, such as LoRA or a hook."""
-    config, model = policy.config, policy.model
-    return (
-        type(policy) is Policy
-        and type(model).__name__ == "LlamaForCausalLM"
-        and config.hidden_size <= WIDEST
-        and (policy.device.type, policy.compute_dtype, model.dtype) == ("cpu", *[torch.float32] * 2)
-        and (config.hidden_act, config.rope_parameters["rope_type"]) == ("silu", "default")
-        and config.num_key_value_heads == config.num_attention_heads
-        and not config.mlp_bias
-        and not any(m._forward_hooks or hasattr(m, "base_layer") for m in model.modules())
-    )
-
-
-@dataclass(frozen=True)
-class _Layer:
-    """Each norm's gain is folded into the matrix after it."""
-
-    qkv: Tensor
-    qkv_bias: Tensor
-    out: Tensor
-    out_bias: Tensor | None
-    gate_up: Tensor
-    down: Tensor
-
-    @classmethod
-    def of(cls, layer: Any) -> "_Layer":
-        attention, mlp = layer.self_attn, layer.mlp
-        q, k, v = (
-            torch.column_stack([p.weight, torch.zeros(len(p.weight)) if p.bias is None else p.bias])
-            for p in (attention.q_proj, attention.k_proj, attention.v_proj)
-        )
-        q, k = (_paired(m.T.unflatten(1, (-1, attention.head_dim))).flatten(1).T for m in (q, k))
-        qkv = torch.cat([q * attention.scaling, k, v])
-        gate_up = torch.cat([mlp.gate_proj.weight, mlp.up_proj.weight])
-        return cls(
-            qkv[:, :-1] * layer.input_layernorm.weight,
-            qkv[:, -1].contiguous(),
-            attention.o_proj.weight,
-            attention.o_proj.bias,
-            gate_up * layer.post_attention_layernorm.weight,
-            mlp.down_proj.weight,
-        )
-
-
-def _paired(head: Tensor) -> Tensor:
-    """RoPE turns number i with number i + half. Side by side, they are one complex number."""
-    return head.unflatten(-1, (2, -1)).transpose(-1, -2).flatten(-2)
+Watcher = Callable[[int, Tensor, Tensor, Tensor], None]  # step, samples, their rows, log-probs
 
 
 class _Rows:
     """The distinct sequences so far, each with its next logits."""
 
     def __init__(self, policy: Policy, prompts: Sequence[Ids], most: int, tokens: int) -> None:
-        body, self.config = policy.model.model, policy.config
-        self.layers = [*map(_Layer.of, body.layers)]
-        self.embeddings = body.embed_tokens.weight.detach().numpy()
-        self.head = policy.model.lm_head.weight * body.norm.weight
+        model, config = SmallLlama(policy), policy.config
+        self.layers, self.head, self.epsilon = model.layers, model.head, config.rms_norm_eps
+        self.embeddings = model.body.embed_tokens.weight.detach().numpy()
         self.width = width = max(map(len, prompts))
-        angles = torch.arange(width + tokens)[:, None] * body.rotary_emb.inv_freq
-        self.turns = torch.polar(torch.ones_like(angles), angles).numpy()
+        self.turns = model.turns(torch.arange(width + tokens)).numpy()
 
         self.padding = np.array([width - len(prompt) for prompt in prompts])
-        mask = torch.from_numpy(np.arange(width) >= self.padding[:, None]).long()
-        rows = torch.arange(len(prompts))
-        self.logits, cache = policy.forward(
-            (rows, torch.full_like(rows, -1)),
-            input_ids=torch.tensor([(0,) * (width - len(p)) + p for p in prompts]),
-            attention_mask=mask,
-            position_ids=(mask.cumsum(-1) - 1).clamp(min=0),
-            use_cache=True,
-        )
-        heads, size = self.config.num_attention_heads, self.config.head_dim
+        rows, columns = torch.arange(len(prompts)), torch.arange(width)
+        positions = columns - torch.from_numpy(self.padding)[:, None]  # below 0 on the padding
+        sees = (columns <= columns[:, None]) & (positions >= 0)[:, None, None]
+        ids = torch.tensor([(0,) * (width - len(p)) + p for p in prompts])
+        self.logits, cache = model.forward((rows, torch.full_like(rows, -1)), ids, positions, sees)
+        heads, size = config.num_attention_heads, config.head_dim
         self.cache = np.empty((most, len(self.layers), 2, heads, width + tokens, size), np.float32)
-        for depth, layer in enumerate(cache.layers):
-            self.cache[: len(prompts), depth, 0, :, :width] = _paired(layer.keys).numpy()
-            self.cache[: len(prompts), depth, 1, :, :width] = layer.values.numpy()
+        for depth, (keys, values) in enumerate(cache):
+            self.cache[: len(prompts), depth, 0, :, :width] = keys.numpy()
+            self.cache[: len(prompts), depth, 1, :, :width] = values.numpy()
 
     def extend(self, parents: np.ndarray, tokens: np.ndarray) -> None:
         """Row i becomes row `parents[i]` followed by `tokens[i]`."""
@@ -110,28 +52,31 @@ class _Rows:
 
         x = torch.from_numpy(self.embeddings[tokens])
         for depth, layer in enumerate(self.layers):
-            qkv = linear(self.normed(x), layer.qkv, layer.qkv_bias).numpy()
-            qkv = qkv.reshape(count, 3, -1, self.config.head_dim)
+            qkv = torch.addmm(layer.qkv_bias, self.normed(x), layer.qkv).numpy()
+            qkv = qkv.reshape(count, 3, -1, self.cache.shape[-1])
             qkv.view(np.complex64)[:, :2] *= turns
             cache = self.cache[:count, depth, ..., : at + 1, :]
             cache[..., at, :] = qkv[:, 1:]
             scores = (cache[:, 0] @ qkv[:, 0, ..., None])[..., 0] + hidden[:, None]
             shares = torch.from_numpy(scores).softmax(-1).numpy()
             read = torch.from_numpy((shares[:, :, None] @ cache[:, 1]).reshape(count, -1))
-            x += linear(read, layer.out, layer.out_bias)
-            gate, up = linear(self.normed(x), layer.gate_up).chunk(2, -1)
-            x.addmm_(silu(gate).mul_(up), layer.down.T)
-        self.logits = linear(self.normed(x), self.head)
+            normed = self.normed(x.addmm_(read, layer.out).add_(layer.out_bias))
+            x.addmm_(silu(normed @ layer.gate, inplace=True).mul_(normed @ layer.up), layer.down)
+        self.logits = self.normed(x) @ self.head
 
     def normed(self, x: Tensor) -> Tensor:
         values = x.numpy()
-        square = np.einsum("ij,ij->i", values, values) / values.shape[1] + self.config.rms_norm_eps
-        return torch.from_numpy(values * (square**-0.5)[:, None])
+        square = np.einsum("ij,ij->i", values, values) / values.shape[1] + self.epsilon
+        return torch.from_numpy(values * (1 / np.sqrt(square))[:, None])
 
 
 @torch.inference_mode()
 def decode(
-    policy: Policy, prompts: Sequence[Ids], uniforms: Tensor, sampling: Sampling
+    policy: Policy,
+    prompts: Sequence[Ids],
+    uniforms: Tensor,
+    sampling: Sampling,
+    watch: Watcher | None = None,
 ) -> tuple[list[list[int]], list[list[float]], list[int]]:
     """Each sample's tokens and log-probabilities, both padded, and its length."""
     distinct = {prompt: row for row, prompt in enumerate(dict.fromkeys(prompts))}
@@ -142,10 +87,13 @@ def decode(
     tokens, chances = np.zeros(draws.shape, int), np.ones_like(draws)
     lengths = np.zeros_like(live)
     for step in range(sampling.max_new_tokens):
-        chance = (rows.logits / sampling.temperature).softmax(-1)
+        scores = rows.logits / sampling.temperature
+        chance = scores.softmax(-1)
         token = _draw(chance, row, draws[live, step])
         tokens[live, step], chances[live, step] = token, chance.numpy()[row, token]
         lengths[live] += 1
+        if watch:
+            watch(step, torch.from_numpy(live), torch.from_numpy(row), scores.log_softmax(-1))
         going = goes_on[token]
         live = live[going]
         if len(live) == 0 or step + 1 == sampling.max_new_tokens:

@@ -7,7 +7,7 @@ from tokenizers.processors import TemplateProcessing
 
 from rlworkbench import Problem, UserError, check_answer, load_policy
 from rlworkbench.core.records import Rollout, Sampling
-from rlworkbench.policy import cpu_kernels, scoring, small_decoder
+from rlworkbench.policy import cpu_kernels, scoring, small_decoder, small_llama
 from rlworkbench.policy.chat import Chat
 from rlworkbench.policy.sampler import TransformersSampler
 
@@ -50,9 +50,9 @@ def test_sampler_and_scorer_equal_an_unpadded_pass(tiny_model, architecture):
         assert r.logprobs == pytest.approx(alone, abs=2e-5)
 
 
-@pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("model", ["pocket", "with biases", "without biases"])
-def test_the_small_decoder_draws_what_the_plain_sampler_draws(tiny_model, model, seed):
+@pytest.fixture(params=["pocket", "with biases", "without biases"])
+def small(request, tiny_model, seed):
+    model = request.param
     if model != "pocket":
         model = tiny_model("llama", intermediate_size=64, attention_bias=model == "with biases")
     policy = load_policy(model, device="cpu")
@@ -60,25 +60,51 @@ def test_the_small_decoder_draws_what_the_plain_sampler_draws(tiny_model, model,
     for weight in policy.model.parameters():
         if weight.ndim == 1:  # biases start at 0 and gains at 1, where a mistake would not show
             weight.data += 0.1 * torch.randn_like(weight)
+    assert small_llama.suits(policy)
+    return policy
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_small_decoder_draws_what_the_plain_sampler_draws(small, seed):
     sampling = Sampling(12, 0.3 + seed / 2, frozenset(range(0, 400, 7)))
     prompts, uniforms = PROMPTS * 3, torch.rand(3 * len(PROMPTS), 12)
-    assert small_decoder.suits(policy)
-    ids, logprobs, lengths = small_decoder.decode(policy, prompts, uniforms, sampling)
-    plain = TransformersSampler(policy)._decode(prompts, uniforms, sampling, True)
+    ids, logprobs, lengths = small_decoder.decode(small, prompts, uniforms, sampling)
+    plain = TransformersSampler(small)._decode(prompts, uniforms, sampling, True)
     assert (ids, lengths) == (plain[0], plain[2])
     assert len(set(lengths)) > 1
     torch.testing.assert_close(logprobs, plain[1], atol=2e-4, rtol=0)
 
 
-def test_the_small_decoder_leaves_changed_layers_to_the_plain_sampler(tiny_model):
-    assert not small_decoder.suits(load_policy("pocket", lora_rank=4, device="cpu"))
-    assert not small_decoder.suits(with_logits(load_policy("pocket", device="cpu"), [1.0]))
-    assert not small_decoder.suits(load_policy(tiny_model("llama", **SMALL), device="cpu"))
+@pytest.mark.parametrize("seed", range(3))
+def test_the_small_decoder_shows_the_same_distributions(small, monkeypatch, seed):
+    sampler, how = TransformersSampler(small), (PROMPTS, Sampling(6, 0.7), seed, 5)
+    tuned = sampler.sample_with_top(*how)
+    assert small.caches  # or the plain sampler drew those too
+    monkeypatch.setattr(small_llama, "WIDEST", 0)
+    for ours, plain in zip(tuned, sampler.sample_with_top(*how), strict=True):
+        torch.testing.assert_close(vars(ours), vars(plain), atol=2e-4, rtol=0)
+
+
+@pytest.mark.parametrize("change", ["hook", "hook before", "LoRA", "checkpoints", "shared keys"])
+def test_changed_layers_are_left_to_transformers(tiny_model, change):
+    policy = load_policy(
+        tiny_model("llama", **SMALL) if change == "shared keys" else "pocket",
+        lora_rank=4 * (change == "LoRA"),
+        gradient_checkpointing=change == "checkpoints",
+        device="cpu",
+    )
+    if change == "hook":
+        policy.model.lm_head.register_forward_hook(lambda *_: None)
+    if change == "hook before":
+        policy.model.model.layers[0].mlp.register_forward_pre_hook(lambda *_: None)
+    assert not small_llama.suits(policy)
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_packed_and_plain_gradients_are_equal(policy, seed):
-    generator = torch.Generator().manual_seed(seed)
+@pytest.mark.parametrize("widest", [small_llama.WIDEST, 0], ids=["tuned", "transformers"])
+def test_packed_and_plain_gradients_are_equal(small, monkeypatch, widest, seed):
+    monkeypatch.setattr(small_llama, "WIDEST", widest)
+    policy, generator = small, torch.Generator().manual_seed(seed)
 
     def ids():  # from few tokens, so that prefixes and whole sequences repeat
         length = int(torch.randint(1, 9, (), generator=generator))
