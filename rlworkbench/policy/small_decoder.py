@@ -33,6 +33,7 @@ class _Rows:
         rows, columns = torch.arange(len(prompts)), torch.arange(width)
         positions = columns - torch.from_numpy(self.padding)[:, None]  # below 0 on the padding
         sees = (columns <= columns[:, None]) & (positions >= 0)[:, None, None]
+        sees |= columns == columns[:, None]  # a softmax of nothing would be NaN
         ids = torch.tensor([(0,) * (width - len(p)) + p for p in prompts])
         self.logits, cache = model.forward((rows, torch.full_like(rows, -1)), ids, positions, sees)
         heads, size = config.num_attention_heads, config.head_dim

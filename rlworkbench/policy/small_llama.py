@@ -14,6 +14,7 @@ from torch.nn.functional import scaled_dot_product_attention, silu
 from rlworkbench.policy.model import Policy
 
 WIDEST = 256  # hidden size. In a wider model the sums cost more
+_OWN = ("torch.nn.modules.", "transformers.", "rlworkbench.policy.cpu_kernels")
 
 
 def suits(policy: Policy) -> bool:
@@ -33,7 +34,8 @@ def suits(policy: Policy) -> bool:
 
 def _is_plain(module: Any) -> bool:
     hooked = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks
-    return not hooked and type(module).__module__.startswith(("torch.nn.modules", "transformers."))
+    forward = getattr(module.forward, "func", module.forward)  # `speed_up` makes partials
+    return not hooked and all(code.__module__.startswith(_OWN) for code in (type(module), forward))
 
 
 @dataclass(frozen=True)

@@ -116,7 +116,7 @@ def test_the_site_works_from_its_files_alone(tmp_path, monkeypatch, rlwb):
 
     monkeypatch.chdir(tmp_path)
     executed = os.environ.get("RLWB_EXECUTED")
-    assert rlwb("site", *(["--executed", executed] if executed else ["09"]))[0] == 0
+    assert rlwb("site", *(["--executed", executed] if executed else ["07"]))[0] == 0
     site, faults = (tmp_path / "site").resolve(), []
     assert [*broken_links(site)] == []
     with sync_playwright() as playwright:
@@ -133,7 +133,7 @@ def test_the_site_works_from_its_files_alone(tmp_path, monkeypatch, rlwb):
             expect(page.locator(".js-plotly-plot")).to_have_count(
                 path.read_text("utf-8").count("Plotly.newPlot")
             )
-        page.goto((site / "notebooks/09_r2po.html").as_uri())
+        page.goto((site / "notebooks/07_hints_and_the_entropy_proxy.html").as_uri())
         assert page.locator(".js-plotly-plot").count() > 5
         expect(page.locator("math msub").first).to_be_visible()
         page.locator(".sidebar-search").fill("sycophancy")

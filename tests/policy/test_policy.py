@@ -50,10 +50,10 @@ def test_sampler_and_scorer_equal_an_unpadded_pass(tiny_model, architecture):
         assert r.logprobs == pytest.approx(alone, abs=2e-5)
 
 
-@pytest.fixture(params=["pocket", "with biases", "without biases"])
+@pytest.fixture(params=["pocket", "pocket-agent", "with biases", "without biases"])
 def small(request, tiny_model, seed):
     model = request.param
-    if model != "pocket":
+    if "biases" in model:
         model = tiny_model("llama", intermediate_size=64, attention_bias=model == "with biases")
     policy = load_policy(model, device="cpu")
     torch.manual_seed(seed)
@@ -85,7 +85,9 @@ def test_the_small_decoder_shows_the_same_distributions(small, monkeypatch, seed
         torch.testing.assert_close(vars(ours), vars(plain), atol=2e-4, rtol=0)
 
 
-@pytest.mark.parametrize("change", ["hook", "hook before", "LoRA", "checkpoints", "shared keys"])
+@pytest.mark.parametrize(
+    "change", ["hook", "hook before", "forward", "LoRA", "checkpoints", "shared keys"]
+)
 def test_changed_layers_are_left_to_transformers(tiny_model, change):
     policy = load_policy(
         tiny_model("llama", **SMALL) if change == "shared keys" else "pocket",
@@ -97,6 +99,8 @@ def test_changed_layers_are_left_to_transformers(tiny_model, change):
         policy.model.lm_head.register_forward_hook(lambda *_: None)
     if change == "hook before":
         policy.model.model.layers[0].mlp.register_forward_pre_hook(lambda *_: None)
+    if change == "forward":
+        policy.model.model.layers[0].mlp.forward = lambda x: 0 * x
     assert not small_llama.suits(policy)
 
 
