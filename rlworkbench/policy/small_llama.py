@@ -28,6 +28,7 @@ def suits(policy: Policy) -> bool:
         and (config.hidden_act, config.rope_parameters["rope_type"]) == ("silu", "default")
         and config.num_key_value_heads == config.num_attention_heads
         and not config.mlp_bias
+        and model.lm_head.bias is None  # PPO's critic has one
         and all(map(_is_plain, model.modules()))
     )
 

@@ -86,7 +86,7 @@ def test_the_small_decoder_shows_the_same_distributions(small, monkeypatch, seed
 
 
 @pytest.mark.parametrize(
-    "change", ["hook", "hook before", "forward", "LoRA", "checkpoints", "shared keys"]
+    "change", ["hook", "hook before", "forward", "head bias", "LoRA", "checkpoints", "shared keys"]
 )
 def test_changed_layers_are_left_to_transformers(tiny_model, change):
     policy = load_policy(
@@ -99,6 +99,8 @@ def test_changed_layers_are_left_to_transformers(tiny_model, change):
         policy.model.lm_head.register_forward_hook(lambda *_: None)
     if change == "hook before":
         policy.model.model.layers[0].mlp.register_forward_pre_hook(lambda *_: None)
+    if change == "head bias":
+        policy.model.lm_head = torch.nn.Linear(policy.config.hidden_size, 1)
     if change == "forward":
         policy.model.model.layers[0].mlp.forward = lambda x: 0 * x
     assert not small_llama.suits(policy)
