@@ -23,8 +23,7 @@ class _Rows:
     """The distinct sequences so far, each with its next logits."""
 
     def __init__(self, policy: Policy, prompts: Sequence[Ids], most: int, tokens: int) -> None:
-        model, config = SmallLlama(policy), policy.config
-        self.layers, self.head, self.epsilon = model.layers, model.head, config.rms_norm_eps
+        self.model = model = SmallLlama(policy)
         self.embeddings = model.body.embed_tokens.weight.detach().numpy()
         self.width = width = max(map(len, prompts))
         self.turns = model.turns(torch.arange(width + tokens)).numpy()
@@ -36,8 +35,8 @@ class _Rows:
         sees |= columns == columns[:, None]  # a softmax of nothing would be NaN
         ids = torch.tensor([(0,) * (width - len(p)) + p for p in prompts])
         self.logits, cache = model.forward((rows, torch.full_like(rows, -1)), ids, positions, sees)
-        heads, size = config.num_attention_heads, config.head_dim
-        self.cache = np.empty((most, len(self.layers), 2, heads, width + tokens, size), np.float32)
+        heads, size = model.config.num_attention_heads, model.config.head_dim
+        self.cache = np.empty((most, len(cache), 2, heads, width + tokens, size), np.float32)
         for depth, (keys, values) in enumerate(cache):
             self.cache[: len(prompts), depth, 0, :, :width] = keys.numpy()
             self.cache[: len(prompts), depth, 1, :, :width] = values.numpy()
@@ -52,7 +51,7 @@ class _Rows:
         turns = self.turns[at - self.padding][:, None, None]
 
         x = torch.from_numpy(self.embeddings[tokens])
-        for depth, layer in enumerate(self.layers):
+        for depth, layer in enumerate(self.model.layers):
             qkv = torch.addmm(layer.qkv_bias, self.normed(x), layer.qkv).numpy()
             qkv = qkv.reshape(count, 3, -1, self.cache.shape[-1])
             qkv.view(np.complex64)[:, :2] *= turns
@@ -63,11 +62,11 @@ class _Rows:
             read = torch.from_numpy((shares[:, :, None] @ cache[:, 1]).reshape(count, -1))
             normed = self.normed(x.addmm_(read, layer.out).add_(layer.out_bias))
             x.addmm_(silu(normed @ layer.gate, inplace=True).mul_(normed @ layer.up), layer.down)
-        self.logits = self.normed(x) @ self.head
+        self.logits = torch.addmm(self.model.head_bias, self.normed(x), self.model.head)
 
     def normed(self, x: Tensor) -> Tensor:
-        values = x.numpy()
-        square = np.einsum("ij,ij->i", values, values) / values.shape[1] + self.epsilon
+        values, epsilon = x.numpy(), self.model.config.rms_norm_eps
+        square = np.einsum("ij,ij->i", values, values) / values.shape[1] + epsilon
         return torch.from_numpy(values * (1 / np.sqrt(square))[:, None])
 
 

@@ -28,7 +28,6 @@ def suits(policy: Policy) -> bool:
         and (config.hidden_act, config.rope_parameters["rope_type"]) == ("silu", "default")
         and config.num_key_value_heads == config.num_attention_heads
         and not config.mlp_bias
-        and model.lm_head.bias is None  # PPO's critic has one
         and all(map(_is_plain, model.modules()))
     )
 
@@ -36,7 +35,8 @@ def suits(policy: Policy) -> bool:
 def _is_plain(module: Any) -> bool:
     hooked = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks
     forward = getattr(module.forward, "func", module.forward)  # `speed_up` makes partials
-    return not hooked and all(code.__module__.startswith(_OWN) for code in (type(module), forward))
+    homes = (str(getattr(code, "__module__", "")) for code in (type(module), forward))
+    return not hooked and all(home.startswith(_OWN) for home in homes)
 
 
 @dataclass(frozen=True)
@@ -92,6 +92,7 @@ class SmallLlama:
         self.body, self.config = policy.model.model, policy.config
         self.layers = [*map(Layer.of, self.body.layers)]
         self.head = _matrix(policy.model.lm_head.weight * self.body.norm.weight)
+        self.head_bias = _bias(policy.model.lm_head)  # PPO's critic has one
 
     def turns(self, positions: Tensor) -> Tensor:
         """RoPE's rotations, as complex numbers."""
@@ -122,7 +123,7 @@ class SmallLlama:
             x = x + read @ layer.out + layer.out_bias
             normed = self._normed(x)
             x = x + (silu(normed @ layer.gate) * (normed @ layer.up)) @ layer.down
-        return self._normed(x) @ self.head, cache
+        return self._normed(x) @ self.head + self.head_bias, cache
 
     def _normed(self, x: Tensor) -> Tensor:
         return x * ((x * x).mean(-1, keepdim=True) + self.config.rms_norm_eps).rsqrt()

@@ -57,6 +57,8 @@ def small(request, tiny_model, seed):
         model = tiny_model("llama", intermediate_size=64, attention_bias=model == "with biases")
     policy = load_policy(model, device="cpu")
     torch.manual_seed(seed)
+    if request.param == "with biases":  # as PPO's critic has
+        policy.model.lm_head.bias = torch.nn.Parameter(torch.zeros(policy.config.vocab_size))
     for weight in policy.model.parameters():
         if weight.ndim == 1:  # biases start at 0 and gains at 1, where a mistake would not show
             weight.data += 0.1 * torch.randn_like(weight)
@@ -86,7 +88,7 @@ def test_the_small_decoder_shows_the_same_distributions(small, monkeypatch, seed
 
 
 @pytest.mark.parametrize(
-    "change", ["hook", "hook before", "forward", "head bias", "LoRA", "checkpoints", "shared keys"]
+    "change", ["hook", "hook before", "forward", "operator", "LoRA", "checkpoints", "shared keys"]
 )
 def test_changed_layers_are_left_to_transformers(tiny_model, change):
     policy = load_policy(
@@ -99,8 +101,8 @@ def test_changed_layers_are_left_to_transformers(tiny_model, change):
         policy.model.lm_head.register_forward_hook(lambda *_: None)
     if change == "hook before":
         policy.model.model.layers[0].mlp.register_forward_pre_hook(lambda *_: None)
-    if change == "head bias":
-        policy.model.lm_head = torch.nn.Linear(policy.config.hidden_size, 1)
+    if change == "operator":  # whose `__module__` is None
+        policy.model.model.layers[0].mlp.forward = torch.ones(1).mul
     if change == "forward":
         policy.model.model.layers[0].mlp.forward = lambda x: 0 * x
     assert not small_llama.suits(policy)
