@@ -204,6 +204,8 @@ def load_policy(
         compute_dtype = torch.float32
     if place.type == "cpu" and compute_dtype == torch.float32:
         speed_up(network)
+    if place.type == "cuda":  # cuDNN's attention plans anew for each length, so at every token
+        torch.backends.cuda.enable_cudnn_sdp(False)
     if gradient_checkpointing:
         checkpoint_layers(network)
     chat = Chat(tokenizer, system_prompt, instruction, chat_template_kwargs or {}, hint_format)
