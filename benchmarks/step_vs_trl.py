@@ -145,6 +145,7 @@ def measure(side: str, options: argparse.Namespace) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as name:
         recipe = recipe_for(options, folder := Path(name))
         if recipe.device == "cuda":
+            torch.backends.cuda.enable_cudnn_sdp(False)  # we do, so TRL gets the same help
             torch.cuda.reset_peak_memory_stats()
         ends, lengths = (
             ours(recipe, folder)
