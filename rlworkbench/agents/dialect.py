@@ -8,9 +8,9 @@ import ast
 import json
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -18,16 +18,13 @@ from rlworkbench.agents.episode import Action
 from rlworkbench.core.errors import UserError
 from rlworkbench.core.records import Ids, Problem
 from rlworkbench.core.thinking import after_thinking
+from rlworkbench.policy.chat import TOOLS_IN_WORDS
 from rlworkbench.policy.conversation import last_reply
 from rlworkbench.policy.model import Policy
 from rlworkbench.rlvr.verifiers.extraction import NoAnswer
 from rlworkbench.rlvr.verifiers.tool_calls import Call, read_calls
-from rlworkbench.tasks.tools import Tool, as_tool
+from rlworkbench.tasks.tools import BadArguments, Tool, Untyped, as_tool
 
-PLAIN = (
-    "You have these tools:\n{tools}\nTo use one, reply with only "
-    '<tool_call>{{"name": "...", "arguments": {{...}}}}</tool_call>'
-)
 _SAMPLE = Call("zqtool", {"zqfirst": "zqone", "zqsecond": "zqtwo"})
 _TYPED = Call("zqtool", {"count": 3, "text": "a\n'b', \"c\"", "flag": True, "items": ["d", 1.5]})
 _ASKED, _SEEN = {"role": "user", "content": "?"}, "zqseen"
@@ -72,7 +69,7 @@ class _Markup:
             start = rest.index(self.before_key) + len(self.before_key)
             for pair in rest[start : rest.rindex(self.closing)].split(self.between):
                 key, value = pair.split(self.before_value, 1)
-                arguments[key] = _value(value)
+                arguments[key] = Untyped(value)
         return Call(name[1], arguments)
 
 
@@ -82,32 +79,46 @@ class Dialect:
         self.native = False  # whether the template's own tool format is in use
         self._options = {"tools": [as_tool(_sample_tool, _SAMPLE.name).schema]}
         self._markup: _Markup | None = None  # None if a whole call is JSON
+        self._between: str | None = None  # what the template writes between two results
         self._encode = lru_cache(4096)(self._encode_afresh)
         self._written = lru_cache(4096)(self._write_afresh)
         self._user = self._tool = self._around({"role": "assistant", "content": "zqtwo"}, "user")
-        with suppress(UserError, ValueError):
+        with suppress(UserError, ValueError, BadArguments):
             self._learn_tool_format()
         if not self.native:
             self._markup = None
 
     def prompt(self, problem: Problem, tools: Iterable[Tool], suffix: str = "") -> Ids:
-        messages = [dict(message) for message in self.chat.messages(problem)]
+        if problem.later:
+            raise UserError(
+                f"An episode starts at its question, and {problem.prompt[:60]!r} goes on."
+            )
+        messages = [dict(message) for message in self.chat.messages(replace(problem, tools=()))]
         messages[-1]["content"] += suffix
         options: dict[str, Any] = {}
         if (tools := list(tools)) and self.native:
             options["tools"] = [tool.schema for tool in tools]
         elif tools:  # not as a system message, which some templates refuse
             listed = "\n".join(f"{tool.signature}: {tool.description}" for tool in tools)
-            messages[0]["content"] = f"{PLAIN.format(tools=listed)}\n\n{messages[0]['content']}"
+            messages[0]["content"] = (
+                f"{TOOLS_IN_WORDS.format(tools=listed)}\n\n{messages[0]['content']}"
+            )
         return self.chat.encode_prompt(self.chat.apply(messages, True, **options))
 
-    def observation(self, text: str, action: Action) -> Ids:
-        """All that comes between the stop token of one reply and the start of the next."""
+    def observation(self, text: str, action: Action, results: Sequence[str] = ()) -> Ids:
+        """All that comes between the stop token of one reply and the start of the next.
+
+        With a tool format, each of several `results` is a message of its own.
+        """
         head, tail = self._tool if action.calls or action.unreadable else self._user
-        name = re.sub(r"\W", "", action.calls[0].name[:80]) if action.calls else "tool"
-        # A result that spells a special token stays text, so it cannot open a turn of its own.
-        body = self._encode(text, True)
-        return self._encode(head.replace(_SAMPLE.name, name)) + body + self._encode(tail)
+        bodies = results if self._between is not None and len(results) > 1 else [text]
+        names = [re.sub(r"\W", "", call.name[:80]) for call in action.calls] or ["tool"]
+        ids: Ids = ()
+        for place, (name, body) in enumerate(zip(names, bodies, strict=False)):
+            wrapping = str(self._between) if place else head
+            # A result that spells a special token stays text, so it cannot open a turn of its own.
+            ids += self._encode(wrapping.replace(_SAMPLE.name, name)) + self._encode(body, True)
+        return ids + self._encode(tail)
 
     def write(self, reply: Call | str) -> tuple[str, Ids]:
         """A call or a message as the model would write it: its text, and its ids up to a stop."""
@@ -141,10 +152,15 @@ class Dialect:
             self._markup = _Markup(
                 opening.strip(), before_key, before_value, between, closing.rstrip()
             )
-        as_received = as_tool(_typed_tool, _TYPED.name).parameters.model_validate
+        as_received = as_tool(_typed_tool, _TYPED.name).checked
         received = [as_received(call.arguments) for call in self.read(typed).calls]
         if self.read(text).calls == (_SAMPLE,) and received == [as_received(_TYPED.arguments)]:
             self.native, self._tool = True, around
+            result = {"role": "tool", "content": _SEEN, "name": _SAMPLE.name}
+            results = [result | {"tool_call_id": "call00000"}] * 2
+            _, self._between, _ = self.chat.apply(
+                [_ASKED, _calling(_SAMPLE), *results], True
+            ).split(_SEEN)
 
     def _around(self, reply: dict[str, Any], role: str) -> tuple[str, str]:
         """What the template writes on either side of the message that follows `reply`."""
@@ -173,14 +189,6 @@ def _calling(call: Call) -> dict[str, Any]:
     function = {"name": call.name, "arguments": dict(call.arguments)}
     calls = [{"id": "call00000", "type": "function", "function": function}]
     return _saying("") | {"tool_calls": calls}
-
-
-def _value(text: str) -> Any:
-    """Tags have no types. A tool's signature converts numbers, and lists are written as JSON."""
-    with suppress(ValueError):
-        if text.startswith(("[", "{")):
-            return json.loads(text)
-    return text
 
 
 def _as_json(text: str, quote: str) -> str:

@@ -44,7 +44,8 @@ class Episode:
         self.turns: list[Turn] = []
         self.goal = ""
         self.result: str | None = None  # what the verifier will read
-        self._results: list[tuple[Call, str]] = []
+        self.results: list[str] = []  # of each call in the latest turn
+        self._so_far: list[tuple[Call, str]] = []
         self._tool_credited = False
         self._turns_left = self.rules.max_turns
 
@@ -63,10 +64,9 @@ class Episode:
             raise UserError("This episode is over. Start another.")
         role, goal, events = self.role, self.goal, list[str]()
         step = self._plan if role == "planner" else self._execute
+        self.results = []
         seen = step(action, events)
         self._turns_left -= not self.goal  # a plan and its execution are one turn
-        if len(seen) > (limit := self.rules.max_observation):
-            seen = f"{seen[:limit]}\n[{len(seen) - limit:,} more characters were cut]"
         self.turns.append(Turn(0, 0, 0.0, role, goal, action.text, seen, tuple(events)))
         return seen
 
@@ -101,7 +101,9 @@ class Episode:
             events += ["call", "invalid_call"]
             return refusal
         if action.calls:
-            return "\n".join(self._run(call, events) for call in action.calls)
+            limit = self.rules.max_observation // len(action.calls)
+            self.results = [_cut(self._run(call, events), limit) for call in action.calls]
+            return "\n".join(self.results)
         events.append("answer")
         debugs = debugging.is_bug(self.problem)
         self.result = debugging.submission(self.workspace) if debugs else action.text
@@ -122,9 +124,9 @@ class Episode:
             events.append("invalid_call" if isinstance(error, BadArguments) else "failed")
             seen = f"Error: {error}"
         # Running the tests again after an edit is no repeat: it tells something new.
-        if (shown := (call, seen[: self.rules.max_observation])) in self._results:
+        if (shown := (call, seen[: self.rules.max_observation])) in self._so_far:
             events.append("repeated_call")
-        self._results.append(shown)
+        self._so_far.append(shown)
         return seen
 
     def _compare_with_expert(self, call: Call, events: list[str]) -> None:
@@ -137,6 +139,11 @@ class Episode:
         if not self._tool_credited:
             events.append("right_arguments")
             del self.remaining[0]
+
+
+def _cut(result: str, limit: int) -> str:
+    extra = len(result) - limit
+    return f"{result[:limit]}\n[{extra:,} more characters were cut]" if extra > 0 else result
 
 
 def _gist(call: Call) -> dict[str, str]:

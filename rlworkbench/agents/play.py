@@ -48,9 +48,11 @@ def _react(episode: Episode, dialect: Dialect, reply: Rollout) -> tuple[Turn, Id
         return Turn(0, 0, role=episode.role, goal=episode.goal, action=reply.text), ()
     action = dialect.read(reply.text)
     seen = episode.act(action)
+    results = [*episode.results]
     if episode.role == "planner":
         seen += PLAN
-    return episode.turns[-1], () if episode.done else dialect.observation(seen, action)
+        results[-1:] = [last + PLAN for last in results[-1:]]
+    return episode.turns[-1], () if episode.done else dialect.observation(seen, action, results)
 
 
 def with_turn(so_far: Rollout, reply: Rollout, turn: Turn, seen: Ids) -> Rollout:

@@ -14,14 +14,15 @@ from rlworkbench.core.errors import UserError
 
 def lab(
     folder: Annotated[
-        Path | None, typer.Option(help="Copy the course here first. Edited files are kept.")
+        Path | None, typer.Option(help="For your copy. Default: rlworkbench-course.")
     ] = None,
     jupyter: Annotated[list[str] | None, typer.Argument(help="After --, for JupyterLab.")] = None,
 ) -> None:
-    """Open the course in JupyterLab."""
-    from rlworkbench.course.launch import lab_command, work_folder
+    """Open your own copy of the course in JupyterLab. Your edits are always kept."""
+    from rlworkbench.course.launch import lab_command
+    from rlworkbench.course.working_copy import working_copy
 
-    command, environment = lab_command(work_folder(folder), jupyter or [])
+    command, environment = lab_command(working_copy(folder), jupyter or [])
     with subprocess.Popen(command, env=environment) as server:
         while server.poll() is None:
             try:
@@ -53,12 +54,12 @@ def run(
 ) -> None:
     """Execute lessons, by number or path (default: all). -p KEY VALUE sets a parameter."""
     from rlworkbench.course import launch
-    from rlworkbench.course.junit import write_junit
+    from rlworkbench.course.junit import require_replaceable, write_junit
     from rlworkbench.course.runner import run_notebooks
 
     lessons, parameters = _lessons_and_parameters(context.args)
-    if junit and (junit.is_dir() or junit.suffix.lower() == ".ipynb"):
-        raise UserError(f"--junit needs the name of an XML file, not {junit}.")
+    if junit:
+        require_replaceable(junit)
     if tier:
         parameters["tier"] = tier
     if without_learning and not lessons:
@@ -111,9 +112,7 @@ def doctor(as_json: Json = False) -> None:
 
 def exercises(
     masters: Annotated[Path, typer.Argument(help="The folder of solution notebooks.")],
-    out: Annotated[
-        Path, typer.Argument(help="Where to write; files of the same name are replaced.")
-    ],
+    out: Annotated[Path, typer.Argument(help="Where to write. An edited notebook there stops it.")],
 ) -> None:
     """Generate the student notebooks from their masters."""
     from rlworkbench.course.masters import write_student_notebooks

@@ -8,6 +8,7 @@ import typer
 
 from rlworkbench.cli.options import Columns, Encoding, Json, emit, pairs
 from rlworkbench.core.errors import UserError
+from rlworkbench.core.sandbox.programs import NoSandbox
 
 
 def data(
@@ -22,11 +23,12 @@ def data(
     as_json: Json = False,
 ) -> None:
     """Show how a problem file, folder, hub data set or built-in task is read and graded."""
-    from rlworkbench.tasks.checkup import check_up, describe_choice, unused_columns
-    from rlworkbench.tasks.problems import load_problems
+    from rlworkbench.tasks.checkup import CODE_VERIFIERS, check_up, describe_choice
+    from rlworkbench.tasks.problems import load_problems, unused_columns
     from rlworkbench.tasks.task import (
         VERIFIERS,
         Task,
+        fault_under,
         find_verifier,
         is_built_in,
         load_task,
@@ -41,15 +43,21 @@ def data(
     name, why = (verifier, "--verifier names it") if verifier else (task.verifier, task.why)
     grader = find_verifier(name)
     read = [parameter.name for parameter in grader.call.parameters]
-    unused = unused_columns(problems, name, pairs(column), read)
-    notes, fault = [describe_choice(name, why, unused)], "" if verifier else task.fault
+    unused = unused_columns(problems, pairs(column), name in CODE_VERIFIERS, read)
+    notes, fault = [describe_choice(name, why, unused)], fault_under(task, verifier)
     if check and not fault:
-        found = check_up(problems, grader, name if name in VERIFIERS else "", seconds=600)
-        notes, fault = [*notes, found.summary, *found.warnings], found.fault(name in VERIFIERS)
+        try:
+            found = check_up(problems, grader, name if name in VERIFIERS else "", seconds=600)
+            notes, fault = [*notes, found.summary, *found.warnings], found.fault(name in VERIFIERS)
+        except NoSandbox as refusal:
+            fault = str(refusal)
     lines = [f"{len(problems):,} problems.", *notes]
     for problem in problems[:5]:
         lines += ["", *(f"{turn['role']}: {turn['content'][:300]}" for turn in problem.history)]
-        lines += [f"prompt: {problem.prompt[:300]}", f"answer: {problem.answer[:300]}"]
+        lines += [f"tool: {tool['function']['name']}" for tool in problem.tools]
+        lines.append(f"prompt: {problem.prompt[:300]}")
+        lines += [f"{turn['role']}: {turn['content'][:300]}" for turn in problem.later]
+        lines.append(f"answer: {problem.answer[:300]}")
     rows = [{"prompt": problem.prompt, "answer": problem.answer} for problem in problems]
     emit(as_json, {"problems": rows, "verifier": name, "unused": unused, "notes": notes}, *lines)
     if check and fault:

@@ -44,8 +44,9 @@ def train(
     lines = ["{status}: {steps} steps in {seconds:.0f} s, in {out}".format(**result)]
     if result["status"] == "finished":
         lines.append(
-            "held-out accuracy {heldout_before:.3f} -> {heldout_after:.3f} (format "
-            "{gain_from_format:+.3f}, correctness {gain_from_correctness:+.3f})".format(**result)
+            "held-out accuracy {heldout_before:.3f} -> {heldout_after:.3f} on {test_problems:,} "
+            "problems (format {gain_from_format:+.3f}, correctness "
+            "{gain_from_correctness:+.3f})".format(**result)
         )
     if "best_step" in result:
         lines.append(

@@ -1,13 +1,12 @@
 """Commands for instructors."""
 
-from itertools import count
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from rlworkbench.cli.options import Json, emit
-from rlworkbench.core.folders import require_empty
+from rlworkbench.core.folders import default_folder, new_folder
 
 Cohort = Annotated[int, typer.Option(min=0, help="The seed that varies a class's inputs.")]
 Lessons = Annotated[
@@ -31,7 +30,9 @@ def release(
 
 def grade(
     path: Annotated[Path, typer.Argument(help="A notebook, or a platform's folder or zip file.")],
-    cohort: Cohort = 0,
+    cohort: Annotated[
+        int | None, typer.Option(min=0, help="As released. Default: each notebook's own.")
+    ] = None,
     lessons: Lessons = None,
     out: Annotated[Path | None, typer.Option(help="Default: grades, grades-2 and so on.")] = None,
     as_json: Json = False,
@@ -40,9 +41,13 @@ def grade(
     from rlworkbench.course.grading.marks import grade
     from rlworkbench.course.grading.report import write_report
 
-    free = (Path("grades" if n == 1 else f"grades-{n}") for n in count(1))
-    out = require_empty(out or next(folder for folder in free if not folder.exists()))
-    write_report(students := grade(path, lessons or (), cohort), out)
+    if out:
+        with new_folder(out) as scratch:
+            write_report(students := grade(path, lessons or (), cohort), scratch)
+    else:
+        students = grade(path, lessons or (), cohort)
+        write_report(students, out := default_folder("grades", root=Path()))
+    out = out.expanduser().resolve()
     rows = [
         {"name": s.name, "score": s.score, "max_score": len(s.marks), "notes": s.notes}
         | {"exercises": [vars(mark) for mark in s.marks]}

@@ -1,9 +1,12 @@
 """Where results go. A folder has one writer, and what it holds is never overwritten."""
 
 import contextlib
+import hashlib
 import logging
 import os
 import re
+import shutil
+import uuid
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,15 +14,16 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from rlworkbench.core.errors import UserError
+from rlworkbench.core.store import atomic
 
 
 def runs_folder() -> Path:
     return Path(os.environ.get("RLWB_RUNS_DIR", "runs"))
 
 
-def default_folder(name: str, latest: bool = False) -> Path:
+def default_folder(name: str, latest: bool = False, root: Path | None = None) -> Path:
     """Create the first of runs/name, runs/name-2, ... that is free, or find the `latest` one."""
-    root = runs_folder()
+    root = root or runs_folder()
     stem = re.sub(r"[^\w-]+", "-", name).strip("-")
     previous, folder, number = None, root / stem, 1
     root.mkdir(parents=True, exist_ok=True)
@@ -96,12 +100,49 @@ def resumable(count: int, what: str, folder: Path) -> Iterator[None]:
         raise
 
 
-def require_empty(folder: Path) -> Path:
-    """For what is written elsewhere and then put in the folder's place, whole."""
+@contextlib.contextmanager
+def new_folder(folder: Path) -> Iterator[Path]:
+    """Yield a scratch folder, which then takes the place of `folder` if that is still empty."""
     folder = folder.expanduser().resolve()
+    refusal = UserError(f"This needs a folder of its own, not {folder}. Choose a new one.")
     if folder.is_file() or folder == Path.cwd() or any(folder.glob("*")):
-        raise UserError(f"This needs a folder of its own, not {folder}. Choose a new one.")
-    return folder
+        raise refusal
+    scratch = folder.with_name(f".{folder.name}.{uuid.uuid4().hex[:8]}.partial")
+    scratch.mkdir(parents=True)
+    try:
+        yield scratch
+        try:
+            with contextlib.suppress(FileNotFoundError):
+                folder.rmdir()
+            scratch.rename(folder)
+        except OSError:  # another process has filled it meanwhile
+            raise refusal from None
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def digest(file: Path) -> str:
+    return hashlib.sha256(file.read_bytes()).hexdigest()[:16]
+
+
+def refresh(folder: Path, files: Mapping[str, Path], written: dict[str, str]) -> list[str]:
+    """Copy `files` into `folder`, over nothing but unchanged copies that we wrote earlier.
+
+    `written` has the digest of each such copy, and is kept up to date. Returns the files that
+    have a new version, but were left as the user has them.
+    """
+    kept = []
+    for name, source in files.items():
+        target, new = folder / name, digest(source)
+        found = digest(target) if target.exists() else None
+        if found not in (None, new, written.get(name)):
+            kept += [name] if written.get(name) != new else []
+            continue
+        if found != new:
+            with atomic(target) as scratch:
+                shutil.copyfile(source, scratch)
+        written[name] = new
+    return kept
 
 
 @contextlib.contextmanager

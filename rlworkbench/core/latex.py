@@ -1,54 +1,50 @@
-r"""LaTeX typed in double quotes, where `\boxed` is read as a backspace and `oxed`."""
+r"""LaTeX typed with one backslash in double quotes, where `\times` is a tab and then `imes`.
+
+Such text is valid JSON and YAML, so it is never altered. It is refused instead.
+"""
 
 import re
-from typing import Any
+from functools import cache
 
-_LETTERS = dict(zip("\a\b\x1b\f\n\r\t\v\u2028\u2029", "abefnrtvLP", strict=True))
-# Without their first letter these begin no line of prose or code.
-_SURE = r"""
-    acute aleph alpha angle approx arccos arcsin arctan arg ast
-    backslash bar because begin beta bf big[a-z]* binom bm bmod boldsymbol bot box boxed bullet
-    ell emph emptyset end epsilon equiv eta exists exp
-    fbox flat footnote forall frac frown nabla newline notin nsubseteq
-    rangle rbrace rceil rfloor rho right rightarrow rightleftharpoons rm rvert
-    tau text(?:bf|it|rm|sf|tt|style|color) text(?=\s?\{) therefore theta tilde times
-    t(?:frac|binom)(?=\{) triangle var[a-z]+ vdots vec vee vert vspace
-    Lambda Large Leftarrow Leftrightarrow Long[a-z]+ Phi Pi Pr Psi
-""".split()
-# These may: a line can begin "u = 1", "e.g." or "op(x)". So what stands around them decides.
-_DOUBTFUL = "ne neg neq nexists ngeq ni nleq nmid not nu tan tanh to top tfrac".split()
-_NAME = rf"(?:{'|'.join(_SURE + _DOUBTFUL)})(?![a-zA-Z])"
-_SURE_NAME = re.compile(rf"(?:{'|'.join(_SURE)})(?![a-zA-Z])")
-_DOUBTFUL_NAME = re.compile(rf"(?:{'|'.join(_DOUBTFUL)})(?![a-zA-Z])")
-_STUMP = re.compile(rf"[{''.join(_LETTERS)}][a-zA-Z]+(?: ?\{{)?")
-_INLINE_MATH = re.compile(r"(?<![$\w])\$(?! )[^$]{1,80}(?<!\s)\$(?![$\w])")
-_OPERAND = r" ?-?(?:[\d\\]|[a-zA-Z]\b)(?!\w* ?[=:]|\w*\.[a-z])"
-_IN_A_FORMULA = re.compile(
-    rf"\neq(?={_OPERAND}| \()|(?<=\w )\ne(?= )(?={_OPERAND})"
-    rf"|(?:^|(?<=\S )|(?<=[\d(=]))\t(?:anh?|o)(?![a-zA-Z])(?={_OPERAND}|[(^])|(?<=\^)\top\b"
-)
-# A single backslash before a command, in text that is not yet parsed.
-TYPED_LATEX = re.compile(rf"\\(?<![^\\]\\\\){_NAME}")
+_ESCAPE = re.compile(r"(?<!\\)(?:\\\\)*\\([abefnrtvLPN][a-zA-Z]+)")
+# What stands before a real tab or line break: a word, the end of a sentence, or a line's start.
+_AFTER_TEXT = re.compile(r"(?:[^\W\d]{2}|[.:;,?!]|\$\$|\\[nrt] *)$")
+_OPENS_A_FORMULA = re.compile(r"""["'$^]$""")
+_OPERAND = re.compile(r" ?[-\d$({^_]| ?\\\\| [a-zA-Z]\b")
 
 
-def restore_latex(value: Any) -> Any:
-    """A parsed text, list or object with its commands spelled as they were typed."""
-    if isinstance(value, list):
-        return [restore_latex(item) for item in value]
-    if isinstance(value, dict):
-        return {key: restore_latex(item) for key, item in value.items()}
-    if not isinstance(value, str):
-        return value
-    # One who has doubled a backslash elsewhere most likely means a real tab or line break.
-    if "\\" not in value:
-        value = _INLINE_MATH.sub(lambda math: _spelled(math[0], _DOUBTFUL_NAME), value)
-        value = _IN_A_FORMULA.sub(lambda found: _spelled(found[0], _DOUBTFUL_NAME), value)
-    return _spelled(value, _SURE_NAME)
+def lost_backslash(typed: str) -> str:
+    """What to say if `typed`, before its escapes are read, has a command that they would spoil."""
+    for escape in _ESCAPE.finditer(typed):
+        name, start = escape[1], escape.start(1) - 1
+        before, after = typed[max(0, start - 24) : start], typed[escape.end() : escape.end() + 4]
+        if _is_latex(name, before, after, typed):
+            code = ord({"t": "\t", "n": "\n", "r": "\r"}.get(name[0], "\0"))
+            meant = rf" If that character is meant, write it as \u{code:04x}." if code else ""
+            return (
+                rf"in \{name}, the \{name[0]} is read as a control character, and not as LaTeX. "
+                rf"Double the backslash: \\{name}.{meant}"
+            )
+    return ""
 
 
-def _spelled(text: str, names: re.Pattern[str]) -> str:
-    def spell(stump: re.Match[str]) -> str:
-        command = _LETTERS[stump[0][0]] + stump[0][1:]
-        return "\\" + command if names.match(command) else stump[0]
+def _is_latex(name: str, before: str, after: str, typed: str) -> bool:
+    if name[0] in "abev":  # nobody means a bell or a backspace
+        return True
+    if f"\\{name}" not in _commands():
+        return False
+    if name[0] not in "nt" or after.startswith("{") or (name[0] == "t" and len(name) > 4):
+        return True
+    # The rest may be a real line or cell that starts with "u", "e" or "an".
+    if _AFTER_TEXT.search(before) or (len(name) == 2 and "\\\\" in typed):
+        return False
+    is_spaced_tab = name[0] == "t" and before.endswith(" ")
+    return is_spaced_tab or bool(_OPENS_A_FORMULA.search(before) or _OPERAND.match(after))
 
-    return _STUMP.sub(spell, text)
+
+@cache
+def _commands() -> set[str]:
+    from latex2mathml import commands, symbols_parser
+
+    named = (value for value in vars(commands).values() if isinstance(value, str))
+    return {*named, *commands.FUNCTIONS, *symbols_parser.parse_symbols()}

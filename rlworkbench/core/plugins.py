@@ -1,50 +1,19 @@
-"""Users' own functions: found by `file.py:function`, and called with the arguments they name."""
+"""A user's function is called with exactly the arguments that it names."""
 
 import inspect
-import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
-from rlworkbench.core.errors import UserError, one_line, unknown
+from rlworkbench.core.decoding import column_key
+from rlworkbench.core.errors import UserError, one_line
+from rlworkbench.core.keys import without_keys
 from rlworkbench.core.records import Problem
+from rlworkbench.core.user_code import keys_of
 
 _RESPONSE_NAMES = ("response", "completion", "solution_str")
 _GOLD_NAMES = ("gold", "answer", "ground_truth")
-_OTHER_RESPONSE_NAMES = ("output", "prediction", "pred", "reply", "text", "guess")
-
-
-def resolve(spec: Any) -> Any:
-    """What `file.py:name` names. Anything else, such as a built-in's name, stays as it is."""
-    if not isinstance(spec, str):
-        return spec
-    if spec.startswith("<"):
-        raise UserError(f"{spec} was a Python value, which a recipe cannot store. Pass it again.")
-    return load(spec) if ".py" in spec or ":" in spec else spec
-
-
-def load(reference: str, suits: Callable[[Any], bool] = callable, kind: str = "function") -> Any:
-    file, _, name = reference.rpartition(":")
-    path = Path(file).expanduser()
-    if path.suffix != ".py" or not name.isidentifier():
-        raise UserError(f"{reference!r} should look like file.py:{kind}.")
-    if not path.is_file():
-        raise UserError(f"{path} does not exist (named in {reference!r}).")
-    module = ModuleType(f"rlwb_user_{path.stem}")
-    module.__file__, sys.modules[module.__name__] = str(path.resolve()), module
-    sys.path.insert(0, folder := str(path.resolve().parent))  # as when the file is run
-    try:  # not by import, whose cache misses an edit made within the same second
-        exec(compile(path.read_bytes(), module.__file__, "exec"), vars(module))
-    except Exception as error:
-        raise UserError(f"{path} failed to load ({one_line(error)}).") from error
-    finally:
-        sys.path.remove(folder)
-    found = {key: value for key, value in vars(module).items() if suits(value)}
-    if name not in found:
-        raise unknown(f"{kind} in {path}", name, found)
-    return found[name]
+_FROM_THE_RESPONSE = (*_RESPONSE_NAMES, "completions", "completion_ids", "verdict", "components")
 
 
 def optional(plug: object, name: str, *arguments: Any) -> dict[str, Any]:
@@ -58,28 +27,42 @@ def function_name(function: Any) -> str:
     return getattr(function, "__name__", type(function).__name__)
 
 
-def source_of(function: Any) -> str:
-    try:
-        return inspect.getsource(function)
-    except (OSError, TypeError):
-        return ""
+def awaited(result: Any) -> Any:
+    """What an `async def` comes to. This works in a notebook too, whose own loop is busy."""
+    if not inspect.isawaitable(result):
+        return result
+    from jupyter_core.utils import ensure_async, run_sync
+
+    return run_sync(ensure_async)(result)
 
 
 class UserFunction:
-    """Called with what its parameters name. docs/rewards.md has the rules.
+    """One with a `completions` parameter gets lists, as in TRL. docs/rewards.md has the names."""
 
-    One that `grades` needs the response. One with a `completions` parameter gets lists, as in TRL.
-    """
-
-    def __init__(self, function: Callable[..., Any], grades: bool = True) -> None:
-        self.function, self.name, self.grades = function, function_name(function), grades
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function, self.name = function, function_name(function)
         declared = inspect.signature(function).parameters.values()
         self.parameters = [p for p in declared if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
         self.takes_all = any(p.kind is p.VAR_KEYWORD for p in declared)
         self.batched = any(p.name == "completions" for p in declared)
-        self.reads_messages = self.batched and _has_constant(
-            getattr(function, "__code__", 0), "content"
-        )
+        if len(golds := self._named(_GOLD_NAMES)) > 1:
+            raise UserError(
+                f"{self.name}() would get the gold answer twice, as {golds[0]!r} and as "
+                f"{golds[1]!r}. Call the model's text `response`."
+            )
+
+    def require_response(self) -> None:
+        """A function that grades cannot do so from the gold answer alone."""
+        golds = self._named([*_GOLD_NAMES, "solution"])
+        if golds and not self._named(_FROM_THE_RESPONSE):
+            names = ", ".join(parameter.name for parameter in self.parameters)
+            raise UserError(
+                f"{self.name}({names}) would get the reference as {golds[-1]!r}, and never the "
+                f"model's text. Call that parameter one of: {', '.join(_RESPONSE_NAMES)}."
+            )
+
+    def _named(self, names: Collection[str]) -> list[str]:
+        return [parameter.name for parameter in self.parameters if parameter.name in names]
 
     def __call__(self, response: str, problem: Problem, **more: Any) -> Any:
         (result,) = self.each([response], problem, **{name: [v] for name, v in more.items()})
@@ -94,13 +77,13 @@ class UserFunction:
             for row, response in enumerate(responses)
         ]
         if not self.batched or not rows:
-            return [_score_in(self._call(row)) for row in rows]
-        results = self._call_with_lists(rows, problem, self.reads_messages)
-        if isinstance(results, TypeError | AttributeError):  # it may have wanted the other form
-            retried = self._call_with_lists(rows, problem, not self.reads_messages)
-            if not isinstance(retried, Exception):
-                results, self.reads_messages = retried, not self.reads_messages
+            return [self._call(row) for row in rows]
+        lists = {name: [row[name] for row in rows] for name in rows[0]}
+        results = self._call(lists | _as_in_trl(responses, problem))
         if isinstance(results, Exception):
+            if isinstance(results, TypeError | AttributeError):
+                form = "messages" if problem.is_chat else "text"
+                results.add_note(f"As in TRL, completions are {form}, since the prompt is.")
             return [results] * len(rows)
         results = results.tolist() if hasattr(results, "tolist") else results
         if not isinstance(results, list | tuple) or len(results) != len(rows):
@@ -108,28 +91,15 @@ class UserFunction:
                 f"{self.name}() got {len(rows)} completions, so it should return a list of "
                 f"{len(rows)}, not {results!r:.80}."
             )
-        return [_score_in(result) for result in results]
-
-    def _call_with_lists(self, rows: list[dict[str, Any]], problem: Problem, chat: bool) -> Any:
-        lists = {name: [row[name] for row in rows] for name in rows[0]}
-        lists |= {"completions": lists["response"], "prompts": [problem.prompt] * len(rows)}
-        if chat:
-            asked = [*problem.history, {"role": "user", "content": problem.prompt}]
-            replies = [[{"role": "assistant", "content": text}] for text in lists["response"]]
-            lists |= {"completions": replies, "prompts": [asked] * len(rows)}
-        return self._call(lists)
+        return list(results)
 
     def _call(self, offered: dict[str, Any]) -> Any:
-        if not self.batched and (name := self._meant_for_the_response(offered)):
-            offered = offered | {name: offered["response"]}
         positional, named = [], dict(offered) if self.takes_all else {}
-        for place, parameter in enumerate(self.parameters):
+        for parameter in self.parameters:
             if parameter.name in offered:
                 value = offered[parameter.name]
             elif parameter.default is not parameter.empty:
                 continue
-            elif place < 2 and not self.batched:
-                value = offered["gold" if place else "response"]
             else:
                 raise UserError(
                     f"{self.name}() asks for {parameter.name!r}, which is not a column of the "
@@ -140,39 +110,26 @@ class UserFunction:
             else:
                 named[parameter.name] = value
         try:
-            result = self.function(*positional, **named)
-            if inspect.isawaitable(result):  # this works in a notebook too, whose loop is busy
-                from jupyter_core.utils import ensure_async, run_sync
-
-                result = run_sync(ensure_async)(result)
+            return awaited(self.function(*positional, **named))
         except UserError:
             raise
         except Exception as error:
             return error
-        return result
 
-    def _meant_for_the_response(self, offered: Collection[str]) -> str:
-        """In `check(answer, gold)` that is `answer`, or the gold would be compared with itself."""
-        names = [parameter.name for parameter in self.parameters]
-        required = [p.name for p in self.parameters[:2] if p.default is p.empty]
-        unfilled = [name for name in required if name not in offered]
-        if set(names) & set(_RESPONSE_NAMES) or unfilled[:1] == names[:1]:
-            return ""
-        gold_twice = sum(name in _GOLD_NAMES for name in names) + len(unfilled) > 1
-        sees_it_anyway = self.takes_all or "verdict" in names or "components" in names
-        if not gold_twice and (sees_it_anyway or not self.grades):
-            return ""
-        likely = [name for name in names if name in _OTHER_RESPONSE_NAMES]
-        likely += [name for name in names if name in ("answer", "solution")]
-        return next(iter(likely + unfilled), "")
+    def describe(self, error: BaseException) -> str:
+        """Its exception in a line that may be stored: a library's often quotes the key."""
+        said = without_keys(one_line(error, limit=100_000), keys_of(self.function))[:320]
+        return " ".join([said, *getattr(error, "__notes__", ())])
 
 
-def _has_constant(code: Any, text: str) -> bool:
-    return any(each == text or _has_constant(each, text) for each in getattr(code, "co_consts", ()))
+def score_in(result: Any) -> Any:
+    """A grader may return a dictionary, as verl's do."""
+    return result["score"] if isinstance(result, Mapping) and "score" in result else result
 
 
 def _offered(response: str, problem: Problem) -> dict[str, Any]:
     return {
+        **{column_key(name): cell for name, cell in problem.extra.items()},
         "prompt": problem.prompt,
         "solution": problem.solution,
         "data_source": problem.kind,  # this and the next are verl's names
@@ -184,6 +141,9 @@ def _offered(response: str, problem: Problem) -> dict[str, Any]:
     }
 
 
-def _score_in(result: Any) -> Any:
-    """verl's functions may return a dictionary."""
-    return result["score"] if isinstance(result, Mapping) and "score" in result else result
+def _as_in_trl(responses: Sequence[str], problem: Problem) -> dict[str, list[Any]]:
+    """Messages if the data's prompt is messages, and otherwise text."""
+    if not problem.is_chat:
+        return {"prompts": [problem.prompt] * len(responses), "completions": list(responses)}
+    replies = [[{"role": "assistant", "content": text}] for text in responses]
+    return {"prompts": [problem.messages] * len(responses), "completions": replies}

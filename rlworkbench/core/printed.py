@@ -7,7 +7,8 @@ import re
 import warnings
 from typing import Any
 
-from rlworkbench.core.latex import restore_latex
+from rlworkbench.core.errors import UserError
+from rlworkbench.core.latex import lost_backslash
 
 _QUOTED = r"'(?:[^'\\\n]|\\.)*+'" + r'|"(?:[^"\\\n]|\\.)*+"'
 _TEXTS = re.compile(rf"\s*\[(?:[\s,]|{_QUOTED})*+\]\s*")
@@ -16,13 +17,15 @@ _MAX_LENGTH = 1_000_000  # Python's parser takes far more memory than the text d
 
 def unprinted(value: Any) -> Any:
     """The list or object that `value` spells, or else `value`. No code is run."""
-    if not isinstance(value, str) or not re.match(r"""\s*(?:\[\s*[{"]|\{\s*['"])""", value):
+    if not isinstance(value, str) or not re.match(
+        r"""\s*(?:\[\s*(?:\[\s*)?[{"]|\{\s*['"])""", value
+    ):
         return value
-    with contextlib.suppress(ValueError, RecursionError):
-        return restore_latex(json.loads(value))
-    if re.match(r"\s*\[?\{'", value):
+    with contextlib.suppress(json.JSONDecodeError, RecursionError):
+        return _unspoilt(json.loads(value), value)
+    if re.match(r"\s*\[{0,2}\{'", value):
         with_commas = re.sub(r"\}\r?\n *\{", "}, {", value)  # NumPy prints none
-        return restore_latex(_literal(with_commas, value))
+        return _unspoilt(_literal(with_commas, value), value)
     return value
 
 
@@ -35,12 +38,17 @@ def texts(value: Any) -> list[Any]:
 
 
 def _unquoted(quoted: str) -> str:
-    """Typed LaTeX keeps its backslashes."""
     try:
         text = str(json.loads(quoted))
     except ValueError:
         text = str(_literal(quoted, quoted[1:-1]))
-    return quoted[1:-1] if restore_latex(text) != text else text
+    return str(_unspoilt(text, quoted))
+
+
+def _unspoilt(parsed: Any, typed: str) -> Any:
+    if parsed is not typed and (reason := lost_backslash(typed)):
+        raise UserError(f"In the cell {typed[:60]!r}, {reason}")
+    return parsed
 
 
 def _literal(text: str, otherwise: Any) -> Any:

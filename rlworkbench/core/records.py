@@ -29,6 +29,7 @@ class Verdict:
     score: float = 0.0
     evidence: str = ""
     answer: str | None = None
+    feedback: str = ""  # for SDPO's teacher, from a grader that gives its own
 
 
 @dataclass(frozen=True)
@@ -59,9 +60,27 @@ class Problem:
     solution: str = ""
     steps: tuple[str, ...] = ()  # the solution's intermediate values
     kind: str = ""  # the task type that reports group by
-    history: tuple[Mapping[str, str], ...] = field(default=(), hash=False)  # earlier messages
+    history: tuple[Mapping[str, Any], ...] = field(default=(), hash=False)  # earlier messages
     extra: Mapping[str, Any] = field(default_factory=dict, hash=False)  # a file's other columns
     hints: tuple[str, ...] = ()  # those that the prompt shows; only a training selector sets them
+    # Messages after the question: tool calls and their results, then any start of the reply.
+    later: tuple[Mapping[str, Any], ...] = field(default=(), hash=False)
+    tools: tuple[Mapping[str, Any], ...] = field(default=(), hash=False)  # schemas that it shows
+    is_chat: bool = False  # whether its file gave the prompt as messages
+
+    @property
+    def messages(self) -> list[Mapping[str, Any]]:
+        return [*self.history, {"role": "user", "content": self.prompt}, *self.later]
+
+    @property
+    def tool_turns(self) -> tuple[Mapping[str, Any], ...]:
+        return self.later[:-1] if self.started_reply else self.later
+
+    @property
+    def started_reply(self) -> str:
+        """The first words of the reply, which the model goes on from."""
+        is_started = self.later and self.later[-1]["role"] == "assistant"
+        return str(self.later[-1]["content"]) if is_started else ""
 
     @property
     def columns(self) -> dict[str, Any]:

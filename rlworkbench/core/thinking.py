@@ -4,9 +4,17 @@ import re
 from dataclasses import dataclass
 from itertools import pairwise
 
-_PLAIN = (r"<think(?:ing)?>|\[THINK\]", r"</think(?:ing)?>|\[/THINK\]")
+_NAME = r"(?:\w+[:_])?(?:think(?:ing)?|thoughts?|reasoning)"
+# Any tag that is named for thinking: <think>, <seed:think>, <|START_THINKING|>, ◁think▷, [THINK].
+_PLAIN = (
+    rf"[<◁]\|?(?!end_|content_)(?:(?:start|begin)_(?:of_)?)?{_NAME}(?:_start|_begin)?\|?[>▷]"
+    r"|\[THINK\]",
+    rf"[<◁]\|?(?:/{_NAME}|end_(?:of_)?{_NAME}|{_NAME}_end)\|?[>▷]|\[/THINK\]",
+)
 _FAMILIES = [  # what opens the thinking, and what closes it
     _PLAIN,
+    (r"<\|inner_prefix\|>", r"<\|inner_suffix\|>"),  # Apertus
+    (r"\AHere is my thought process:", r"Here is my response:"),  # Granite 3.2
     (r"<\|channel>thought", r"<channel\|>"),  # Gemma 4
     (r"<\|content_thinking\|>", r"<\|content_text\|>"),  # Inkling
     (r"to=self<\|message\|>", r"to=user<\|message\|>"),  # Muse
@@ -64,3 +72,8 @@ def without_thinking(response: str, thinking: bool = False) -> str | None:
 def after_thinking(response: str) -> str:
     """All that follows the last thought that ended."""
     return split_thinking(response).said[-1]
+
+
+def bare_thought(thought: str) -> str:
+    """One of a `Split`'s thoughts, without its tags."""
+    return _TAG.sub("", thought).strip()

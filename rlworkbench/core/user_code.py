@@ -6,13 +6,16 @@ import sys
 import sysconfig
 import textwrap
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import is_dataclass
 from functools import partial
+from pathlib import Path
 from types import CodeType
 from typing import Any
 
-from rlworkbench.core.plugins import source_of
+from rlworkbench.core.keys import is_key, keys_in_source, without_keys
 from rlworkbench.core.store import fingerprint
+from rlworkbench.core.user_files import name_as_imported
 
 _MAX_DEPTH = 50  # what lies deeper is not looked at
 _INSTALLED = (sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))
@@ -22,17 +25,24 @@ SENT: dict[str, str] = {}  # `sources` from another process: a function arrives 
 class Code:
     """`hashes` has an entry for each part, such as `reward` and `reward.helper.LIMIT`.
 
-    Values are hashed and never copied, since one may be a key.
+    Values are hashed and never copied, since one may be a key. `source` holds none of `keys`.
     """
 
     def __init__(self, role: str, value: Any) -> None:
         self._seen: dict[int, Any] = {}
         self.sources: dict[str, str] = {}  # by the hash of each function's bytecode
+        self.keys: set[str] = set()
         self.hashes = {path: fingerprint(part) for path, part in self._parts(role, value, 0)}
-        self.source = "\n\n".join(dict.fromkeys(filter(None, self.sources.values())))
+        for source in self.sources.values():
+            with suppress(SyntaxError):  # a lambda's line may be half of a statement
+                self.keys.update(key for _, key in keys_in_source(source))
+        joined = "\n\n".join(dict.fromkeys(filter(None, self.sources.values())))
+        self.source = without_keys(joined, self.keys)
 
     def _parts(self, path: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
         if value is None or isinstance(value, str | bytes | int | float):
+            if is_key(path, value):
+                self.keys.add(str(value))
             yield path, repr(value)
             return
         if id(value) in self._seen or depth > _MAX_DEPTH:
@@ -42,6 +52,8 @@ class Code:
             self._seen[id(value)] = value
         if isinstance(value, set | frozenset):
             value = sorted(value, key=repr)
+        if isinstance(value, Mapping):
+            self.keys.update(item for name, item in value.items() if is_key(str(name), item))
         if isinstance(value, Mapping | list | tuple):
             items = [*value.items()] if isinstance(value, Mapping) else value
             yield path, [part for item in items for _, part in self._parts("", item, depth + 1)]
@@ -62,6 +74,9 @@ class Code:
             return "property", {"function": value.fget}
         if inspect.isfunction(value):
             own = _is_users(value.__globals__.get("__name__"))
+            for parameter in inspect.signature(value, follow_wrapped=False).parameters.values():
+                if is_key(parameter.name, parameter.default):
+                    self.keys.add(parameter.default)
             if own or copy:  # one of this package's is copied too, if the user gave it
                 key = fingerprint(_bytecode(value.__code__))
                 self.sources[key] = textwrap.dedent(source_of(value.__code__)) or SENT.get(key, "")
@@ -75,12 +90,23 @@ class Code:
                 if not name.startswith("__") or inspect.isfunction(member)
             }
         if inspect.ismodule(value):
-            return value.__name__, {}
+            return name_as_imported(value), {}
         if hasattr(type(value), "__get__") and hasattr(value, "__wrapped__"):  # as `cache` makes
             return "wrapper", {"function": value.__wrapped__}
         if _is_users(type(value).__module__) or is_dataclass(value):
             return "object", {"class": type(value), **getattr(value, "__dict__", {})}
         return type(value).__name__ if " at 0x" in repr(value) else repr(value), {}
+
+
+def keys_of(function: Any) -> set[str]:
+    return Code("", function).keys
+
+
+def source_of(function: Any) -> str:
+    try:
+        return inspect.getsource(function)
+    except (OSError, TypeError):
+        return ""
 
 
 def changed_parts(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
@@ -96,7 +122,9 @@ def _is_users(module: str | None) -> bool:
 
 
 def is_installed(file: str) -> bool:
-    return file.startswith(_INSTALLED) or "-packages" in file
+    path = Path(file)
+    is_in_a_library_folder = {"site-packages", "dist-packages"} & set(path.parts)
+    return bool(is_in_a_library_folder) or any(map(path.is_relative_to, _INSTALLED))
 
 
 def _bytecode(code: Any) -> Any:

@@ -1,6 +1,5 @@
 """Settings files as people write them: YAML, within limits, with keys in any letter case."""
 
-import logging
 import re
 from pathlib import Path
 from typing import Any
@@ -9,19 +8,14 @@ import yaml
 
 from rlworkbench.core.decoding import column_key, read_text
 from rlworkbench.core.errors import UserError
-from rlworkbench.core.latex import TYPED_LATEX, restore_latex
+from rlworkbench.core.latex import lost_backslash
 
 MAX_BYTES = 2**20
 MAX_DEPTH = 16  # of nesting, and of aliases
 _TEXT_TAG = yaml.SafeLoader.DEFAULT_SCALAR_TAG
 _PROSE_SETTING = re.compile(r"(?:.*_)?(?:instructions?|prompt|system|content)|.*_template")
-_COMMENT = re.compile(r" +#.*")
-_PLAINLY_A_COMMENT = re.compile(r"  # .*")
+_MAY_BE_TEXT = re.compile(r"(?: #| +#(?! )).*")  # a comment is "  # like this"
 _NO_BREAK_SPACE = re.compile(r"(?m)^ *(?:-|(?:- )?\w+:)?\xa0")  # as pasted from a web page
-_CUT_NOTICE = (
-    "%s, line %d: YAML reads %r as a comment, so the text ends before it. If it is part of the "
-    "text, put the text in single quotes. If it is a comment, put two spaces before the #."
-)
 
 
 def read_settings(path: Path, example: str) -> dict[str, Any]:
@@ -38,7 +32,7 @@ def read_settings(path: Path, example: str) -> dict[str, Any]:
         content = None
         if root := yaml.compose(text, yaml.SafeLoader):
             _refuse_repeats(root, path, set())
-            _as_typed(root, False, text, path, set())
+            _refuse_lost_text(root, False, text, path, set())
             content = yaml.SafeLoader("").construct_document(root)
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
@@ -66,34 +60,32 @@ def _likely_cause(reason: str, text: str, line: int) -> str:
     return ""
 
 
-def _as_typed(node: yaml.Node, prose: bool, text: str, path: Path, visited: set[int]) -> None:
-    """Put back what YAML takes from a text: LaTeX's backslashes, and all that follows a #."""
+def _refuse_lost_text(
+    node: yaml.Node, prose: bool, text: str, path: Path, visited: set[int]
+) -> None:
+    """YAML takes LaTeX's backslashes from a text in double quotes, and a # from one in none."""
     if id(node) in visited:
         return
     visited.add(id(node))
     if isinstance(node, yaml.MappingNode):
         for key, value in node.value:
             named = isinstance(key.value, str) and _PROSE_SETTING.fullmatch(column_key(key.value))
-            _as_typed(value, prose or bool(named), text, path, visited)
+            _refuse_lost_text(value, prose or bool(named), text, path, visited)
     elif isinstance(node, yaml.SequenceNode):
         for item in node.value:
-            _as_typed(item, prose, text, path, visited)
+            _refuse_lost_text(item, prose, text, path, visited)
     elif isinstance(node, yaml.ScalarNode):
         start, end = node.start_mark.index, node.end_mark.index
-        if node.style == '"' and TYPED_LATEX.search(text, start, end):
-            node.value = restore_latex(node.value)
-        elif prose and not node.style and (comment := _COMMENT.match(text, end)):
-            _keep_or_warn(node, comment[0], path)
-
-
-def _keep_or_warn(node: yaml.ScalarNode, comment: str, path: Path) -> None:
-    """`####` is GSM8K's mark for the answer. Any other # could be either text or a comment."""
-    if comment.lstrip().startswith("####"):
-        node.value = (node.value + _PLAINLY_A_COMMENT.sub("", comment)).strip()
-        node.tag = _TEXT_TAG
-    elif node.tag == _TEXT_TAG and not comment.startswith("  "):
-        line = node.end_mark.line + 1
-        logging.getLogger(__name__).warning(_CUT_NOTICE, path, line, comment.strip())
+        where = f"{path}, line {node.end_mark.line + 1}"
+        if node.style == '"' and (reason := lost_backslash(text[start:end])):
+            raise UserError(f"{where}: {reason} Or use single quotes.")
+        cut = _MAY_BE_TEXT.match(text, end) if prose and not node.style else None
+        if cut and (node.tag == _TEXT_TAG or "##" in cut[0]):
+            raise UserError(
+                f"{where}: YAML reads {cut[0].strip()!r} as a comment. If it is part of the text, "
+                "put the text in single quotes. If it is a comment, put two spaces before the # "
+                "and one after it."
+            )
 
 
 def _refuse_repeats(node: yaml.Node, path: Path, visited: set[int]) -> None:

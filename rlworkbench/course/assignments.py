@@ -13,7 +13,7 @@ from rlworkbench.course.keys.assignments.probes import observe
 from rlworkbench.course.keys.assignments.stages import STAGES
 from rlworkbench.course.keys.comparing import same
 from rlworkbench.course.launch import assignments
-from rlworkbench.course.runner import code_of
+from rlworkbench.course.notebook_files import code_of
 
 _ONE_AT_A_TIME = threading.RLock()  # marking uses threads, and probes share torch's generator
 

@@ -1,12 +1,16 @@
 """Checking a student's function. A check never raises, and never shows the expected value."""
 
 import copy
+import json
 from collections.abc import Callable
 from typing import Any
+
+from IPython import get_ipython
 
 from rlworkbench.core.errors import one_line, unknown
 from rlworkbench.course.claims import note
 from rlworkbench.course.diagnosis import diagnosis_cases
+from rlworkbench.course.grading.definitions import Definitions
 from rlworkbench.course.keys.assignments.stages import STAGES
 from rlworkbench.course.keys.comparing import same
 from rlworkbench.course.keys.exercises import EXERCISES, Case
@@ -16,8 +20,18 @@ _UNWRITTEN = "Replace the NotImplementedError with your code, and run this again
 
 def check(exercise: str, function: Callable[..., Any], cohort: int = 0) -> None:
     passed, message = assess(exercise, function, cohort)
+    if passed and (objection := _objection(exercise)):
+        passed, message = False, objection
     label = {True: "✓ Correct:", False: "✗ Not yet:", None: "To do:"}[passed]
     note(label, f"{exercise}. {message}", passed, kind="check", holds=bool(passed))
+
+
+def _objection(exercise: str) -> str:
+    """The marker's own rule, applied to the cells that this kernel has run."""
+    if (shell := get_ipython()) is None:
+        return ""
+    cells = shell.history_manager.input_hist_raw
+    return Definitions(cells, range(len(cells))).views(exercise)[0].objection(exercise)
 
 
 def cases_for(exercise: str, cohort: int = 0) -> list[Case]:
@@ -34,7 +48,7 @@ def assess(exercise: str, function: Callable[..., Any], cohort: int = 0) -> tupl
     cases = cases_for(exercise, cohort)
     for case in cases:
         try:
-            result = function(*copy.deepcopy(case.arguments))
+            result = _as_marked(function(*copy.deepcopy(case.arguments)))
         except NotImplementedError:
             return None, _UNWRITTEN
         except (Exception, SystemExit) as error:
@@ -42,6 +56,12 @@ def assess(exercise: str, function: Callable[..., Any], cohort: int = 0) -> tupl
         if message := mistake(exercise, case, result):
             return False, message
     return True, f"All {len(cases)} cases pass." if len(cases) > 1 else "That is it."
+
+
+def _as_marked(result: Any) -> Any:
+    """A result reaches the marker as JSON."""
+    text = json.dumps(result, default=lambda v: v.tolist() if hasattr(v, "tolist") else repr(v))
+    return json.loads(text)
 
 
 def _assess_stage(stage: str, function: Callable[..., Any]) -> tuple[bool | None, str]:

@@ -1,15 +1,24 @@
-"""Notes that a notebook shows its reader, and that the runner reads back from its outputs."""
+"""Notes that a notebook shows its reader, and that the runner reads from a journal."""
 
+import json
+import os
+import time
 from html import escape
 from typing import Any
 
-KEY = "rlworkbench"  # in an output's metadata
+KEY = "rlworkbench"  # in the metadata of notebooks and outputs
+JOURNAL = "RLWB_JOURNAL"  # names the runner's file, since an output can be captured or cleared
 _COLOURS = {True: "#009E73", False: "#D55E00", None: "#999999"}
 
 
 def note(label: str, text: str, good: bool | None, **record: Any) -> None:
     from IPython.display import display
 
+    if journal := os.environ.get(JOURNAL):
+        with open(journal, "a", encoding="utf-8") as file:
+            file.write(
+                json.dumps({"text": text, "time": time.time(), **record}, default=str) + "\n"
+            )
     html = (
         '<div class="tex2jax_ignore mathjax_ignore" style="white-space:pre-wrap;padding:2px 8px;'
         f'border-left:4px solid {_COLOURS[good]}"><b>{escape(label)}</b> {escape(text)}</div>'

@@ -115,8 +115,12 @@ def _gsm8k() -> tuple[bool, str]:
 
 
 def _sandbox() -> tuple[bool, str]:
-    from rlworkbench.core.sandbox.programs import uses_bubblewrap
+    from rlworkbench.core.sandbox.programs import NoSandbox, require_sandbox
 
-    if uses_bubblewrap():
-        return True, "model-written code runs inside bubblewrap"
-    return False, "no bubblewrap, so model-written code can reach your files and the network"
+    try:
+        sandbox = require_sandbox()
+    except NoSandbox as refusal:
+        return False, f"code from a model or a student is refused. {refusal}"
+    if sandbox is None:
+        return False, "RLWB_SANDBOX=plain, so other people's code can reach your files"
+    return True, f"code from a model or a student runs inside {sandbox.__name__}"

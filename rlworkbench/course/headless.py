@@ -12,17 +12,17 @@ from IPython import get_ipython
 
 from rlworkbench.core.errors import one_line
 from rlworkbench.core.garbage import collect_seldom
-from rlworkbench.course.claims import note
+from rlworkbench.course.claims import JOURNAL, note
 
 STILLS = "application/vnd.rlworkbench.stills+json"
 _made: list[widgets.Widget] = []
 _errors: list[str] = []
 
 
-def watch(runs_dir: str) -> None:
+def watch(runs_dir: str, journal: str) -> None:
     """ipywidgets hands a callback's exception to `showtraceback` and goes on, so listen there."""
     collect_seldom()
-    os.environ["RLWB_RUNS_DIR"] = runs_dir
+    os.environ.update({"RLWB_RUNS_DIR": runs_dir, JOURNAL: journal})
     widgets.Widget.on_widget_constructed(_made.append)
     shell = get_ipython()
     show = shell.showtraceback

@@ -3,12 +3,25 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from xml.etree.ElementTree import Element, ElementTree, SubElement
+from xml.etree.ElementTree import Element, ElementTree, ParseError, SubElement, parse
 
+from rlworkbench.core.errors import UserError
 from rlworkbench.core.store import atomic
 from rlworkbench.course.runner import Result
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+def require_replaceable(path: Path) -> None:
+    """Only an earlier report of ours is: each of its suites starts with the case "runs"."""
+    if not path.exists() or (path.is_file() and not path.stat().st_size):
+        return
+    try:
+        firsts = {suite[0].get("name") for suite in parse(path).getroot()}
+    except (ParseError, OSError, IndexError):
+        firsts = set()
+    if firsts != {"runs"}:
+        raise UserError(f"{path} is no earlier report of `rlwb run`. Choose another --junit.")
 
 
 def write_junit(results: Sequence[Result], path: Path) -> None:

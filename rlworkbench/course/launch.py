@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +9,9 @@ from pathlib import Path
 from rlworkbench.core.errors import UserError, require_known
 
 _PACKAGED = Path(__file__).parent / "material"  # only in a wheel
-MATERIAL = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[2]
+IS_CHECKOUT = not _PACKAGED.is_dir()
+MATERIAL = Path(__file__).parents[2] if IS_CHECKOUT else _PACKAGED
+_FOR_INSTRUCTORS = ("docs/teaching.md", "docs/marking.md", "docs/course.md")
 
 
 def lessons() -> list[Path]:
@@ -58,24 +59,24 @@ def find_notebooks(names: Sequence[str], solutions: bool = False) -> list[Path]:
     return found if names else [*dict.fromkeys([*found, *masters()])]
 
 
-def work_folder(folder: Path | None) -> Path:
-    """A checkout is used in place. Otherwise missing files are copied; none is replaced."""
-    if folder is None and MATERIAL != _PACKAGED:
-        return MATERIAL
-    folder = folder or Path("rlworkbench-course")
-    for pattern in ("notebooks/*.ipynb", "exercises/**/*.ipynb", "docs/**/*.*"):
-        for file in MATERIAL.glob(pattern):
-            place = file.relative_to(MATERIAL)
-            if ".ipynb_checkpoints" not in place.parts and not (folder / place).exists():
-                (folder / place).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(file, folder / place)
-    return folder.resolve()
+def student_files() -> dict[str, Path]:
+    """What a student is given, by its place: no solution, and no page for instructors."""
+    patterns = ["notebooks/*.ipynb", "exercises/*.ipynb", "exercises/assignments/*.ipynb"]
+    patterns += ["docs/*.md", "docs/**/*.svg", "docs/**/*.png"]
+    files = (file for pattern in patterns for file in sorted(MATERIAL.glob(pattern)))
+    places = {file.relative_to(MATERIAL).as_posix(): file for file in files}
+    return {
+        place: file
+        for place, file in places.items()
+        if place not in _FOR_INSTRUCTORS and "/." not in place
+    }
 
 
 def lab_command(folder: Path, extra: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     """JupyterLab on the first lesson, with this environment's kernel ahead of the user's own."""
     command = [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={folder}"]
-    command.append(f"--LabApp.default_url=/lab/tree/notebooks/{lessons()[0].name}")
+    if first := min(folder.glob("notebooks/[0-9][0-9]*_*.ipynb"), default=None):
+        command.append(f"--LabApp.default_url=/lab/tree/notebooks/{first.name}")
     if hasattr(os, "geteuid") and os.geteuid() == 0:
         command.append("--allow-root")  # containers
     return [*command, *extra], os.environ | {"JUPYTER_PREFER_ENV_PATH": "1"}

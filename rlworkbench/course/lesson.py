@@ -132,7 +132,8 @@ class Lesson:
             run = train(fitted, callbacks=[plot], **how)
         if run.status == "finished":
             found = (
-                f"held-out accuracy went from {run.heldout_before:.2f} to {run.heldout_after:.2f}."
+                f"held-out accuracy went from {run.heldout_before:.2f} to {run.heldout_after:.2f}, "
+                f"on {run.summary()['test_problems']:,} problems."
             )
             note("Trained:", found, None, kind="result")
         return run

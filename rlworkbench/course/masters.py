@@ -7,9 +7,13 @@ from pathlib import Path
 import nbformat
 
 from rlworkbench.core.errors import UserError
-from rlworkbench.core.store import atomic
 from rlworkbench.course.claims import KEY
-from rlworkbench.course.runner import read_notebook
+from rlworkbench.course.notebook_files import (
+    read_notebook,
+    require_unedited,
+    stamped,
+    write_notebook,
+)
 
 _SOLUTION = re.compile(r"^( *)### BEGIN SOLUTION\n.*?^ *### END SOLUTION$", re.M | re.S)
 
@@ -27,7 +31,7 @@ def student_version(master: nbformat.NotebookNode, name: str) -> nbformat.Notebo
                 raise UserError(
                     f"{name}, cell {number}: a solution marker is unpaired or misspelt."
                 )
-    return student
+    return stamped(student)
 
 
 def write_student_notebooks(masters: Path, out: Path) -> list[Path]:
@@ -38,7 +42,8 @@ def write_student_notebooks(masters: Path, out: Path) -> list[Path]:
         out / path.relative_to(masters): student_version(read_notebook(path), path.name)
         for path in paths
     }
+    for path in students:
+        require_unedited(path, "`rlwb lab` copies it to your own folder. Then delete it here.")
     for path, student in students.items():
-        with atomic(path) as scratch:
-            nbformat.write(student, scratch)
+        write_notebook(student, path)
     return list(students)

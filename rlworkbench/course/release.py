@@ -1,26 +1,28 @@
 """A student copy of the course: no solutions, and one cohort's own seed and examples."""
 
 import re
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import nbformat
 
-from rlworkbench.core.folders import require_empty
-from rlworkbench.core.store import atomic
+from rlworkbench.core.folders import new_folder, refresh
+from rlworkbench.core.store import write_json
+from rlworkbench.course import working_copy
 from rlworkbench.course.checks import call_text
 from rlworkbench.course.grading.sheets import CHECKED, Sheet, sheets
-from rlworkbench.course.launch import MATERIAL, find_masters
+from rlworkbench.course.launch import MATERIAL, find_masters, student_files
 from rlworkbench.course.masters import student_version
-from rlworkbench.course.runner import read_notebook
+from rlworkbench.course.notebook_files import read_notebook
 
 
 def release(out: Path, cohort: int, lessons: Sequence[str] = ()) -> list[Path]:
     chosen, known = find_masters(lessons), sheets()
-    with atomic(require_empty(out)) as folder:
-        shutil.copytree(MATERIAL / "docs", folder / "docs")
+    with new_folder(out) as folder:
+        manual = {place: f for place, f in student_files().items() if place.startswith("docs/")}
+        refresh(folder, manual, {})
+        write_json(folder / working_copy.RECORD, working_copy.VERSION, {"release": True})
         for master in chosen:
             place = "exercises" / master.parent.relative_to(MATERIAL / "exercises" / "solutions")
             notebooks = {place: student_version(read_notebook(master), master.name)}

@@ -1,5 +1,6 @@
 """Execute notebooks with papermill, and read back their claims."""
 
+import json
 import logging
 import re
 import sys
@@ -7,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -14,19 +16,19 @@ import nbformat
 import papermill
 from joblib import Parallel, delayed
 from nbclient.exceptions import CellTimeoutError, DeadKernelError
+from papermill.translators import translate_parameters
 
-from rlworkbench.core.decoding import read_text
-from rlworkbench.core.errors import UserError, one_line, require_known, unknown
-from rlworkbench.core.store import atomic, check_version
+from rlworkbench.core.errors import UserError, require_known, unknown
+from rlworkbench.core.keys import HIDDEN, is_key, keys_among, without_keys
 from rlworkbench.course.claims import KEY
 from rlworkbench.course.headless import STILLS
 from rlworkbench.course.kernel import OwnInterpreter
+from rlworkbench.course.notebook_files import read_notebook, require_unedited, write_notebook
 
-VERSION = 1
-MAX_BYTES = 2**28
 _CELL_SECONDS = {"pocket": 900, "laptop": 6 * 3600, "gpu": 72 * 3600}
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 _OURS = "rlwb-runner"
+_ADVICE = "Move it, or choose another --out."
 # We check the parameters ourselves. papermill's own reading misses `data: str | None = None`.
 _FALSE_ALARMS = ("Passed unknown parameter", "Unable to parse line")
 for _logger in map(logging.getLogger, ["papermill", "papermill.translators"]):
@@ -43,25 +45,6 @@ class Result:
     errors: list[str]
     executed: str
     claim_cells: list[int]  # each claim's cell, counted from 1
-
-
-def read_notebook(path: Path) -> nbformat.NotebookNode:
-    text = read_text(path, MAX_BYTES)
-    try:
-        notebook = nbformat.reads(text, as_version=4)
-    except Exception as error:  # anything from the JSON parser to a missing key
-        raise UserError(f"{path} is not a notebook ({one_line(error, 120)}).") from error
-    check_version(notebook.metadata.get(KEY, {}).get("version", VERSION), VERSION, path)
-    return notebook
-
-
-def code_cells(path: Path) -> list[nbformat.NotebookNode]:
-    cells = read_notebook(path).get("cells") or ()
-    return [cell for cell in cells if cell.get("cell_type") == "code"]
-
-
-def code_of(path: Path) -> list[str]:
-    return [str(cell.get("source", "")) for cell in code_cells(path)]
 
 
 def run_notebooks(
@@ -91,6 +74,7 @@ def run_notebooks(
         target = out.resolve() / (kind if kind in ("solutions", "exercises") else "") / path.name
         if target in (*targets.values(), *(p.resolve() for p in paths)):
             raise UserError(f"{target} would be overwritten. Choose another --out, or rename one.")
+        require_unedited(target, _ADVICE)
         targets[path] = target
     runs = []
     for path, notebook in notebooks.items():
@@ -122,15 +106,15 @@ def _run(
 ) -> Result:
     print(f"Running {path.name}", file=sys.stderr)
     start, failure = time.monotonic(), ""
-    module = "__import__('importlib').import_module('rlworkbench.course.headless')"
-    ending = "report()" if leave_widgets else "drive()"
-    first, last = (
-        nbformat.v4.new_code_cell(f"{module}.{call}", metadata={"tags": [_OURS]})
-        for call in (f"watch({str(runs.resolve())!r})", ending)
-    )
     notebook = nbformat.v4.upgrade(notebook)
-    notebook.cells = [first, *notebook.cells, last]
+    numbers = {cell.id: number for number, cell in enumerate(notebook.cells, 1)}
     with tempfile.TemporaryDirectory() as folder:
+        (journal := Path(folder) / "notes.jsonl").touch()
+        notebook.cells = [
+            _our_cell(f"watch({str(runs.resolve())!r}, {str(journal)!r})"),
+            *notebook.cells,
+            _our_cell("report()" if leave_widgets else "drive()"),
+        ]
         nbformat.write(notebook, prepared := Path(folder) / "in.ipynb")
         try:
             papermill.execute_notebook(
@@ -151,13 +135,17 @@ def _run(
         except DeadKernelError:
             failure = "the kernel died"
         executed = nbformat.read(done, as_version=4)
+        notes = [json.loads(line) for line in journal.read_text("utf-8").splitlines()]
+    _hide_key_parameters(executed, parameters)
+    executed, notes, failure = without_keys([executed, notes, failure], keys_among(parameters))
 
-    numbers = {cell.id: number for number, cell in enumerate(notebook.cells[1:-1], 1)}
-    notes: list[dict[str, Any]] = [
-        note | {"cell": numbers.get(c.id, 0)} for c in executed.cells for note in _notes(c)
-    ]
-    unfinished = (numbers[c.id] for c in executed.cells if c.id in numbers and not _finished(c))
-    errors = [f"cell {next(unfinished, len(numbers))}: {failure}"] if failure else []
+    cells = {numbers[cell.id]: cell for cell in executed.cells if cell.id in numbers}
+    notes = [note | {"cell": _cell_at(note["time"], cells)} for note in notes]
+    unfinished = [number for number, cell in cells.items() if not _finished(cell)]
+    errors = []
+    if failure or unfinished:
+        reason = failure or f"it did not run to its end ({len(unfinished)} cells did not)"
+        errors.append(f"cell {min(unfinished, default=len(cells))}: {reason}")
     kind = notebook.metadata.get(KEY, {}).get("kind")
     binding = ("claim", "check") if kind == "solutions" else ("claim",)
     made = [n for n in notes if n["kind"] in binding]
@@ -170,8 +158,8 @@ def _run(
     claims = [{"text": n["text"], "holds": n["holds"]} for n in made]
     ok = not errors and all(claim["holds"] for claim in claims)
     executed.metadata.setdefault(KEY, {})["passed"] = ok and not without_learning
-    with atomic(target) as scratch:
-        nbformat.write(_without_widgets(executed), scratch)
+    require_unedited(target, _ADVICE)  # again: the run may have taken hours
+    write_notebook(_without_widgets(executed), target)
     return Result(
         name=path.stem + (f" ({kind})" if kind in ("solutions", "exercises") else ""),
         ok=ok,
@@ -188,13 +176,36 @@ def _reversed(claim: dict[str, Any]) -> dict[str, Any]:
     return claim | {"text": f"This fails at rate 0: {claim['text']}", "holds": not claim["holds"]}
 
 
-def _notes(cell: nbformat.NotebookNode) -> list[dict[str, Any]]:
-    return [o.metadata[KEY] for o in cell.get("outputs", ()) if KEY in o.get("metadata", {})]
+def _our_cell(call: str) -> nbformat.NotebookNode:
+    module = "__import__('importlib').import_module('rlworkbench.course.headless')"
+    return nbformat.v4.new_code_cell(f"{module}.{call}", metadata={"tags": [_OURS]})
+
+
+def _cell_at(moment: float, cells: Mapping[int, nbformat.NotebookNode]) -> int:
+    """The last cell that had started by then."""
+    starts = {n: cell.metadata.get("papermill", {}).get("start_time") for n, cell in cells.items()}
+    started = (
+        n for n, at in starts.items() if at and datetime.fromisoformat(at).timestamp() <= moment
+    )
+    return max(started, default=0)
 
 
 def _finished(cell: nbformat.NotebookNode) -> bool:
+    """papermill calls it a success when a cell exits with status 0, or is tagged to be skipped."""
+    if cell.cell_type != "code" or not cell.source.strip():
+        return True
     state = cell.metadata.get("papermill", {})
-    return state.get("status") == "completed" and not state.get("exception")
+    ran = cell.execution_count is not None and "skip-execution" not in cell.metadata.get("tags", ())
+    return ran and state.get("status") == "completed" and not state.get("exception")
+
+
+def _hide_key_parameters(executed: nbformat.NotebookNode, parameters: Mapping[str, Any]) -> None:
+    """However short they are, in the two places where papermill records them."""
+    shown = {name: HIDDEN if is_key(name, str(v)) else v for name, v in parameters.items()}
+    executed.metadata.papermill["parameters"] = shown
+    for cell in executed.cells:
+        if shown and "injected-parameters" in cell.metadata.get("tags", ()):
+            cell.source = translate_parameters("python3", "python", shown)
 
 
 def passed(executed: nbformat.NotebookNode) -> bool:

@@ -1,6 +1,7 @@
 """The executed course as static HTML, built by Sphinx. It loads nothing from anywhere else."""
 
 import json
+import logging
 import shutil
 import subprocess
 import sys
@@ -14,12 +15,14 @@ from plotly.offline import get_plotlyjs
 
 from rlworkbench import pocket
 from rlworkbench.core.errors import UserError
-from rlworkbench.core.folders import require_empty
-from rlworkbench.core.store import atomic
-from rlworkbench.course.launch import MATERIAL, find_notebooks, lessons
-from rlworkbench.course.runner import passed, read_notebook, run_notebooks
+from rlworkbench.core.folders import digest, refresh
+from rlworkbench.core.store import read_json, write_json
+from rlworkbench.course.launch import MATERIAL, find_notebooks, lessons, student_files
+from rlworkbench.course.notebook_files import read_notebook
+from rlworkbench.course.runner import passed, run_notebooks
 
-_MARKER = ".rlwb-site"
+VERSION = 2  # of the record. At 1 it was an empty file
+_RECORD = ".rlwb-site"  # the digest of each file as we wrote it
 _PLOTLY = "application/vnd.plotly.v1+json"
 _CONTENTS = {
     "Lessons": "notebooks/*",
@@ -32,22 +35,42 @@ _CONTENTS = {
 
 def build_site(out: Path, executed: Path, names: Sequence[str] = ()) -> Path:
     """With `names`, only those lessons are run, and the others appear without outputs."""
-    if not all(map(find_spec, ("myst_nb", "furo", "latex2mathml"))):
+    if not all(map(find_spec, ("myst_nb", "furo"))):
         raise UserError("The site needs its builder: pip install 'rlworkbench[site]'.")
-    out = out.resolve() if (out / _MARKER).exists() else require_empty(out)
+    out = out.expanduser().resolve()
+    if not (out / _RECORD).exists() and (out.is_file() or any(out.glob("[!.]*"))):
+        raise UserError(f"{out} is neither empty nor an earlier site. Choose another --out.")
     wanted = find_notebooks(names) if names else lessons()
     missing = [path for path in wanted if not _is_current(executed / path.name, path)]
     for result in run_notebooks(missing, executed, {}):
         if not result.ok:
             raise UserError(f"{result.name} failed, so no site was built. See {result.executed}.")
-    with tempfile.TemporaryDirectory() as name, atomic(out) as built:
-        source = Path(name) / "source"
+    with tempfile.TemporaryDirectory() as name:
+        source, built = Path(name) / "source", Path(name) / "built"
         _gather(source, [executed / p.name if p in wanted else p for p in lessons()])
         command = [sys.executable, "-m", "sphinx", "-q", "-W", "-d", f"{name}/cache"]
         if subprocess.run([*command, str(source), str(built)], stdout=sys.__stderr__).returncode:
             raise UserError("Sphinx found the faults above, so no site was built.")
-        (built / _MARKER).touch()
+        _publish(built, out)
     return out / "index.html"
+
+
+def _publish(built: Path, out: Path) -> None:
+    """Whatever else lies in `out` stays, such as `.git` and `CNAME`, and so does an edited page."""
+    files = {f.relative_to(built).as_posix(): f for f in built.rglob("*") if f.is_file()}
+    record, written = out / _RECORD, dict[str, str]()
+    if record.exists() and record.stat().st_size:
+        written = read_json(record, VERSION)["files"]
+    elif record.exists():
+        written = {place: digest(out / place) for place in files if (out / place).is_file()}
+    for place in written.keys() - files.keys():
+        page, as_written = (out / place).resolve(), written.pop(place)
+        if page.is_relative_to(out) and page.is_file() and digest(page) == as_written:
+            page.unlink()
+    if kept := refresh(out, files, written):
+        message = "These are yours, so they were not replaced: %s."
+        logging.getLogger(__name__).warning(message, ", ".join(kept))
+    write_json(record, VERSION, {"files": written})
 
 
 def _is_current(executed: Path, lesson: Path) -> bool:
@@ -60,12 +83,8 @@ def _is_current(executed: Path, lesson: Path) -> bool:
 
 def _gather(source: Path, notebooks: Sequence[Path]) -> None:
     """The repository's own layout, so that its links hold."""
-    shutil.copytree(MATERIAL / "docs", source / "docs")
-    shutil.copytree(
-        MATERIAL / "exercises",
-        source / "exercises",
-        ignore=shutil.ignore_patterns("solutions", ".*", "runs"),
-    )
+    files = {place: f for place, f in student_files().items() if not place.startswith("notebooks")}
+    refresh(source, files | {f"docs/{page.name}": page for page in MATERIAL.glob("docs/*.md")}, {})
     for part in ("notebooks", "_static"):
         (source / part).mkdir()
     for path in notebooks:

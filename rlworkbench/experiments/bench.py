@@ -24,12 +24,13 @@ from rlworkbench.policy.scoring import Predictions
 from rlworkbench.sdpo.feedback import with_feedback
 from rlworkbench.sdpo.losses import credit
 from rlworkbench.sdpo.reprompt import Reprompt, RepromptTemplate
-from rlworkbench.tasks.task import TEXT_VERIFIERS, Task, is_built_in, task_to_score
+from rlworkbench.tasks.task import VERIFIERS, Task, TooFewToSplit, is_built_in, task_to_score
 from rlworkbench.training.parts import Parts
 from rlworkbench.training.recipe import Recipe, RecipeLike, load_recipe
 from rlworkbench.training.recipe_files import read_recipe
 
 TOP = 5  # likeliest tokens kept for each place
+_REPLY_TOKENS = {"exact": 16, "phrase": 32, "ordered": 32, "mixed": 96, "json": 96}  # for text
 Problems = str | PathLike[str] | Sequence[Problem | Mapping[str, Any] | tuple[str, str]]
 Top = tuple[tuple[str, float], ...]  # tokens and their probabilities
 
@@ -65,8 +66,7 @@ def lab_recipe(
             recipe = "sdpo-arithmetic"
         elif data == "commands" and is_built_in(data):
             recipe = "sdpo-commands"
-        elif settings.get("verifier") in TEXT_VERIFIERS:
-            tokens = 16 if settings["verifier"] == "exact" else 32
+        elif tokens := _REPLY_TOKENS.get(_verifier_for(str(data), settings)):
             recipe = {"extends": "sdpo-commands", "name": "sdpo-text", "system_prompt": ""}
             recipe["max_completion_length"] = tokens
         else:
@@ -79,13 +79,23 @@ def lab_recipe(
     return load_recipe(recipe, **{**named, "method": "sdpo", **settings})
 
 
+def _verifier_for(data: str, settings: Mapping[str, Any]) -> str:
+    """The one that is named, if it is built in, or else the one that the answers call for."""
+    if isinstance(named := settings.get("verifier"), str) and named in VERIFIERS:
+        return named
+    reading = settings.get("columns"), settings.get("encoding")
+    return task_to_score(data, *reading, seed=0, split="train").verifier
+
+
 def _as_file(problems: Sequence[Any]) -> str:
     """A run names its data, so problems from a notebook are written beside the runs."""
     rows = []
     for problem in problems:
         if isinstance(problem, Problem):
-            asked = [*problem.history, {"role": "user", "content": problem.prompt}]
+            is_chat = problem.is_chat or problem.history or problem.later
+            asked = problem.messages if is_chat else problem.prompt
             row = {**problem.extra, "prompt": asked, "answer": problem.answer}
+            row |= {"tools": problem.tools} if problem.tools else {}
             rows.append(row | {"solution": problem.solution, "kind": problem.kind})
         elif isinstance(problem, tuple | list) and len(problem) == 2:
             rows.append({"prompt": problem[0], "answer": problem[1]})
@@ -106,14 +116,8 @@ class Bench:
     def __init__(self, recipe: Recipe, like: "Bench | None" = None) -> None:
         """`like` is a bench whose model, prompted in the same way, is used and not loaded again."""
         self.recipe = recipe
-        if is_built_in(recipe.data):  # choosing a template is tuning, so the test split stays out
-            task = self.task
-            self.problems = [*task.validation, *task.train]
-        else:
-            task = task_to_score(recipe.data, recipe.columns, recipe.encoding, 0, split="train")
-            self.problems = list(task.test)
-            if recipe.feedback == "examples" or recipe.verifier in TEXT_VERIFIERS:
-                task = replace(task, train=self.task.train)  # where worked examples come from
+        task = self.task  # choosing a template is tuning, so the test split stays out
+        self.problems = [*task.validation, *task.train]
         untrained = recipe.model_copy(update={"lora_rank": 0, "sampler": "builtin"})
         self.parts = parts = Parts(untrained, task)
         self.columns, self.verifier = task.columns, recipe.verifier or parts.checks[0]
@@ -136,7 +140,12 @@ class Bench:
     @cached_property
     def task(self) -> Task:
         """The splits that training would use."""
-        return Parts(self.recipe.model_copy(update={"eval_problems": None})).task
+        recipe = self.recipe.model_copy(update={"eval_problems": None})
+        try:
+            return Parts(recipe).task
+        except TooFewToSplit:  # one problem can be looked at, though not trained on
+            whole = task_to_score(recipe.data, recipe.columns, recipe.encoding, 0, split="train")
+            return replace(whole, train=whole.test, test=())
 
     def attempts(self, problems: Sequence[Problem], use: object) -> list[Group]:
         """Graded attempts at any problems, with feedback. `use` seeds them."""

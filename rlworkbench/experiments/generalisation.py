@@ -19,13 +19,12 @@ from rlworkbench.evaluation.duplicates import near_duplicates
 from rlworkbench.rlvr.components import has_marked_answer
 from rlworkbench.rlvr.verifiers.answer import stated_number
 from rlworkbench.tasks.problems import load_problems, load_split
-from rlworkbench.tasks.task import Task, is_built_in, load_task, task_to_score
+from rlworkbench.tasks.task import Task, is_built_in, load_task
 from rlworkbench.tasks.variations import VARIATIONS
-from rlworkbench.training import layout
 from rlworkbench.training.parts import Parts, some_of
-from rlworkbench.training.recipe import Recipe
-from rlworkbench.training.run import load_run
-from rlworkbench.training.scoring import scoring_recipe
+from rlworkbench.training.recipe import Recipe, load_recipe
+from rlworkbench.training.run import run_of
+from rlworkbench.training.scoring import what_to_score
 
 Source = str | PathLike[str]
 Row = tuple[str, float | None, int]  # a measure, its value, and the problems that it rests on
@@ -73,8 +72,9 @@ def generalisation(
     """
     if samples < 2:
         raise UserError("Confidence is agreement between samples, so samples must be 2 or more.")
-    recipe = scoring_recipe(model, data, **settings | {"eval_samples": samples})
-    task = _scored(recipe, recipe.data)
+    whole = {"eval_samples": samples, "eval_problems": None}
+    recipe, task = what_to_score(model, data, **settings | whole)
+    recipe = load_recipe(recipe, eval_problems=settings.get("eval_problems"))
     seen = [problem.prompt for problem in _seen(recipe, trained_on)]
     close = near_duplicates([problem.prompt for problem in task.test], seen)
     if not (fresh := [p for place, p in enumerate(task.test) if place not in close]):
@@ -82,7 +82,7 @@ def generalisation(
     removed = ("near-duplicates removed", len(close) if seen else None, len(task.test))
     task = replace(task, test=some_of(fresh, recipe.eval_problems, recipe.split_seed))
     one = [other_tasks] if isinstance(other_tasks, str | PathLike) else other_tasks
-    others = {str(other): _scored(recipe, str(other)) for other in one}
+    others = {str(other): _other_task(recipe, str(other)) for other in one}
     rows, votes = [], {}
     for name, source in (({"baseline": baseline} if baseline else {}) | {"model": model}).items():
         found, votes[name] = _report(source, recipe, task, others, progress)
@@ -92,13 +92,16 @@ def generalisation(
     )
 
 
-def _scored(recipe: Recipe, data: str) -> Task:
-    return task_to_score(data, recipe.columns, recipe.encoding, recipe.split_seed)
+def _other_task(recipe: Recipe, data: str) -> Task:
+    reading = {
+        name: getattr(recipe, name) for name in ("columns", "encoding", "split_seed", "tools")
+    }
+    return what_to_score(recipe.model, data, evaluator=None, eval_problems=None, **reading)[1]
 
 
 def _seen(recipe: Recipe, trained_on: Source | None) -> Sequence[Problem]:
-    if not trained_on and (Path(recipe.model) / layout.INFO).exists():
-        return load_run(recipe.model).problems("train")
+    if not trained_on and (run := run_of(recipe.model)):
+        return run.trained_on()
     source = str(trained_on or recipe.data)
     if is_built_in(source):
         return load_task(source, seed=recipe.split_seed).train
@@ -112,7 +115,7 @@ def _seen(recipe: Recipe, trained_on: Source | None) -> Sequence[Problem]:
 def _report(
     model: Source, recipe: Recipe, task: Task, others: dict[str, Task], progress: bool
 ) -> tuple[list[Row], list[confidence.Vote]]:
-    parts = Parts(recipe.model_copy(update={"model": str(model)}), task)
+    parts = Parts(recipe.model_copy(update={"model": str(model)}), task, use="inference")
 
     def score(label: str, problems: Sequence[Problem], by: Parts = parts) -> Evaluation:
         return by.measure(problems, label if progress else "")

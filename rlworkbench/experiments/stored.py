@@ -24,7 +24,10 @@ def compare_runs(
     arms: dict[str, list[Run]] = {}
     for given in runs:
         if isinstance(given, Mapping):
-            arms |= {str(name): _opened(members) for name, members in given.items()}
+            for name, members in given.items():
+                if str(name) in arms:
+                    raise UserError(f"Two arms are called {name!r}. Rename one, or join them.")
+                arms[str(name)] = _opened(members)
         else:
             for run in _opened(given):
                 arms.setdefault(_arm_for(run, arms), []).append(run)

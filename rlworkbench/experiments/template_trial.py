@@ -131,8 +131,9 @@ class TemplateTrial:
         bench, seed = self.bench, derive_seed(self.seed, "teachers")
         answers = iter(bench.sampler.sample(repeated, bench.recipe.sampling, seed))
         for index, ids in new:
-            mine = tuple(next(answers) for _ in range(self.samples))
-            graded = bench.grader.grade(Group(self.groups[index].problem, mine))
+            problem, chat = self.groups[index].problem, bench.policy.chat
+            mine = tuple(chat.whole_reply(problem, next(answers)) for _ in range(self.samples))
+            graded = bench.grader.grade(Group(problem, mine))
             self._accuracy[index, ids] = fmean(rollout.correct for rollout in graded.rollouts)
 
     def _read(self, pairs: Iterable[tuple[Ids, Ids]]) -> None:

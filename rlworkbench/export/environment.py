@@ -1,25 +1,31 @@
 """What a job installs: a copy of this package, and the versions of libraries in use here."""
 
 import json
-import shutil
 from collections.abc import Collection
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
 import rlworkbench
+from rlworkbench.core.folders import refresh
 
 PACKAGE = "package"  # the folder of the copy
 TRL, VERL = "1.20.0", "0.9.1"  # the settings are written for these, and TRL's SDPO is experimental
+_OWN_FILES = (  # so that nothing else which lies in a checkout goes along
+    "**/*.py", "training/recipes/*.yaml", "tasks/bugs.json", "tasks/code_problems.jsonl",
+    "pocket/pocket-*/*",
+)  # fmt: skip
 _GRADING = ("math-verify", "regex")
 _CHOSEN_BY_VLLM = {"numpy", "torch", "transformers"}  # our versions would clash with its pins
 
 
 def copy_package(folder: Path) -> None:
     """rlworkbench is not on PyPI, so the job brings a copy that pip can install."""
-    unneeded = shutil.ignore_patterns("__pycache__", "material", "recorded")
     source = Path(rlworkbench.__file__).parent
-    shutil.copytree(source, folder / PACKAGE / "rlworkbench", ignore=unneeded)
+    files = (file for pattern in _OWN_FILES for file in source.glob(pattern))
+    places = {file.relative_to(source).as_posix(): file for file in files}
+    shown = {place: file for place, file in places.items() if "/." not in f"/{place}"}
+    refresh(folder / PACKAGE / "rlworkbench", shown, {})
     dependencies = [each for each in _declared() if "extra ==" not in each]
     project = f"""\
 [build-system]

@@ -13,16 +13,16 @@ import yaml
 
 from rlworkbench import pocket
 from rlworkbench.core.errors import UserError, unknown
-from rlworkbench.core.folders import require_empty
+from rlworkbench.core.folders import new_folder
 from rlworkbench.core.records import Problem
-from rlworkbench.core.store import atomic, write_json
+from rlworkbench.core.store import write_json
 from rlworkbench.export import check, configs, environment, job
 from rlworkbench.export.imports import copy_with_imports
 from rlworkbench.export.readme import readme
 from rlworkbench.policy.model import Policy, source_of
 from rlworkbench.rlvr.functions import FunctionReward
 from rlworkbench.training.parts import Parts, is_users
-from rlworkbench.training.recipe import RecipeLike, at_full_size
+from rlworkbench.training.recipe import RecipeLike, at_full_size, with_its_method
 
 log = logging.getLogger(__name__)
 SCRIPTS = {
@@ -39,31 +39,31 @@ def export_recipe(
     recipe: RecipeLike, out: str | PathLike[str], to: str = "both", **overrides: Any
 ) -> list[Path]:
     """Returns the files. The recipe keeps its full size, whatever machine exports it."""
-    settings, folder = at_full_size(recipe, **overrides), require_empty(Path(out))
-    parts = Parts(settings)
-    targets = _targets(parts, to.strip().lower())
-    parts.grader.try_on(parts.task.train[0], settings.num_generations)
-    parts.policy = policy = job.without_weights(settings)
+    settings, folder = with_its_method(at_full_size(recipe, **overrides)), Path(out).expanduser()
+    with new_folder(folder) as scratch:
+        _write(scratch, Parts(settings), to.strip().lower())
+    folder = folder.resolve()
+    return sorted([*folder.iterdir(), *folder.glob("my_code/**/*.py")])
+
+
+def _write(folder: Path, parts: Parts, to: str) -> None:
+    recipe, targets = parts.recipe, _targets(parts, to)
+    parts.grader.try_on(parts.task.train[0], recipe.num_generations)
+    parts.policy = policy = job.without_weights(recipe)
     if not policy.chat.tokenizer.chat_template:
-        raise UserError(
-            f"An export holds conversations, and {settings.model} has no chat template."
-        )
+        raise UserError(f"An export holds conversations, and {recipe.model} has no chat template.")
     parts.task = task = parts.without_long_prompts(parts.task)
-    with atomic(folder) as scratch:
-        scratch.mkdir()
-        for split in job.SPLITS:
-            if problems := getattr(task, split):
-                rows = _rows(problems, policy, settings.name, split)
-                rows.to_parquet(scratch / f"{split}.parquet")
-        functions, libraries = _copy_functions(scratch, parts)
-        recipe_file = _write_recipe(scratch, parts, functions)
-        environment.copy_package(scratch)
-        for target in targets:
-            _write_trainer(scratch, parts, target, recipe_file["model"], libraries)
-        differences = {target: configs.differences(settings, target) for target in targets}
-        (scratch / "README.md").write_text(readme(recipe_file, differences), "utf-8")
-        check.check_elsewhere(scratch, parts)
-    return sorted(folder.iterdir())
+    for split in job.SPLITS:
+        if problems := getattr(task, split):
+            _rows(problems, policy, recipe.name, split).to_parquet(folder / f"{split}.parquet")
+    functions, libraries = _copy_functions(folder, parts)
+    recipe_file = _write_recipe(folder, parts, functions)
+    environment.copy_package(folder)
+    for target in targets:
+        _write_trainer(folder, parts, target, recipe_file["model"], libraries)
+    differences = {target: configs.differences(recipe, target) for target in targets}
+    (folder / "README.md").write_text(readme(recipe_file, differences), "utf-8")
+    check.check_elsewhere(folder, parts)
 
 
 def _targets(parts: Parts, to: str) -> list[str]:
@@ -73,6 +73,10 @@ def _targets(parts: Parts, to: str) -> list[str]:
     ours = {
         "hints": recipe.hints != "none",
         "tools": parts.has_tools,
+        "tool schemas, tool turns or started replies in its rows": any(
+            problem.tools or problem.later or any("tool_calls" in m for m in problem.history)
+            for problem in [*parts.task.train, *parts.task.validation, *parts.task.test]
+        ),
         "curriculum": recipe.curriculum,
         "sft_steps": recipe.sft_steps,
         "rollouts_from": recipe.rollouts_from,

@@ -22,7 +22,7 @@ from rlworkbench.tasks.task import Task
 from rlworkbench.training.parts import Parts
 from rlworkbench.training.recipe import Recipe, load_recipe
 
-VERSION = 1
+VERSION = 2  # in format 1, a problem does not say whether its prompt was a chat
 INFO, RECIPE = "export.json", "recipe.yaml"
 SPLITS = ("train", "validation", "test")
 PROCESSES = {

@@ -1,10 +1,11 @@
 """A method is a value: a name, its functions, and its settings. What is left out is GRPO's."""
 
 import inspect
+import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, fields
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 from rlworkbench.core.errors import UserError, require_known
 from rlworkbench.core.plugins import function_name
@@ -15,11 +16,14 @@ from rlworkbench.grpo.losses import DENOMINATORS, grpo_loss
 ALWAYS_THERE = ("logp", "old_logp", "advantages", "mask")
 TENSORS = (*ALWAYS_THERE, "reference_logp", "teacher_logp", "entropy")
 SETTINGS = ("epsilon", "epsilon_high", "entropy_coef")
+_LARGEST = dict.fromkeys([*SETTINGS, "beta"], math.inf) | dict.fromkeys(
+    ["overlong_buffer", "gamma", "lam"], 1.0
+)
 
 
 @dataclass(frozen=True)
 class Method:
-    """docs/extending.md describes each field. A recipe's own settings replace these."""
+    """docs/extending.md describes each field. `given` names those that its author set."""
 
     name: str
     advantage: Callable[..., Any] = group_normalised  # from rewards, by group and sample
@@ -39,6 +43,12 @@ class Method:
     overlong_buffer: float = 0.0  # as a share of max_completion_length
     gamma: float = 1.0
     lam: float = 0.95
+    given: ClassVar[frozenset[str]]
+
+    def __new__(cls, *_: Any, **named: Any) -> "Method":
+        method = super().__new__(cls)
+        object.__setattr__(method, "given", frozenset(named))
+        return method
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():
@@ -49,15 +59,24 @@ class Method:
                 raise UserError(f"The method {self.name} needs a function, not {given!r:.60}.")
         require_known("loss_type", [self.loss_type], DENOMINATORS)
         require_known("argument of a token loss", self.needs, TENSORS + SETTINGS)
+        for name, parameter in inspect.signature(self.token_loss).parameters.items():
+            has_default = parameter.default is not parameter.empty
+            if name in SETTINGS and has_default and name not in self.given:
+                object.__setattr__(self, name, parameter.default)  # so that the run records it
+                object.__setattr__(self, "given", self.given | {name})
+        for name, most in _LARGEST.items():
+            value = self.upper_epsilon if name == "epsilon_high" else getattr(self, name)
+            if not isinstance(value, int | float) or not 0 <= value <= most:
+                raise UserError(f"{self.name} needs {name} from 0 to {most:g}, not {value!r}.")
 
     @cached_property
     def needs(self) -> tuple[str, ...]:
-        """What the token loss asks for. A parameter with a default keeps it, unless a tensor."""
+        """What the token loss asks for. A parameter of its own keeps its default."""
         names: list[str] = []
         for name, parameter in inspect.signature(self.token_loss).parameters.items():
             if parameter.kind is parameter.VAR_KEYWORD:
                 names += ALWAYS_THERE
-            elif name in TENSORS or parameter.default is parameter.empty:
+            elif name in TENSORS + SETTINGS or parameter.default is parameter.empty:
                 names.append(name)
         return tuple(names)
 

@@ -188,8 +188,15 @@ class PolicyGradient:
             "epsilon_high": method.upper_epsilon,
             "entropy_coef": method.entropy_coef,
         }
-        result = method.token_loss(**{name: offered[name] for name in method.needs})
-        losses, self._reported = with_metrics(result)
+        # Copies, so that `logp -= old_logp` changes nothing that is used afterwards.
+        given = {name: offered[name] for name in method.needs}
+        given = {name: v.clone() if isinstance(v, Tensor) else v for name, v in given.items()}
+        losses, self._reported = with_metrics(method.token_loss(**given))
+        taken = {"loss", "grad_norm", "tokens_trained", "sampler_gap", "sampler_gap_max"}
+        taken |= {"kl"} if batch.reference_logprobs is not None else set()
+        taken |= {"sdpo": {"credit"}, "ppo": {"value_error"}}.get(self.kind, set())
+        if clashing := sorted(taken & self._reported.keys()):
+            raise UserError(f"There is a metric called {clashing[0]!r} already. Rename yours.")
         self._require_shape("token loss", losses, batch.mask.shape, "[sample, token]")
         if logprobs.requires_grad and not losses.requires_grad:
             raise UserError(f"The token loss of {method.name} has no gradient. Make it from logp.")

@@ -1,13 +1,21 @@
 """Problems as prompt ids, for base, chat and thinking models."""
 
+import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from rlworkbench.core.errors import UserError, one_line
 from rlworkbench.core.records import Problem, Rollout
 from rlworkbench.core.thinking import opened_thinking
 from rlworkbench.tasks.hints import compose_prompt, hint_turns
+
+TOOLS_IN_WORDS = (  # for a chat template with no format of its own for tools
+    "You have these tools:\n{tools}\nTo use one, reply with only "
+    '<tool_call>{{"name": "...", "arguments": {{...}}}}</tool_call>'
+)
 
 
 @dataclass(frozen=True)
@@ -23,12 +31,37 @@ class Chat:
         earlier = hint_turns(problem.hints) if self.hint_format == "turns" else []
         content = compose_prompt(problem.prompt, in_block, self.instruction)
         messages = [*problem.history, *earlier, {"role": "user", "content": content}]
+        if problem.tools and not self._shows_tools:  # some templates refuse a system message
+            listed = "\n".join(json.dumps(t["function"], ensure_ascii=False) for t in problem.tools)
+            content = f"{TOOLS_IN_WORDS.format(tools=listed)}\n\n{messages[0]['content']}"
+            messages[0] = {**messages[0], "content": content}
         if self.system_prompt and messages[0]["role"] != "system":
             messages.insert(0, {"role": "system", "content": self.system_prompt})
         return messages
 
-    def render(self, problem: Problem) -> str:
-        return self.apply(self.messages(problem), add_generation_prompt=True)
+    @cached_property
+    def _shows_tools(self) -> bool:
+        function = {"name": "zqtool", "description": "", "parameters": {"properties": {}}}
+        tools = [{"type": "function", "function": function}]
+        with suppress(UserError):
+            return "zqtool" in self.apply([{"role": "user", "content": "?"}], True, tools=tools)
+        return False
+
+    def tool_options(self, problem: Problem) -> dict[str, Any]:
+        return {"tools": [*problem.tools]} if problem.tools and self._shows_tools else {}
+
+    def render(self, problem: Problem, messages: Sequence[Mapping[str, Any]] = ()) -> str:
+        """All that the model reads. `messages` take the place of those up to the question."""
+        turns = [*(messages or self.messages(problem)), *problem.tool_turns]
+        text = self.apply(turns, add_generation_prompt=True, **self.tool_options(problem))
+        opened = opened_thinking(text).strip()  # a started reply does not open it again
+        return text + problem.started_reply.removeprefix(opened).lstrip()
+
+    def whole_reply(self, problem: Problem, rollout: Rollout) -> Rollout:
+        """A verifier reads a started reply from its first word."""
+        if not (started := problem.started_reply):
+            return rollout
+        return replace(rollout, text=started + rollout.text.removeprefix(opened_thinking(started)))
 
     def encode(self, problem: Problem) -> tuple[int, ...]:
         return self.encode_prompt(self.render(problem))
@@ -41,7 +74,8 @@ class Chat:
     def written(self, problem: Problem, text: str) -> Rollout:
         """A response that was typed, not sampled. It has no sampler's log-probabilities."""
         stop = min(self.end_of_turn(), default=self.tokenizer.eos_token_id)
-        ids = (*self.tokenizer.encode(text, add_special_tokens=False), stop)
+        own = text.removeprefix(problem.started_reply)
+        ids = (*self.tokenizer.encode(own, add_special_tokens=False), stop)
         return Rollout(self.encode(problem), ids, (0.0,) * len(ids), (1,) * len(ids), text)
 
     def decode(self, ids: Sequence[int]) -> str:

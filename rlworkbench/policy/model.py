@@ -2,8 +2,9 @@
 
 import copy
 import inspect
+import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -20,7 +21,7 @@ from rlworkbench.core.store import atomic, fingerprint
 from rlworkbench.policy.chat import Chat
 from rlworkbench.policy.cpu_kernels import has_bfloat16, speed_up, widen_on_use
 from rlworkbench.policy.hardware import choose_device, choose_dtype, out_of_memory
-from rlworkbench.policy.saving import save_merged
+from rlworkbench.policy.saving import adapter_merged_into, save_merged, take_adapter_out
 from rlworkbench.policy.saving_memory import checkpoint_layers
 
 
@@ -181,12 +182,18 @@ def load_policy(
     """
     place = choose_device(device)
     compute_dtype = choose_dtype(dtype, place)
-    # Trained weights stay in float32: a bfloat16 weight cannot register a small update.
+    # A bfloat16 weight cannot register a small update. So trained weights stay in float32, and a
+    # merged adapter is taken out again before the rest is rounded.
+    merged = adapter_merged_into(Path(source_of(str(model))))
+    if merged and (lora_rank or not inference):
+        compute_dtype = torch.float32
     stored_dtype = compute_dtype if lora_rank or inference else torch.float32
-    network, tokenizer = _load(str(model), stored_dtype)
+    network, tokenizer = _load(str(model), torch.float32 if merged else stored_dtype)
+    adapter = None
+    if merged and stored_dtype != torch.float32:
+        adapter = take_adapter_out(network, merged, stored_dtype)
     if inference:
         network.requires_grad_(False)
-    adapter = None
     if lora_rank:
         from peft import LoraConfig, get_peft_model
 
@@ -218,6 +225,8 @@ def source_of(name: str) -> str:
     path = pocket.FOLDERS.get(name) or Path(name).expanduser()
     if (path / "run.json").exists():
         path = path / "model"
+    if path.resolve().name == "model":
+        _require_current(path.resolve().parent)
     if (path / "adapter_config.json").exists():
         raise UserError(
             f"{path} is a LoRA adapter. Merge it into its model, or name the run folder."
@@ -226,6 +235,18 @@ def source_of(name: str) -> str:
     if local and not (path / "config.json").exists():
         raise UserError(f"No model at {path}: there is no config.json.")
     return str(path) if local else name
+
+
+def _require_current(folder: Path) -> None:
+    """A run that was killed has the `model/` of an earlier stop, if it has any."""
+    record = (folder.parent if folder.name == "best" else folder) / "run.json"
+    with suppress(OSError, json.JSONDecodeError):
+        info = json.loads(record.read_text("utf-8-sig"))
+        if not info.get("model_is_current", info.get("status") != "running"):
+            raise UserError(
+                f"{record.parent} has not saved a model of its last steps: it is still training, "
+                "or it was killed. Repeat its command with --resume."
+            )
 
 
 def _load(name: str, dtype: torch.dtype) -> tuple[Any, Any]:

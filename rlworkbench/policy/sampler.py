@@ -63,8 +63,9 @@ def sample_groups(
     prompts = [sampler.policy.chat.encode(problem) for problem in problems]
     repeated = [prompt for prompt in prompts if len(prompt) <= limit for _ in range(size)]
     rollouts = iter(sampler.sample(repeated, sampling, seed))
+    whole_reply = sampler.policy.chat.whole_reply
     return [
-        Group(problem, tuple(next(rollouts) for _ in range(size)))
+        Group(problem, tuple(whole_reply(problem, next(rollouts)) for _ in range(size)))
         if len(prompt) <= limit
         else Group(problem, (), TOO_LONG)
         for problem, prompt in zip(problems, prompts, strict=True)

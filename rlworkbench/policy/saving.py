@@ -1,4 +1,4 @@
-"""Writing a model in float32, with any LoRA merged in, one shard at a time."""
+"""Writing a model in float32, with any LoRA merged in, and taking that out again."""
 
 import copy
 import json
@@ -20,8 +20,7 @@ def save_merged(model: Any, folder: Path) -> None:
     adapters: dict[Tensor, list[Any]] = {}
     for layer in model.modules():
         if hasattr(layer, "get_delta_weight"):
-            weight = getattr(layer.get_base_layer(), getattr(layer, "parameter_name", "weight"))
-            adapters.setdefault(weight, []).append(layer)
+            adapters.setdefault(_adapted_weight(layer), []).append(layer)
 
     def merged(weight: Tensor) -> Tensor:
         whole = weight.to("cpu", torch.float32 if weight.is_floating_point() else weight.dtype)
@@ -47,6 +46,32 @@ def save_merged(model: Any, folder: Path) -> None:
     config = copy.deepcopy(model.config)
     config.dtype = config.get_text_config().dtype = torch.float32
     config.save_pretrained(folder)
+
+
+def adapter_merged_into(folder: Path) -> Path | None:
+    """The adapter that was saved with these weights, by a run or by an exported TRL job."""
+    folder = folder.resolve()
+    adapter = {"model": folder.parent / "adapter", "merged": folder.parent}.get(folder.name)
+    return adapter if adapter and (adapter / "adapter_model.safetensors").exists() else None
+
+
+@torch.no_grad()
+def take_adapter_out(model: Any, adapter: Path, dtype: torch.dtype) -> Any:
+    """Undo `save_merged`: the base in `dtype` and the adapter beside it, as they were trained."""
+    from peft import PeftModel
+
+    wrapper = PeftModel.from_pretrained(model, adapter, torch_device="cpu")
+    for layer in model.modules():
+        if hasattr(layer, "get_delta_weight"):
+            _adapted_weight(layer).sub_(layer.get_delta_weight("default"))
+    for name, weight in model.named_parameters():
+        if "lora_" not in name:
+            weight.data = weight.data.to(dtype)
+    return wrapper
+
+
+def _adapted_weight(layer: Any) -> Tensor:
+    return getattr(layer.get_base_layer(), getattr(layer, "parameter_name", "weight"))
 
 
 def _shards(model: Any) -> list[dict[str, Tensor]]:

@@ -55,8 +55,9 @@ class Asking(BaseModel):
     threshold: FiniteFloat | None = None
     steps_shown: Annotated[int, Field(ge=2, le=1000)] = 12
     retries: Annotated[int, Field(ge=0, le=10)] = 2
-    temperature: Annotated[float, Field(ge=0, le=2)] = 0.7
-    max_tokens: Annotated[int, Field(ge=1)] = 4096
+    temperature: Annotated[float, Field(ge=0, le=2)] | None = 0.7  # None: the model's own
+    max_tokens: Annotated[int, Field(ge=1)] | None = 4096
+    send_seed: bool = True  # some servers refuse one
     reason_tokens: Annotated[int, Field(ge=0, le=4096)] = 48
     timeout: Annotated[float, Field(gt=0, le=86_400)] = 300
     device: str = "auto"

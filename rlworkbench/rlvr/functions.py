@@ -5,19 +5,22 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from rlworkbench.core.errors import one_line
-from rlworkbench.core.plugins import UserFunction, resolve
+from rlworkbench.core.plugins import UserFunction, score_in
 from rlworkbench.core.records import Group, Problem, Reward, Rollout, Status, Verdict
 from rlworkbench.core.store import fingerprint
 from rlworkbench.core.user_code import Code
+from rlworkbench.core.user_files import resolve
 from rlworkbench.rlvr.mapping import RewardMapping, find_mapping
 
 
 class Verifier:
-    """The function returns a `Verdict`, a status, a bool or a score up to 1."""
+    """The function returns a `Verdict`, a status, a bool, a score up to 1, or a dictionary
+    with a `score` and any `feedback`.
+    """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.call = UserFunction(function)
+        self.call.require_response()
 
     def __call__(self, response: str, problem: Problem, truncated: bool) -> Verdict:
         return self._verdict(*self.call.each([response], problem, truncated=[truncated]))
@@ -41,7 +44,7 @@ class Verifier:
         return replace(group, rollouts=tuple(judged))
 
     def _verdict(self, result: Any) -> Verdict:
-        name = self.call.name
+        name, feedback, result = self.call.name, _feedback_in(result), score_in(result)
         try:
             if isinstance(result, Verdict):
                 return replace(result, status=Status(result.status))
@@ -53,8 +56,8 @@ class Verifier:
         except TimeoutError:
             return Verdict(Status.timeout, 0.0, f"{name}() timed out")
         except Exception as error:
-            return Verdict(Status.infra_error, 0.0, f"{name}() failed: {one_line(error)}")
-        return Verdict(status, score, f"{name}() returned {result}")
+            return Verdict(Status.infra_error, 0.0, f"{name}() failed: {self.call.describe(error)}")
+        return Verdict(status, score, feedback or f"{name}() returned {result}", None, feedback)
 
 
 class FunctionReward:
@@ -62,6 +65,7 @@ class FunctionReward:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.call = UserFunction(function)
+        self.call.require_response()
         self.label = f"{self.call.name}@{fingerprint(Code('reward', function).hashes)}"
 
     def pay(self, problem: Problem, rollouts: Sequence[Rollout]) -> list[Rollout]:
@@ -79,10 +83,13 @@ class FunctionReward:
 
     def _paid(self, rollout: Rollout, result: Any) -> Rollout:
         verdict, value = rollout.verdict, None
+        if feedback := _feedback_in(result):
+            verdict = replace(verdict, feedback=feedback)
         try:
-            value = None if result is None else _number(result)
+            value = None if result is None else _number(score_in(result))
         except Exception as error:
-            verdict = Verdict(Status.infra_error, 0.0, f"{self.label} failed: {one_line(error)}")
+            reason = self.call.describe(error)
+            verdict = Verdict(Status.infra_error, 0.0, f"{self.label} failed: {reason}")
         reward = Reward(value, rollout.reward.components, self.label)
         return replace(rollout, verdict=verdict, reward=reward)
 
@@ -96,6 +103,10 @@ def find_rule(spec: str | RewardMapping | Mapping[str, Any] | Callable[..., Any]
     if isinstance(found, str | RewardMapping | Mapping):
         return find_mapping(found)
     return FunctionReward(found)
+
+
+def _feedback_in(result: Any) -> str:
+    return str(result.get("feedback") or "") if isinstance(result, Mapping) else ""
 
 
 def _number(result: Any) -> float:

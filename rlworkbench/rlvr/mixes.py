@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from difflib import SequenceMatcher
 from typing import Any
 
-from rlworkbench.core.errors import UserError, one_line, unknown
-from rlworkbench.core.plugins import UserFunction
+from rlworkbench.core.errors import UserError, unknown
+from rlworkbench.core.plugins import UserFunction, score_in
 from rlworkbench.core.records import Problem, Status, Verdict
 from rlworkbench.rlvr.components import repetition
 from rlworkbench.rlvr.verifiers.code import all_tests, check_code, code_block
@@ -89,12 +89,13 @@ def part_of(
     """None if nothing can measure it. A judge takes the arguments that a reward function can."""
     if not (function := judges.get(name) or MEASURED.get(name)):
         return None
+    judge = UserFunction(function)
     try:
-        value = UserFunction(function)(response, problem, verdict=verdict, components=components)
+        value = score_in(judge(response, problem, verdict=verdict, components=components))
         if value is not None and not math.isfinite(value):
             raise ValueError(f"it returned {value}")
     except Exception as error:
-        raise UserError(f"The judge of {name} failed ({one_line(error)}).") from error
+        raise UserError(f"The judge of {name} failed ({judge.describe(error)}).") from None
     return None if value is None else float(value)
 
 

@@ -23,7 +23,7 @@ class Reprompter:
 
     def _encode(self, problem: Problem, content: str | Messages) -> tuple[int, ...]:
         messages = self.messages(problem, content)
-        return self._chat.encode_prompt(self._chat.apply(messages, add_generation_prompt=True))
+        return self._chat.encode_prompt(self._chat.render(problem, messages))
 
     def messages(self, problem: Problem, content: str | Messages) -> list[Mapping[str, Any]]:
         """`content` in place of the user's last message, and of the system's if it has one."""

@@ -9,23 +9,24 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from rlworkbench.core.errors import UserError, one_line, unknown
-from rlworkbench.core.plugins import UserFunction, function_name, resolve
+from rlworkbench.core.errors import UserError, unknown
+from rlworkbench.core.plugins import UserFunction, function_name
 from rlworkbench.core.records import Group, Message, Messages, Problem, Status, Verdict
 from rlworkbench.core.store import derive_seed
+from rlworkbench.core.user_files import resolve
 from rlworkbench.rlvr.components import false_equations
 from rlworkbench.sdpo.reprompt.conversation import read_turns
 from rlworkbench.tasks import commands, market
 from rlworkbench.tasks.examples import similar_examples
 
 
-def maths_feedback(response: str, verdict: Verdict) -> str:
+def maths_feedback(response: str, verdict: Verdict, truncated: bool = False) -> str:
     """It is never given the problem or its answer, so it cannot reveal them."""
     notes = [f"The step {step} is miscalculated." for step in false_equations(response)[:1]]
     if verdict.status is Status.wrong:
         said = f" {verdict.answer[:100]}" if verdict.answer else ""
         notes.append(f"The final answer{said} is wrong.")
-    elif verdict.evidence.startswith("cut off"):
+    elif truncated:
         notes.append("It ran out of room before its final answer. Be briefer.")
     else:
         notes.append("No single final answer could be read. End with exactly one.")
@@ -51,8 +52,8 @@ FEEDBACK: dict[str, Callable[..., str | Messages]] = {
 FEEDBACK_NAMES = (*FEEDBACK, "examples", "wrong")
 # What suits each built-in verifier. The evidence of the others would give the answer away.
 _USUAL = {
-    **dict.fromkeys(("answer", "strict", "ordered", "number"), "maths"),
-    **dict.fromkeys(("exact", "phrase"), "examples"),
+    **dict.fromkeys(("answer", "strict", "ordered", "number", "mixed"), "maths"),
+    **dict.fromkeys(("exact", "phrase", "json"), "examples"),
     **dict.fromkeys(("code", "all_tests", "tool_call"), "evidence"),
     **dict.fromkeys(("receipt", "solution"), "corrections"),
     "command": "usage",
@@ -60,28 +61,45 @@ _USUAL = {
 
 
 class Feedback:
-    """Only failures get feedback. A function that raises gives none, and says so once."""
+    """Only failures get feedback. A function that raises gives none, and says so once.
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.name, self._call = function_name(function), UserFunction(function, grades=False)
+    Unless the user named this one, it gives way to a grader's own feedback.
+    """
+
+    def __init__(self, function: Callable[..., Any], named: bool = True) -> None:
+        self.name, self._call, self._named = function_name(function), UserFunction(function), named
         self.calls = Counter[str]()  # by the error that they raised, or "" for none
         self._reported: set[type] = set()
 
-    def __call__(self, response: str, problem: Problem, verdict: Verdict) -> str | Messages:
+    def __call__(
+        self, response: str, problem: Problem, verdict: Verdict, truncated: bool = False
+    ) -> str | Messages:
         if verdict.status in (Status.correct, Status.infra_error):
             return ""
+        if verdict.feedback and not self._named:
+            return verdict.feedback
         try:
-            said = self._call(response, problem, verdict=verdict)
+            said = self._call(response, problem, verdict=verdict, truncated=truncated)
         except UserError:
             raise
         except Exception as error:
-            self.calls[one_line(error)] += 1
+            reason = self._call.describe(error)
+            self.calls[reason] += 1
             if type(error) not in self._reported:
                 self._reported.add(type(error))
                 message = "%s() failed (%s), so such samples get no feedback."
-                logging.getLogger(__name__).warning(message, self.name, one_line(error))
+                logging.getLogger(__name__).warning(message, self.name, reason)
             return ""
         self.calls[""] += 1
+        if isinstance(said, Mapping) and "score" in said:
+            self._call.require_response()
+        if isinstance(said, Mapping) and "feedback" in said:
+            said = said["feedback"]
+        if isinstance(said, Mapping | int | float):
+            raise UserError(
+                f"{self.name}() returned {said!r:.80}, which is no feedback. Return text, turns, "
+                'or a dictionary with the key "feedback".'
+            )
         if isinstance(said, list | tuple) and all(map(_is_a_turn, said)):
             turns = read_turns(said, f"{self.name}()'s feedback")
             if any(turn.role == "system" for turn in turns):
@@ -115,24 +133,27 @@ def find_feedback(
     if spec == "wrong":
         true = find_feedback(None, verifier, training)
 
-        def wrong(response: str, problem: Problem, verdict: Verdict) -> str | Messages:
+        def wrong(
+            response: str, problem: Problem, verdict: Verdict, truncated: bool
+        ) -> str | Messages:
             seed = derive_seed(problem.prompt, response)
-            return mislead(true(response, problem, verdict), verdict, seed)
+            return mislead(true(response, problem, verdict, truncated), verdict, seed)
 
         return Feedback(wrong)
+    named = spec is not None
     spec = usual_feedback(verifier) if spec is None else spec
     if spec == "examples":
-        return Feedback(similar_examples(training))
+        return Feedback(similar_examples(training), named)
     spec = resolve(spec)
     if isinstance(spec, str) and spec not in FEEDBACK:
         raise unknown("feedback", spec, FEEDBACK_NAMES)
-    return Feedback(FEEDBACK[spec] if isinstance(spec, str) else spec)
+    return Feedback(FEEDBACK[spec] if isinstance(spec, str) else spec, named)
 
 
 def with_feedback(group: Group, feedback: Feedback) -> Group:
-    distinct = {(r.text, r.verdict) for r in group.rollouts}
-    texts = {key: feedback(key[0], group.problem, key[1]) for key in sorted(distinct, key=str)}
-    given = (replace(r, feedback=texts[r.text, r.verdict]) for r in group.rollouts)
+    distinct = sorted({(r.text, r.verdict, r.truncated) for r in group.rollouts}, key=str)
+    texts = {key: feedback(key[0], group.problem, key[1], key[2]) for key in distinct}
+    given = (replace(r, feedback=texts[r.text, r.verdict, r.truncated]) for r in group.rollouts)
     return replace(group, rollouts=tuple(given))
 
 

@@ -7,9 +7,10 @@ from dataclasses import replace
 from typing import Any
 
 from rlworkbench.core.errors import UserError, one_line, unknown
-from rlworkbench.core.plugins import function_name, resolve
+from rlworkbench.core.plugins import function_name
 from rlworkbench.core.records import Problem
 from rlworkbench.core.store import derive_seed
+from rlworkbench.core.user_files import resolve
 from rlworkbench.tasks import market
 from rlworkbench.tasks.hints import compose_prompt
 from rlworkbench.tasks.variations import Rewrite, reworded

@@ -3,19 +3,16 @@
 import random
 import re
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from rlworkbench.core.decoding import column_key
 from rlworkbench.core.records import Problem, Status
 from rlworkbench.rlvr.functions import Verifier
 from rlworkbench.rlvr.verifiers import code_tests
 from rlworkbench.tasks import code_rows
-from rlworkbench.tasks.problems import COLUMNS
 
 _NAMED = 5  # rows that a message lists
-_CODE = ("code", "all_tests")
-_READ_BY_TOOLS = ("tools", "calls", "stage", "documents", "buggy_code", "specification")
+CODE_VERIFIERS = ("code", "all_tests")
 _WRONG = (r"The answer is \boxed{none of these}.", "", "qz " * 200)
 
 
@@ -86,10 +83,10 @@ def check_up(
             verdict = verifier(reference, problem, False)
             if verdict.status is Status.correct:
                 found.paid += 1
-                disagrees = reasons and problem.solution and name == "answer"
+                disagrees = reasons and problem.solution and name in ("answer", "mixed")
                 found.doubted += [f"{row} ({reasons[0]})"] if disagrees else []
                 break
-            reasons.append(" ".join(verdict.evidence.split())[:120])
+            reasons.append(f"given {reference[:120]!r}, {' '.join(verdict.evidence.split())[:120]}")
         else:
             found.unpaid += [f"{row} ({reason})" for reason in reasons[:1]]
         if all(verifier(w, problem, False).status is Status.correct for w in _wrong(problem, name)):
@@ -101,7 +98,7 @@ def _references(problem: Problem, verifier: str) -> list[str]:
     """Right responses. Any text equals itself in a box, so only a short answer is put in one."""
     answer = "" if problem.answer == code_rows.PASSES else problem.answer
     written = [text for text in (problem.solution, answer) if text]
-    if verifier in _CODE:
+    if verifier in CODE_VERIFIERS:
         return [*map(code_rows.fenced, written[:1] if problem.solution else ())]
     if verifier == "reasoning_gym":
         return written[:1] if problem.solution else []
@@ -112,31 +109,11 @@ def _references(problem: Problem, verifier: str) -> list[str]:
 
 
 def _wrong(problem: Problem, verifier: str) -> Sequence[str]:
-    if verifier not in _CODE:
+    if verifier not in CODE_VERIFIERS:
         return _WRONG
     names = re.findall(r"(\w+)\(", code_tests.tests_in(problem.extra)[0][0].input)
     blank = f"def {names[-1]}(*args, **kwargs):\n    pass" if names else "pass"
     return [code_rows.fenced(blank)]
-
-
-def unused_columns(
-    problems: Sequence[Problem], verifier: str, named: Mapping[str, str], read: Collection[str] = ()
-) -> list[str]:
-    """`named` are the user's `columns`, and `read` the names that their own code asks for."""
-    present = {name: column_key(name) for problem in problems for name in problem.extra}
-    used = {
-        *_READ_BY_TOOLS,
-        *(column_key(name).partition(".")[0] for name in [*named.values(), *read]),
-    }
-    for name, ranks in COLUMNS.items():
-        found = [{c.partition(".")[0] for c in rank} & {*present.values()} for rank in ranks]
-        if name not in (*named, "prompt", "answer"):
-            used |= next(filter(None, found), set())
-    used |= {"reward_model"}
-    if verifier in _CODE:
-        used |= {*code_tests.COLUMNS, *code_tests.HIDDEN_COLUMNS, *code_tests.SETUP_COLUMNS}
-        used |= {*code_tests.OTHER_COLUMNS, *code_rows.SOLUTIONS}
-    return [name for name, key in present.items() if key not in used and not key.startswith("gym_")]
 
 
 def describe_choice(verifier: str, why: str, unused: Sequence[str]) -> str:

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import logging
 import re
 from collections.abc import Iterator
 from itertools import pairwise
@@ -15,11 +14,10 @@ from rlworkbench.tasks.rows import Header, Row, columns_found, refuse_repeated_n
 
 _TITLE_ROWS = 50
 # Spreadsheets that separate with semicolons often swap the roles of point and comma too.
-_CONTINENTAL = re.compile(r"-?(?:\d+,\d{1,2}|[1-9]\d{0,2}(?:\.\d{3})+(?:,\d+)?)")
-_CONTINENTAL_NOTICE = (
-    "%s: the answer %s is kept as typed, and its point or comma is read the English way. "
-    "If that is not meant, write numbers as 1250.5."
-)
+_AMOUNT = re.compile(r"([-+(]?[$€£]? ?)(\d[\d.,]*\d)((?: ?[^\d\s,.]+)*)")  # with any unit
+_EITHER = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_DECIMAL_COMMA = re.compile(r"\d+,\d+|[1-9]\d{0,2}(?:\.\d{3})+(?:,\d+)?")
+_DECIMAL_POINT = re.compile(r"\d+\.\d+|[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?")
 _THOUSANDS = re.compile(
     r"[^\d,]{0,12}[1-9]\d{0,2},\d{3}(?:\.\d+)?(?: ?[^\d\s]+)?"
 )  # $1,250.50, 1,250 km
@@ -42,7 +40,7 @@ def csv_rows(path: Path, text: str, header: Header) -> list[Row]:
         if not header or column_key(name) not in header[-1]:
             continue
         if delimiter == ";":
-            _point_out_a_decimal_comma(rows, name)
+            _with_decimal_points(rows, name)
         elif delimiter == "," and after and column_key(after) not in needed:
             _refuse_split_numbers(rows, typed, name, after)
     return rows
@@ -84,11 +82,21 @@ def _rows(
         yield row, "".join(lines[first : reader.line_num])
 
 
-def _point_out_a_decimal_comma(rows: list[Row], answer: str) -> None:
-    for row in rows:
-        if _CONTINENTAL.fullmatch(value := row.cells[answer].strip()):
-            logging.getLogger(__name__).warning(_CONTINENTAL_NOTICE, row.where, value)
-            return
+def _with_decimal_points(rows: list[Row], answer: str) -> None:
+    """3,5 becomes 3.5. Whether 1,250 is a thousand is learned from the column's other numbers."""
+    amounts = [(row, m) for row in rows if (m := _AMOUNT.fullmatch(row.cells[answer].strip()))]
+    clear = [amount[2] for _, amount in amounts if not _EITHER.fullmatch(amount[2])]
+    has_commas = any(map(_DECIMAL_COMMA.fullmatch, clear))
+    has_points = any(map(_DECIMAL_POINT.fullmatch, clear))
+    for row, amount in amounts:
+        before, number, after = amount.groups()
+        if _EITHER.fullmatch(number) and has_commas == has_points:
+            raise row.error(
+                f"with semicolons between the cells, {number} may have a decimal comma or point, "
+                f"or a thousands separator. Write {re.sub('[.,]', '', number)} or {number}0."
+            )
+        if has_commas and _DECIMAL_COMMA.fullmatch(number):
+            row.cells[answer] = before + number.replace(".", "").replace(",", ".") + after
 
 
 def _find_header(path: Path, text: str, header: Header) -> tuple[str, int, list[str]]:
@@ -146,4 +154,4 @@ def _refuse_split_numbers(rows: list[Row], typed: list[str], answer: str, after:
     if words >= (numbers if named_as_text else numbers + len(suspects)):
         raise split
     if not numbers and not _NUMBER_COLUMN.fullmatch(column_key(after)):
-        logging.getLogger(__name__).warning("%s", split)
+        raise split

@@ -9,12 +9,12 @@ from typing import Any
 
 from rlworkbench.core.decoding import column_key
 from rlworkbench.core.errors import UserError
-from rlworkbench.core.latex import TYPED_LATEX, restore_latex
+from rlworkbench.core.latex import lost_backslash
 from rlworkbench.tasks.rows import Header, Row, columns_found
 
 MAX_DEPTH = 32
 _GAP = re.compile(r"(?:[\s,\ufeff]+|(?:#|//)[^\n]*)*+")
-_PART_OF_A_ROW = re.compile(r"(?:.*_)?(?:tests|test_cases|tools)")
+_PART_OF_A_ROW = re.compile(r"(?:.*_)?(?:tests|test_cases|tools|functions?)")
 
 
 class WrittenFloat(float):
@@ -75,8 +75,8 @@ def _json_values(path: Path, text: str, position: int, in_list: bool) -> Iterato
             return
         try:
             value, position = decoder.raw_decode(text, position)
-            if TYPED_LATEX.search(text, counted, position):
-                value = restore_latex(value)
+            if reason := lost_backslash(text[counted:position]):
+                raise ValueError(reason)
         except json.JSONDecodeError as error:
             seen = f" at line {error.lineno}" if error.lineno != line else ""
             advice = _advice(error)

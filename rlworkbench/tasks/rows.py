@@ -1,5 +1,6 @@
 """A row of a user's file, and the names that its columns should have."""
 
+import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +19,12 @@ class Row:
 
     def error(self, problem: str) -> UserError:
         return UserError(f"{self.where}: {problem}")
+
+    def checked(self, field: str, text: str) -> str:
+        """Without the spaces around it."""
+        if not text.isascii() and re.search("[\ud800-\udfff]", text):
+            raise self.error(f"the {field} holds half of a Unicode character (a lone surrogate).")
+        return text.strip()
 
 
 def columns_found(names: Iterable[str], header: Header) -> int:

@@ -1,6 +1,7 @@
 """A task: three splits that share no prompt, and the checks that suit its problems."""
 
 import logging
+import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,15 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from rlworkbench.core.errors import UserError, unknown
-from rlworkbench.core.plugins import resolve
 from rlworkbench.core.records import Problem, Status, Verdict
 from rlworkbench.core.store import fingerprint
+from rlworkbench.core.user_files import resolve
 from rlworkbench.rlvr.components import maths_process
 from rlworkbench.rlvr.functions import Verifier
-from rlworkbench.rlvr.verifiers.answer import check_answer, stated_number
+from rlworkbench.rlvr.verifiers.answer import check_answer, gold_answer, stated_number
 from rlworkbench.rlvr.verifiers.code import all_tests, visible_tests
 from rlworkbench.rlvr.verifiers.code_tests import has_tests, tests_in
+from rlworkbench.rlvr.verifiers.json_values import check_json, is_json
+from rlworkbench.rlvr.verifiers.numbers import read_number
 from rlworkbench.rlvr.verifiers.phrases import check_exact, check_phrase
+from rlworkbench.rlvr.verifiers.shapes import option_of
 from rlworkbench.rlvr.verifiers.tool_calls import check_tool_call, is_tool_call
 from rlworkbench.tasks import commands, debugging, errands, generated, gym, market
 from rlworkbench.tasks.problems import load_problems, load_split
@@ -24,6 +28,15 @@ from rlworkbench.tasks.tables import SUFFIXES, stem_of, suffix_of
 
 Problems = Sequence[Problem]
 log = logging.getLogger(__name__)
+MAX_WORDS = 8  # of an answer in words. A longer text is a solution, which has no one wording
+_FORMULA = re.compile(r"[\\^=<>+*α-ω]|\d[a-z]|\w\(|^\[")
+_NO_WORD = re.compile(
+    r"\b(?:and|or|to|[ap]\.?m|pi|sqrt|sin|cos|tan|log|exp|[b-df-hj-np-tv-z]+|[a-zA-Z])\b"
+)
+
+
+class TooFewToSplit(UserError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -71,6 +84,25 @@ def final_number(response: str, gold: str, truncated: bool = False) -> Verdict:
     return verdict
 
 
+def kind_of(gold: str) -> str:
+    """The verifier for one gold answer: "json", "phrase" for a few words, or else "answer"."""
+    if is_json(gold):
+        return "json"
+    text = gold_answer(gold)
+    is_maths = read_number(text) or option_of(text) or _FORMULA.search(text) or "\\" in gold
+    letters = re.findall(r"[^\W\d_]", _NO_WORD.sub("", text))
+    is_words = len(letters) > 1 or not "".join(letters).isascii()
+    return "phrase" if is_words and not is_maths and len(text.split()) <= MAX_WORDS else "answer"
+
+
+def by_its_kind(response: str, gold: str, truncated: bool = False) -> Verdict:
+    """For a file whose answers are of several kinds."""
+    kind = kind_of(gold)
+    if kind == "answer":
+        return final_answer(response, gold, truncated)
+    return VERIFIERS[kind](response, gold)
+
+
 VERIFIERS: dict[str, Callable[..., Verdict]] = {
     "answer": final_answer,
     "strict": strict_answer,
@@ -78,6 +110,8 @@ VERIFIERS: dict[str, Callable[..., Verdict]] = {
     "number": final_number,
     "exact": check_exact,
     "phrase": check_phrase,
+    "json": check_json,
+    "mixed": by_its_kind,
     "command": check_exact,  # under its own name, since it comes with its own feedback
     "receipt": market.check_receipt,
     "any_order": market.check_any_order,
@@ -87,7 +121,8 @@ VERIFIERS: dict[str, Callable[..., Verdict]] = {
     "tool_call": check_tool_call,
     "reasoning_gym": gym.check,
 }
-TEXT_VERIFIERS = ("exact", "phrase", "ordered")
+TEXT_VERIFIERS = ("exact", "phrase", "ordered", "json", "mixed")
+_KINDS = {"answer": "numbers or mathematics", "phrase": "words", "json": "JSON"}
 CODE_PROBLEMS = Path(__file__).with_name("code_problems.jsonl")
 # A user's own folder may well have one of these names.
 _COMMON_NAMES = ("code", "errands", "debugging", "commands")
@@ -137,14 +172,17 @@ def is_built_in(data: str, folder: Path = Path()) -> bool:
 
 
 def suited(task: Task) -> Task:
-    """Problems with tests are checked by running them, and tool calls as tool calls."""
+    """With the verifier that its rows call for: by their tests, or else by their gold answers."""
     problems = [*task.train, *task.validation, *task.test]
     if all(problem.column("gym_task") for problem in problems):
         return replace(task, verifier="reasoning_gym", evaluator="reasoning_gym")
     if sum(is_tool_call(problem.answer) for problem in problems) > len(problems) / 2:
         why = "the answers are tool calls"
         return replace(task, verifier="tool_call", evaluator="tool_call", why=why)
-    task = replace(task, why="the rows have an answer, and no tests or tool calls")
+    kinds = sorted({kind_of(answer) for answer in {problem.answer for problem in problems}})
+    name = kinds[0] if len(kinds) == 1 else "mixed"
+    why = f"the answers are {' and '.join(_KINDS[kind] for kind in kinds)}"
+    task = replace(task, verifier=name, evaluator=name, why=why)
     tested = [problem for problem in problems if has_tests(problem.extra)]
     faults = []
     for problem in problems if tested else ():
@@ -156,6 +194,19 @@ def suited(task: Task) -> Task:
         return replace(task, verifier="code", evaluator="all_tests", why="the rows have tests")
     is_code = len(faults) < len(problems) or any("assert " in str(p.extra) for p in tested)
     return replace(task, fault=faults[0]) if faults and is_code else task
+
+
+def fault_under(task: Task, *named: Any) -> str:
+    """Why the task cannot be graded, given the checks that the user has `named`, if any."""
+    if not any(check in ("code", "all_tests") for check in named):
+        return "" if any(named) else task.fault
+    problems = (*task.train, *task.validation, *task.test)
+    if untested := next((p for p in problems if not has_tests(p.extra)), None):
+        return (
+            f"The verifier for code needs tests, and {untested.prompt[:60]!r} has none. Put its "
+            "asserts in a column of their own, called tests."
+        )
+    return task.fault
 
 
 def task_to_score(
@@ -179,10 +230,15 @@ def split(
 
     Test takes a fifth of the keys (at most 500) and validation a tenth (at most 100).
     """
-    keys = sorted({key for key, _ in keyed}, key=lambda key: fingerprint([seed, key]))
+    draws: dict[str, str] = {}  # for keys that differ only in spacing, the least of theirs
+    for key, _ in keyed:
+        draw = fingerprint([seed, key])
+        draws[_unspaced(key)] = min(draw, draws.get(_unspaced(key), draw))
+    keyed = [(_unspaced(key), problem) for key, problem in keyed]
+    keys = sorted(draws, key=draws.__getitem__)
     tested = min(500, max(1, len(keys) // 5)) if with_test else 0
     if len(keys) <= tested:
-        raise UserError(
+        raise TooFewToSplit(
             "Too few distinct prompts to keep some for testing and still train. "
             "Add problems, or name separate test problems with --eval-data."
         )
@@ -202,10 +258,20 @@ def _key(problem: Problem) -> str:
     return " ".join(text.casefold().split())
 
 
+def _unspaced(key: str) -> str:
+    """2+3 is 2 + 3, though 1 2 is not 12."""
+    return re.sub(r"(?<!\d) | (?!\d)", "", key)
+
+
+def question_of(problem: Problem) -> str:
+    """Equal for two problems that ask the same, whatever their letter case and spacing."""
+    return _unspaced(_key(problem))
+
+
 def _with_test(task: Task, test: Problems) -> Task:
-    tested = set(map(_key, test))
+    tested = set(map(question_of, test))
     train, validation = (
-        [p for p in problems if _key(p) not in tested] for problems in (task.train, task.validation)
+        [p for p in some if question_of(p) not in tested] for some in (task.train, task.validation)
     )
     if not train:
         raise UserError("Every training problem is also a test problem, so nothing is held out.")

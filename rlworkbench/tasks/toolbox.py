@@ -8,8 +8,9 @@ from fractions import Fraction
 from typing import Any
 
 from rlworkbench.core.errors import UserError, unknown
-from rlworkbench.core.plugins import resolve
 from rlworkbench.core.printed import texts
+from rlworkbench.core.sandbox.programs import require_sandbox
+from rlworkbench.core.user_files import resolve
 from rlworkbench.rlvr.verifiers.code import run_script
 from rlworkbench.tasks.tools import Tool, ToolError, Workspace, as_tool
 
@@ -90,6 +91,8 @@ def find_tools(specs: Iterable[str | Callable[..., Any]]) -> tuple[Tool, ...]:
     for spec in map(resolve, specs):
         if isinstance(spec, str) and spec not in TOOLS:
             raise unknown("tool", spec, TOOLS)
+        if spec in ("python", python):
+            require_sandbox()  # now, and not at the model's first call
         tool = as_tool(TOOLS[spec] if isinstance(spec, str) else spec)
         if tools.setdefault(tool.name, tool) is not tool:
             raise UserError(f"Two tools are called {tool.name}.")

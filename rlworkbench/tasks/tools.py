@@ -5,6 +5,8 @@ import inspect
 import json
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, get_type_hints
@@ -12,8 +14,11 @@ from typing import Any, get_type_hints
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
 from rlworkbench.core.errors import UserError, one_line
-from rlworkbench.core.plugins import function_name
+from rlworkbench.core.keys import without_keys
+from rlworkbench.core.plugins import awaited, function_name
 from rlworkbench.core.records import Problem
+from rlworkbench.core.sandbox.programs import NoSandbox
+from rlworkbench.core.user_code import keys_of
 
 
 class ToolError(Exception):
@@ -22,6 +27,10 @@ class ToolError(Exception):
 
 class BadArguments(ToolError):
     """The call does not fit the tool's signature, so the tool was not run."""
+
+
+class Untyped(str):
+    """An argument that was written between tags, where 3, null and [1] are all just text."""
 
 
 @dataclass
@@ -56,23 +65,42 @@ class Tool:
         listed = (f"{name}: {about.get('type', 'any')}" for name, about in properties.items())
         return f"{self.name}({', '.join(listed)})"
 
-    def run(self, arguments: Mapping[str, Any], workspace: Workspace, seconds: float) -> str:
-        """The result as text. Whatever goes wrong is a `ToolError`."""
+    def checked(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Each argument as its parameter's type."""
+        typed = {name: self._typed(name, value) for name, value in arguments.items()}
         try:
-            checked = self.parameters.model_validate(arguments)
+            checked = self.parameters.model_validate(typed)
         except ValidationError:
             raise BadArguments(f"wrong arguments for {self.signature}.") from None
-        fields = self.parameters.model_fields
-        given = {str(fields[key].alias): value for key, value in checked}
+        return {str(self.parameters.model_fields[key].alias): value for key, value in checked}
+
+    def _typed(self, name: str, value: Any) -> Any:
+        """Between tags, a parameter that takes text gets text, and any other gets JSON."""
+        if not isinstance(value, Untyped):
+            return value
+        about = self.schema["function"]["parameters"]["properties"].get(name, {})
+        types = {each.get("type") for each in about.get("anyOf", [about])}
+        if "null" in types and value in ("null", "None"):
+            return None
+        with suppress(ValueError, RecursionError):
+            return str(value) if "string" in types else json.loads(value)
+        return str(value)
+
+    def run(self, arguments: Mapping[str, Any], workspace: Workspace, seconds: float) -> str:
+        """The result as text. Whatever goes wrong is a `ToolError`."""
+        given = self.checked(arguments)
         given |= {self.workspace: workspace} if self.workspace else {}
-        return _within(seconds, lambda: _as_text(self.function(**given)))
+        try:
+            return _within(seconds, lambda: _as_text(awaited(self.function(**given))))
+        except ToolError as error:
+            raise ToolError(without_keys(str(error), keys_of(self.function))) from None
 
 
 def as_tool(function: Callable[..., Any], name: str = "") -> Tool:
     """Its name, its docstring and its parameters' types tell the model how to call it."""
     name = name or function_name(function)
-    if not name.isidentifier() or name == "answer" or inspect.iscoroutinefunction(function):
-        raise UserError(f"A tool is a plain `def`, with any name but answer. {name} is not.")
+    if not name.isidentifier() or name == "answer":
+        raise UserError(f"A tool is a `def`, with any name but answer. {name} is not.")
     fields: dict[str, Any] = {}
     workspace = ""
     try:
@@ -97,7 +125,9 @@ def as_tool(function: Callable[..., Any], name: str = "") -> Tool:
 
 
 def _as_text(result: Any) -> str:
-    text = result if isinstance(result, str) else json.dumps(result, default=str)
+    text = (
+        result if isinstance(result, str) else json.dumps(result, default=str, ensure_ascii=False)
+    )
     return text.encode(errors="replace").decode()  # a tokenizer refuses a lone surrogate
 
 
@@ -111,7 +141,7 @@ def _within(seconds: float, work: Callable[[], str]) -> str:
         except BaseException as error:  # sys.exit() too
             outcome.append(error)
 
-    thread = threading.Thread(target=run, daemon=True)
+    thread = threading.Thread(target=copy_context().run, args=[run], daemon=True)
     thread.start()
     thread.join(seconds)
     if not outcome:
@@ -120,4 +150,4 @@ def _within(seconds: float, work: Callable[[], str]) -> str:
         raise ToolError(f"no result after {seconds:g} seconds.")
     if isinstance(result := outcome[0], str):
         return result
-    raise result if isinstance(result, ToolError) else ToolError(one_line(result))
+    raise result if isinstance(result, ToolError | NoSandbox) else ToolError(one_line(result))

@@ -17,6 +17,12 @@ from rlworkbench.training.run import Run
 from rlworkbench.training.settings import SamplingSettings
 
 
+def require_graded(groups: Sequence[Group]) -> None:
+    verdicts = [rollout.verdict for group in groups for rollout in group.rollouts]
+    if verdicts and all(verdict.status is Status.infra_error for verdict in verdicts):
+        raise UserError(f"No sample of this step could be graded: {verdicts[0].evidence}")
+
+
 class _Counting:
     """A collector whose whole state is how many batches it has drawn."""
 
@@ -43,9 +49,8 @@ class Sampled(_Counting):
     def collect(self, selector: Selector) -> list[Group]:
         wanted = self.how.prompts_per_step
         groups = self.grade(self.sample(selector.select(wanted)))
-        verdicts = [rollout.verdict for group in groups for rollout in group.rollouts]
-        if len(groups) > 1 and verdicts and all(v.status is Status.infra_error for v in verdicts):
-            raise UserError(f"No sample of this step could be graded: {verdicts[0].evidence}")
+        if len(groups) > 1:  # one bad row should not end a run
+            require_graded(groups)
         if not self.dynamic_sampling:
             return groups
         for _ in range(self.how.max_resamples):  # DAPO replaces the flat groups
@@ -100,7 +105,9 @@ class Demonstrations:
     def _conversation(self, problem: Problem) -> Group:
         """One that does not fit is left out whole: a cut one would teach the model not to stop."""
         reply = {"role": "assistant", "content": problem.solution or problem.answer}
-        rollouts = demonstration(self.policy, [*self.policy.chat.messages(problem), reply])
+        chat = self.policy.chat
+        messages = [*chat.messages(problem), *problem.tool_turns, reply]
+        rollouts = demonstration(self.policy, messages, **chat.tool_options(problem))
         longest = max(len(r.prompt_ids) + len(r.response_ids) for r in rollouts)
         if longest > self.policy.context_length:
             return Group(problem, (), TOO_LONG)

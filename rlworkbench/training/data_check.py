@@ -4,7 +4,8 @@ import logging
 
 from rlworkbench.core.errors import UserError
 from rlworkbench.core.plugins import UserFunction
-from rlworkbench.tasks.checkup import check_up, describe_choice, unused_columns
+from rlworkbench.tasks.checkup import CODE_VERIFIERS, check_up, describe_choice
+from rlworkbench.tasks.problems import unused_columns
 from rlworkbench.tasks.task import is_built_in
 from rlworkbench.training.parts import Parts, is_users
 
@@ -22,7 +23,8 @@ def check_data(parts: Parts) -> None:
     name = chosen if isinstance(chosen := parts.checks[0], str) else ""
     functions = [UserFunction(f) for f in parts.functions.values() if is_users(f)]
     read = [parameter.name for function in functions for parameter in function.parameters]
-    unused = unused_columns(problems, name, recipe.columns, [*read, *recipe.template.other_names])
+    read += recipe.template.other_names
+    unused = unused_columns(problems, recipe.columns, name in CODE_VERIFIERS, read)
     why = "the recipe names it" if recipe.verifier else task.why
     found = check_up(problems, verifier, name, SECONDS, None if name else OWN_VERIFIER_ROWS)
     log.warning("%s %s", describe_choice(name or verifier.call.name, why, unused), found.summary)

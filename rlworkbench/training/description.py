@@ -3,9 +3,9 @@
 from importlib.metadata import version
 from typing import Any
 
-from rlworkbench.core.plugins import function_name, source_of
+from rlworkbench.core.plugins import function_name
 from rlworkbench.core.store import fingerprint
-from rlworkbench.core.user_code import Code, changed_parts
+from rlworkbench.core.user_code import Code, changed_parts, source_of
 from rlworkbench.grpo.losses import DENOMINATORS
 from rlworkbench.grpo.method import Method
 from rlworkbench.rlvr.mapping import RewardMapping

@@ -18,7 +18,7 @@ from rlworkbench.core.records import (
     Verdict,
 )
 
-VERSION = 2  # format 1 lacks the hashes and copies of code, and each token's advantage
+VERSION = 3  # docs/runs.md says what earlier formats lack
 INFO = "run.json"
 METRICS = "metrics.jsonl"
 CHECKPOINT = "checkpoint.safetensors"

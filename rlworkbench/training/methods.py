@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from rlworkbench.core.errors import UserError, unknown
-from rlworkbench.core.plugins import load, resolve
+from rlworkbench.core.user_files import load, resolve
 from rlworkbench.grpo.advantages import group_centred, leave_one_out, mean_normalised
 from rlworkbench.grpo.losses import PerToken, Reported, cispo_loss, grpo_loss, gspo_loss
 from rlworkbench.grpo.method import Method

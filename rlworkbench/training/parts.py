@@ -12,9 +12,9 @@ from rlworkbench.agents.dialect import Dialect
 from rlworkbench.agents.episode import own_tools
 from rlworkbench.agents.play import Agent
 from rlworkbench.core.errors import UserError
-from rlworkbench.core.plugins import resolve
-from rlworkbench.core.records import Problem, Sampling, Status, Verdict
+from rlworkbench.core.records import Problem, Rollout, Sampling, Status, Verdict
 from rlworkbench.core.settings import Function
+from rlworkbench.core.user_files import resolve
 from rlworkbench.evaluation.accuracy import Evaluation
 from rlworkbench.evaluation.evaluate import evaluate
 from rlworkbench.policy.hardware import micro_batch_tokens, threads_for
@@ -28,11 +28,19 @@ from rlworkbench.rlvr.mapping import RewardMapping
 from rlworkbench.sdpo.context import Reprompter
 from rlworkbench.sdpo.feedback import Feedback, find_feedback
 from rlworkbench.tasks.augmentations import augmented
-from rlworkbench.tasks.task import TEXT_VERIFIERS, Task, find_verifier, load_task
+from rlworkbench.tasks.task import (
+    TEXT_VERIFIERS,
+    Task,
+    fault_under,
+    find_verifier,
+    load_task,
+    question_of,
+)
 from rlworkbench.tasks.toolbox import find_tools
 from rlworkbench.training.estimate import Use
 from rlworkbench.training.recipe import Recipe
 from rlworkbench.training.resources import prepare, resources_of
+from rlworkbench.training.run import run_of
 from rlworkbench.training.settings import DataSettings, ModelSettings, Resources
 
 log = logging.getLogger(__name__)
@@ -59,6 +67,7 @@ class Parts:
     def task(self) -> Task:
         how = self.recipe.part(DataSettings)
         task = load_task(how.data, how.eval_data, how.columns, how.encoding, how.split_seed)
+        task = _without_tests_among(task, self.trained_on_earlier, self.recipe.model)
         train = some_of(task.train, how.train_problems, how.split_seed)
         return replace(
             task,
@@ -66,6 +75,12 @@ class Parts:
             validation=some_of(task.validation, how.eval_problems, how.split_seed),
             test=some_of(task.test, how.eval_problems, how.split_seed),
         )
+
+    @cached_property
+    def trained_on_earlier(self) -> list[Problem]:
+        """If the model is a run's, all that it has learned from."""
+        run = run_of(self.recipe.model)
+        return run.trained_on() if run else []
 
     @cached_property
     def resources(self) -> Resources:
@@ -97,6 +112,11 @@ class Parts:
         teacher = load_policy(name, device=how.device, dtype=how.dtype, inference=True)
         if teacher.vocabulary != self.policy.vocabulary:
             raise UserError(f"The teacher {name} has another tokenizer than {how.model}.")
+        if (rows := self.policy.config.vocab_size) > teacher.config.vocab_size:
+            raise UserError(
+                f"{how.model} can sample {rows:,} tokens, and the teacher {name} has rows for only "
+                f"{teacher.config.vocab_size:,}. Choose a teacher whose vocabulary is as wide."
+            )
         return teacher
 
     @property
@@ -134,9 +154,8 @@ class Parts:
     def checks(self) -> tuple[Function, Function]:
         """The verifier and the evaluator: the recipe's, or else the task's."""
         verifier, evaluator = self.functions["verifier"], self.functions["evaluator"]
-        brings_one = verifier or evaluator or is_users(self.functions["reward"])
-        if self.task.fault and (not brings_one or verifier == "code"):
-            raise UserError(self.task.fault)
+        if fault := fault_under(self.task, verifier, evaluator, is_users(self.functions["reward"])):
+            raise UserError(fault)
         if verifier in TEXT_VERIFIERS:  # the task's own evaluator would misread such answers
             return verifier, evaluator or verifier
         return verifier or self.task.verifier, evaluator or self.task.evaluator
@@ -195,6 +214,11 @@ class Parts:
             log.warning(message, too_long, len(task.train), limit)
         return replace(task, train=fitting, too_long=too_long)
 
+    def is_right(self, problem: Problem, reply: Rollout) -> bool:
+        """By the verifier, for a reply that has come straight from a sampler."""
+        text = self.policy.chat.whole_reply(problem, reply).text
+        return self.grader.verifier(text, problem, reply.truncated).status is Status.correct
+
     def measure(self, problems: Sequence[Problem], progress: str = "") -> Evaluation:
         """Always at temperature 1 and by the evaluator, never by the reward."""
         recipe = self.recipe
@@ -210,6 +234,21 @@ class Parts:
                 progress,
                 self.agent.sample_groups if self.agent else sample_groups,
             )
+
+
+def _without_tests_among(task: Task, seen: Sequence[Problem], model: str) -> Task:
+    if not seen:
+        return task
+    questions = set(map(question_of, seen))
+    validation, test = (
+        [problem for problem in problems if question_of(problem) not in questions]
+        for problems in (task.validation, task.test)
+    )
+    if not test:
+        raise UserError(f"{model} has trained on every test problem. Name others with --eval-data.")
+    if left_out := len(task.test) - len(test):
+        log.warning("Left out %d test problems that %s has trained on.", left_out, model)
+    return replace(task, validation=validation, test=test)
 
 
 def is_users(function: Any) -> bool:

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 from rlworkbench.agents.credit import SeparateCredit
 from rlworkbench.agents.curriculum import Curriculum
 from rlworkbench.core.errors import UserError
-from rlworkbench.core.records import Group, Status
+from rlworkbench.core.records import Group
 from rlworkbench.core.store import derive_seed
 from rlworkbench.grpo.objective import PolicyGradient
 from rlworkbench.grpo.supervised import Supervised
 from rlworkbench.sdpo.collector import Reprompted
 from rlworkbench.tasks.order import Shuffled
+from rlworkbench.tasks.task import question_of
 from rlworkbench.training.collectors import Demonstrations, Stored
 from rlworkbench.training.description import has_same_reward
 from rlworkbench.training.hints import hint_selector
@@ -100,10 +101,7 @@ def _reprompted(learner: "Learner", collector: Collector, objective: Any) -> Rep
         prompts, seed = [ids for _, ids in asked], derive_seed(recipe.seed, "teacher", step)
         with objective.teacher.active() as teacher:
             answers = learner.sampler_for(teacher).sample(prompts, recipe.sampling, seed)
-        return [
-            learner.grader.verifier(answer.text, problem, answer.truncated).status is Status.correct
-            for (problem, _), answer in zip(asked, answers, strict=True)
-        ]
+        return [learner.is_right(p, answer) for (p, _), answer in zip(asked, answers, strict=True)]
 
     return Reprompted(
         collector, learner.feedback, learner.reprompter, recipe.template, teacher_is_right
@@ -111,7 +109,7 @@ def _reprompted(learner: "Learner", collector: Collector, objective: Any) -> Rep
 
 
 def _stored(parts: Parts, folder: str) -> Stored:
-    source, held_out = load_run(folder), {problem.prompt for problem in parts.task.test}
+    source, held_out = load_run(folder), set(map(question_of, parts.task.test))
     if not source.steps:
         objection = "has no steps"
     elif source.info["vocabulary"] != parts.policy.vocabulary:
@@ -120,7 +118,7 @@ def _stored(parts: Parts, folder: str) -> Stored:
         objection = "used another temperature"
     elif not has_same_reward(source, parts):
         objection = "used another reward"
-    elif any(problem.prompt in held_out for problem in source.problems("train")):
+    elif held_out & set(map(question_of, source.problems("train"))):
         objection = "trained on test problems"
     else:
         return Stored(source)

@@ -14,12 +14,20 @@ from rlworkbench.agents.settings import Rules
 from rlworkbench.core.errors import UserError, require_known
 from rlworkbench.core.plugins import function_name
 from rlworkbench.core.records import Sampling
-from rlworkbench.core.settings import Count, Function, Whole
+from rlworkbench.core.settings import Count, Function, NonNegative, Whole
+from rlworkbench.core.user_files import file_of
 from rlworkbench.rlvr.mapping import RewardMapping
 from rlworkbench.sdpo.reprompt import RepromptTemplate, find_template
 from rlworkbench.sdpo.settings import Distillation
 from rlworkbench.training.recipe_checks import ignored_settings, refuse_clashes
-from rlworkbench.training.recipe_files import VERSION, as_list, built_in_recipes, read_recipe
+from rlworkbench.training.recipe_files import (
+    BEFORE_METHOD,
+    VERSION,
+    as_list,
+    built_in_recipes,
+    named_before_method,
+    read_recipe,
+)
 from rlworkbench.training.settings import (
     DataSettings,
     HardwareSettings,
@@ -72,6 +80,9 @@ class Recipe(  # type: ignore[misc]
     checkpoint_every: Count = 20
     baseline_instruction: str = ""
     vllm_importance_sampling_cap: Annotated[float, Field(ge=1)] = 2.0
+    rate_without_teacher: NonNegative | None = None
+    # The method's settings that were named before the method was. One of yours may set them again.
+    _before_method: frozenset[str] = frozenset()
 
     @field_validator("model", "teacher_model", "data", "eval_data", "rollouts_from", mode="before")
     @classmethod
@@ -107,8 +118,12 @@ class Recipe(  # type: ignore[misc]
         return kind(**{field.name: getattr(self, field.name) for field in fields(kind)})  # type: ignore[arg-type]
 
     @property
+    def has_method_in_a_file(self) -> bool:
+        return isinstance(self.method, str) and ".py" in self.method
+
+    @property
     def settings(self) -> "Method":
-        """The method, with the settings that this recipe names on top."""
+        """The method, with the settings that this recipe names on top. This runs its file."""
         from rlworkbench.grpo.advantages import ESTIMATORS  # these import torch
         from rlworkbench.training.methods import find_method
 
@@ -158,7 +173,10 @@ RecipeLike = str | PathLike[str] | Mapping[str, Any] | Recipe
 
 
 def load_recipe(recipe: RecipeLike, /, **overrides: Any) -> Recipe:
-    """A built-in name, a YAML file, a dictionary or a `Recipe`, with some settings replaced."""
+    """A built-in name, a YAML file, a dictionary or a `Recipe`, with some settings replaced.
+
+    No code that it names is run.
+    """
     return _load(recipe, overrides, may_cut_down=True)
 
 
@@ -168,7 +186,12 @@ def at_full_size(recipe: RecipeLike, /, **overrides: Any) -> Recipe:
 
 
 def _load(recipe: RecipeLike, overrides: dict[str, Any], may_cut_down: bool) -> Recipe:
-    given = dict(recipe) if isinstance(recipe, Recipe) else read_recipe(recipe)
+    if isinstance(recipe, Recipe):
+        given, before_method = dict(recipe), set(recipe._before_method)
+    else:
+        given = read_recipe(recipe)
+        before_method = given.pop(BEFORE_METHOD, set())
+    before_method = named_before_method(given, before_method, overrides)
     if isinstance(changes := overrides.get("template"), Mapping) and "template" in given:
         overrides["template"] = {"extends": given["template"], **changes}
     smaller = given.pop("on_cpu", None) or {}
@@ -180,10 +203,27 @@ def _load(recipe: RecipeLike, overrides: dict[str, Any], may_cut_down: bool) -> 
             log.warning("No CUDA GPU in use, so this is a trial: %s.", listed)
         given |= smaller
     loaded = _validate(given | overrides, recipe)
+    loaded._before_method = frozenset(before_method)
+    if loaded.has_method_in_a_file:
+        file_of(loaded.method, "method")
+        return loaded
+    loaded = with_its_method(loaded)
     is_new = not isinstance(recipe, Recipe) and recipe not in built_in_recipes()
     for warning in ignored_settings(loaded, given | overrides if is_new else overrides):
         log.warning("%s", warning)
     return loaded
+
+
+def with_its_method(recipe: Recipe) -> Recipe:
+    """Ready to train: a method's file is run, and what it sets replaces earlier settings."""
+    from rlworkbench.training.methods import find_method
+
+    if recipe.has_method_in_a_file or not isinstance(recipe.method, str):
+        replaced = recipe._before_method & find_method(recipe.method).given
+        recipe = recipe.model_copy(update=dict.fromkeys(replaced))
+    recipe._before_method = frozenset()
+    refuse_clashes(recipe)
+    return recipe
 
 
 def _lacks_cuda(recipe: Recipe) -> bool:
@@ -207,5 +247,4 @@ def _validate(settings: dict[str, Any], source: object) -> Recipe:
         reason = first["msg"].removeprefix("Value error, ").rstrip(".")
         value = str(first["input"])[:80]
         raise UserError(f"Bad {first['loc'][0]}{where}: {reason} (got {value}).") from None
-    refuse_clashes(recipe)
     return recipe

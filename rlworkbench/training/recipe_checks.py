@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 from rlworkbench.adakp.settings import Hinting
 from rlworkbench.core.errors import UserError
 from rlworkbench.sdpo.settings import Distillation
-from rlworkbench.training.settings import MethodChanges
 
 if TYPE_CHECKING:
     from rlworkbench.training.recipe import Recipe
@@ -50,7 +49,13 @@ def ignored_settings(recipe: Recipe, named: Collection[str]) -> Iterator[str]:
     asked = method.needs if method.kind == "ppo" or _has_advantages(recipe) else ()
     unread = {"epsilon", "epsilon_high", "entropy_coef"} - set(asked)
     if method.kind != "sdpo":
-        unread |= {"template", "feedback", "teacher_eval_every", *_names(Distillation)}
+        unread |= {
+            "template",
+            "feedback",
+            "teacher_eval_every",
+            "rate_without_teacher",
+            *_names(Distillation),
+        }
     if method.kind != "ppo":
         unread |= {"gamma", "lam", "critic_learning_rate"}
     if method.kind == "sft":
@@ -69,14 +74,6 @@ def ignored_settings(recipe: Recipe, named: Collection[str]) -> Iterator[str]:
         unread.add("curriculum_every")
     if ignored := [n for n in named if n in unread and getattr(recipe, n) != known[n].default]:
         yield f"Training by {method.name}, as it is set up, ignores: {', '.join(ignored)}."
-    if "method" in named and not isinstance(own := recipe.method, str):
-        for name in _names(MethodChanges):
-            chosen = getattr(own, name) != getattr(type(own), name)
-            if chosen and name not in named and getattr(own, name) != getattr(method, name):
-                yield (
-                    f"The recipe's {name}={getattr(recipe, name)} replaces that of {own.name}. "
-                    f"Pass {name}=None to keep the method's."
-                )
 
 
 def _names(part: type) -> list[str]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import fields
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,11 @@ from rlworkbench.core.yaml_files import read_settings
 from rlworkbench.sdpo.feedback import FEEDBACK_NAMES
 from rlworkbench.sdpo.reprompt import PRESETS
 from rlworkbench.tasks.task import BUILT_IN, VERIFIERS, is_built_in
+from rlworkbench.training.settings import MethodChanges
 
 VERSION = 1
 MAX_DEPTH = 16  # of recipes that extend one another
+BEFORE_METHOD = "named before the method"  # beside the settings that `read_recipe` gives
 FOLDER = Path(__file__).parent / "recipes"
 _PATHS = (
     "model", "data", "eval_data", "rollouts_from", "verifier", "evaluator", "reward", "feedback",
@@ -36,7 +39,16 @@ def read_recipe(source: str | PathLike[str] | Mapping[str, Any], depth: int = 0)
     base = read_recipe(str(parent), depth + 1) if (parent := settings.pop("extends", None)) else {}
     if isinstance(inherited := base.get("on_cpu"), dict):
         base["on_cpu"] = {key: value for key, value in inherited.items() if key not in settings}
-    return base | settings
+    before_method = named_before_method(base, base.get(BEFORE_METHOD, set()), settings)
+    return base | settings | {BEFORE_METHOD: before_method}
+
+
+def named_before_method(
+    earlier: Mapping[str, Any], already: set[str], later: Mapping[str, Any]
+) -> set[str]:
+    """The method's settings that a recipe had before its method was chosen."""
+    names = {field.name for field in fields(MethodChanges)} & earlier.keys()
+    return (names if "method" in later else already) - later.keys()
 
 
 def _read_file(source: str | PathLike[str]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from rlworkbench.core.errors import UserError
 from rlworkbench.core.records import Status
+from rlworkbench.tasks.task import question_of
 
 if TYPE_CHECKING:
     from rlworkbench.training.run import Run
@@ -23,7 +24,7 @@ def checklist(run: Run) -> pd.DataFrame:
     failures = [status.value for status in Status if status is not Status.correct]
     dropped = run.groups["dropped"].value_counts().drop("", errors="ignore").to_dict()
     sampled, trained = int(metrics["tokens_sampled"].sum()), int(metrics["tokens_trained"].sum())
-    leaked = {p.prompt for p in run.problems("test")} & set(samples["prompt"])
+    leaked = set(map(question_of, run.problems("test"))) & set(map(question_of, run.trained_on()))
     measured = run.heldout_after is not None
     independent = info["evaluator"] != info["verifier"]
     items = [

@@ -123,9 +123,13 @@ def explain_memory(recipe: RecipeLike, **overrides: Any) -> tuple[Estimate, str]
 
 def _asked_about(recipe: RecipeLike, overrides: dict[str, Any]) -> tuple[Recipe, Machine, bool]:
     whole = at_full_size(recipe, **overrides)
+    loaded = whole if whole.preset else load_recipe(recipe, **overrides)
+    if loaded.has_method_in_a_file:
+        log.warning("%s is not run, so it is counted as GRPO with a reference.", loaded.method)
+        loaded = loaded.model_copy(update={"method": "grpo", "beta": loaded.beta or 0.04})
     if whole.preset:
-        return whole, PRESETS[whole.preset].machine, True
-    return load_recipe(recipe, **overrides), hardware.machine(whole.device), False
+        return loaded, PRESETS[whole.preset].machine, True
+    return loaded, hardware.machine(whole.device), False
 
 
 _engine_of: list[object] = []  # the model and share that the last plan gave to vLLM

@@ -2,13 +2,15 @@
 
 import json
 import logging
-from dataclasses import fields
+from collections.abc import Mapping
+from dataclasses import fields, replace
 from typing import Any
 
 from rlworkbench.core.errors import UserError
 from rlworkbench.core.folders import require_same
 from rlworkbench.core.user_code import changed_parts
 from rlworkbench.rlvr.functions import FunctionReward
+from rlworkbench.tasks.task import VERIFIERS
 from rlworkbench.training import layout
 from rlworkbench.training.checkpoint import load_checkpoint
 from rlworkbench.training.description import has_same_reward
@@ -24,6 +26,7 @@ _MAY_CHANGE |= {
     "check_data",
     "score_cache",
     "gate",
+    "rate_without_teacher",
     *(f.name for f in fields(HardwareSettings)),
 }
 _MAY_MOVE = {"model", "teacher_model", "data", "eval_data"}  # these are known by their content
@@ -51,6 +54,29 @@ def require_checkpoint(run: Run) -> None:
             f"Cannot resume {run.folder}: the checkpoint of its last steps is gone. Nothing was "
             "changed. To train its weights further, name it as the model of a new run."
         )
+
+
+def split_and_grade_as(run: Run, parts: Parts) -> None:
+    """A run keeps its splits and its verifier, even if today's rules would choose otherwise."""
+    task, stored = parts.task, dict[str, Any]()
+    names = [
+        name
+        for name in ("train", "validation", "test")
+        if layout.split_file(run.folder, name).exists()
+    ]
+    then, now = {name: run.problems(name) for name in names}, vars(task)
+
+    def in_any_split(splits: Mapping[str, Any]) -> list[tuple[str, str]]:
+        return sorted((p.prompt, p.answer) for name in names for p in splits[name])
+
+    is_moved = any([p.prompt for p in then[n]] != [p.prompt for p in now[n]] for n in names)
+    if is_moved and in_any_split(then) == in_any_split(now):
+        stored |= then
+    for role in ("verifier", "evaluator"):
+        if run.recipe[role] is None and run.info[role] in VERIFIERS:
+            stored[role] = run.info[role]
+    parts.task = replace(task, **stored)
+    del parts.grader  # it was made with today's
 
 
 def resumed(

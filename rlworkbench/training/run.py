@@ -10,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 
+from rlworkbench import pocket
 from rlworkbench.core import store
 from rlworkbench.core.errors import UserError
 from rlworkbench.core.records import Group, Problem, Reward, transcript
@@ -124,6 +125,11 @@ class Run:
         rows = store.read_rows(layout.split_file(self.folder, split))
         return [layout.problem_from_json(row) for row in rows]
 
+    def trained_on(self) -> list[Problem]:
+        """Its training split, and those of any runs whose weights or samples it started from."""
+        has_earlier = layout.split_file(self.folder, "earlier").exists()
+        return self.problems("train") + (self.problems("earlier") if has_earlier else [])
+
     def step_groups(self, step: int) -> list[Group]:
         rows = store.read_rows(layout.step_file(self.folder, step))
         return [layout.group_from_json(row) for row in rows]
@@ -159,6 +165,8 @@ class Run:
                 said := self.evaluation(name).ungraded
             ):
                 found.append(f"In heldout_{name}, {said} They count as failures.")
+        if self.info.get("without_teacher"):
+            found.append(self.info["without_teacher"])
         for change in self.info.get("code_changes", ()):
             found.append(f"Its code changed after step {change['step']}: {change['changed'][0]}.")
         return found
@@ -167,6 +175,7 @@ class Run:
         found = {name: value for name, value in self.info.items() if name.startswith("heldout_")}
         if self.heldout_after is not None:
             found |= split_gain(self.evaluation("before"), self.evaluation("after"))
+        found["test_problems"] = self.info["splits"]["test"]["problems"]
         rest = {"steps": self.steps, "seconds": self.seconds, "status": self.status}
         return found | self.validation | rest | {"warnings": self.warnings, "out": str(self.folder)}
 
@@ -251,3 +260,13 @@ def load_run(folder: str | PathLike[str]) -> Run:
     if not (path / layout.INFO).is_file():
         raise UserError(f"{folder} is not a run folder: it has no {layout.INFO}.")
     return Run(path, store.read_json(path / layout.INFO, layout.VERSION))
+
+
+def run_of(model: str | PathLike[str]) -> Run | None:
+    """The run whose weights a path names: its folder, `model/` or `best/model/`, by any link."""
+    path = Path(model).expanduser().resolve()
+    if model in pocket.FOLDERS or not path.is_dir():
+        return None
+    for name in ("model", layout.BEST):
+        path = path.parent if path.name == name and not (path / layout.INFO).exists() else path
+    return load_run(path) if (path / layout.INFO).exists() else None

@@ -1,51 +1,88 @@
-"""`score_model`: any model or run on any problems, with no training."""
+"""`score_model`: any model or run, on problems that it has not trained on."""
 
 import logging
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from rlworkbench.core.errors import UserError
 from rlworkbench.evaluation.accuracy import Evaluation
-from rlworkbench.tasks.task import task_to_score
+from rlworkbench.tasks.task import VERIFIERS, Task, question_of, task_to_score
 from rlworkbench.tasks.toolbox import TOOLS
-from rlworkbench.training import layout
 from rlworkbench.training.parts import Parts, some_of
 from rlworkbench.training.recipe import Recipe, load_recipe
-from rlworkbench.training.run import load_run
+from rlworkbench.training.run import Run, run_of
 
-_KEPT_FROM_A_RUN = (
-    "system_prompt", "instruction", "chat_template_kwargs", "max_prompt_length",
+Source = str | PathLike[str]
+_ON_ANY_DATA = (
+    "system_prompt", "instruction", "chat_template_kwargs", "max_prompt_length", "dtype",
     "max_completion_length", "split_seed", "tools", "max_turns", "max_observation", "planner",
 )  # fmt: skip
+_ON_ITS_OWN_DATA = ("seed", "eval_samples", "eval_problems")
+log = logging.getLogger(__name__)
 
 
-def score_model(
-    model: str | PathLike[str], data: str | PathLike[str], progress: bool = False, **settings: Any
-) -> Evaluation:
+def score_model(model: Source, data: Source, progress: bool = False, **settings: Any) -> Evaluation:
     """Score a model or a run on a file, or on the test split of a task, folder or hub data set.
 
-    `settings` are a recipe's. A run is prompted as it was trained, unless they say otherwise.
+    `settings` are a recipe's. A run is prompted and judged as it was, unless they say otherwise.
     """
-    recipe = scoring_recipe(model, data, **settings)
-    task = task_to_score(recipe.data, recipe.columns, recipe.encoding, recipe.split_seed)
-    problems = some_of(task.test, recipe.eval_problems, recipe.split_seed)
-    result = Parts(recipe, task, use="inference").measure(problems, "scoring" if progress else "")
+    recipe, task = what_to_score(model, data, **settings)
+    result = Parts(recipe, task, use="inference").measure(task.test, "scoring" if progress else "")
     if result.ungraded:
-        logging.getLogger(__name__).warning("%s They count as failures.", result.ungraded)
+        log.warning("%s They count as failures.", result.ungraded)
     return result
 
 
-def scoring_recipe(
-    model: str | PathLike[str], data: str | PathLike[str], **settings: Any
-) -> Recipe:
-    inherited = {}
-    path = Path(model).absolute()
-    run = path.parents[1] if path.parts[-2:] == (layout.BEST, "model") else path
-    if (run / layout.INFO).exists():
-        trained = load_run(run).recipe
-        inherited = {name: trained[name] for name in _KEPT_FROM_A_RUN if name in trained}
-    own = [tool for tool in inherited.get("tools", ()) if tool not in TOOLS]
+def what_to_score(model: Source, data: Source, **settings: Any) -> tuple[Recipe, Task]:
+    """The settings, and a task whose test split holds nothing that the model has trained on."""
+    run = run_of(model)
+    recipe = load_recipe(_inherited(run, data, settings), model=model, data=data, **settings)
+    task = task_to_score(recipe.data, recipe.columns, recipe.encoding, recipe.split_seed)
+    if run is None:
+        return recipe, replace(
+            task, test=some_of(task.test, recipe.eval_problems, recipe.split_seed)
+        )
+
+    place = {question_of(problem): n for n, problem in enumerate(run.problems("test"))}
+    is_its_own = place.keys() <= set(map(question_of, task.test))
+    seen = set(map(question_of, run.trained_on() + run.problems("validation") * is_its_own))
+    unseen = [problem for problem in task.test if question_of(problem) not in seen]
+    if not unseen:
+        raise UserError(f"{model} has trained on every problem of {data}. Name other problems.")
+    if left_out := len(task.test) - len(unseen):
+        log.warning("Left out %d problems that the run trained or validated on.", left_out)
+
+    if not settings.keys() & {"verifier", "evaluator"}:
+        recipe = recipe.model_copy(update={"evaluator": _evaluator_of(run, is_its_own)})
+    if not is_its_own:
+        return recipe, replace(task, test=some_of(unseen, recipe.eval_problems, recipe.split_seed))
+    own = {name: run.recipe[name] for name in _ON_ITS_OWN_DATA if name not in settings}
+    recipe = recipe.model_copy(update=own)
+    unseen.sort(key=lambda problem: place.get(question_of(problem), len(place)))
+    return recipe, replace(task, test=unseen[: recipe.eval_problems])
+
+
+def _inherited(run: Run | None, data: Source, settings: dict[str, Any]) -> dict[str, Any]:
+    """A file of the name that the run read is read in the same way."""
+    trained = run.recipe if run else {}
+    files = [Path(str(trained.get(name))).name for name in ("data", "eval_data")]
+    names = [*_ON_ANY_DATA, *(("columns", "encoding") if Path(data).name in files else ())]
+    found = {name: trained[name] for name in names if name in trained}
+    own = [tool for tool in found.get("tools", ()) if tool not in TOOLS]
     if own and "tools" not in settings:
         raise UserError(f"Code that a run names is never run unasked. Set tools to {own} again.")
-    return load_recipe(inherited, model=model, data=data, **settings)
+    return found
+
+
+def _evaluator_of(run: Run, on_its_own_data: bool) -> str | None:
+    """One that its recipe named goes with it to any data. One that its task chose does not."""
+    name = str(run.recipe["evaluator"] or run.info["evaluator"])
+    if name not in VERIFIERS:
+        raise UserError(
+            f"{run.folder.name} was judged by {name}, and code that a run names is never run "
+            "unasked. Set evaluator to it again, or to a built-in one."
+        )
+    was_named = name in (run.recipe["evaluator"], run.recipe["verifier"])
+    return name if on_its_own_data or was_named else None

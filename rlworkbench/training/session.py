@@ -26,7 +26,7 @@ from rlworkbench.training.learner import Learner
 from rlworkbench.training.metrics import step_warnings
 from rlworkbench.training.parts import Parts
 from rlworkbench.training.recipe import Recipe, RecipeLike, load_recipe
-from rlworkbench.training.resuming import require_checkpoint, resumed
+from rlworkbench.training.resuming import require_checkpoint, resumed, split_and_grade_as
 from rlworkbench.training.run import Run, load_run
 from rlworkbench.training.team import Team, join, together
 from rlworkbench.training.writer import Writer, open_writer
@@ -55,9 +55,10 @@ def train(
         settings = load_recipe(recipe, **overrides)
         if first:  # a folder is refused before the wait for a model
             folder = known_folder(out, _folder_name(settings), layout.INFO, resume)
-        if folder and (folder / layout.INFO).exists():
-            require_checkpoint(load_run(folder))
-        session = Session(settings, callbacks, progress and first)
+        earlier = load_run(folder) if folder and (folder / layout.INFO).exists() else None
+        if earlier:
+            require_checkpoint(earlier)
+        session = Session(settings, callbacks, progress and first, earlier)
     team, run = session.loop.team, None
     if team:
         team.require_one_model()
@@ -86,9 +87,18 @@ class Session:
 
     writer: Writer
 
-    def __init__(self, recipe: Recipe, callbacks: Sequence[Callback], progress: bool) -> None:
-        self.recipe, self.callbacks, self.started = recipe, callbacks, time.monotonic()
+    def __init__(
+        self,
+        recipe: Recipe,
+        callbacks: Sequence[Callback],
+        progress: bool,
+        earlier: Run | None = None,
+    ) -> None:
+        self.callbacks, self.started = callbacks, time.monotonic()
         self.learner = learner = Learner(recipe, progress=progress)
+        self.recipe = learner.recipe
+        if earlier:
+            split_and_grade_as(earlier, learner)
         if join()[1] > 1:
             learner.sampler = team = Team(learner.sampler)
             team.objectives = [learner.loop.objective, learner.sft_loop.objective]
@@ -104,6 +114,7 @@ class Session:
         learner, code = self.learner, user_code(self.learner)
         trained = sum(w.numel() for g in self.loop.optimizer.param_groups for w in g["params"])
         info = describe(learner, trained) | {"code": hashes_of(code)}
+        info["without_teacher"] = learner.without_teacher
         if not folder or not (folder / layout.INFO).exists():
             if resume:
                 log.warning("There is nothing to resume in %s, so the run starts afresh.", folder)
@@ -119,7 +130,7 @@ class Session:
             self.writer.info = info
             error = None
             try:
-                self.writer.begin(self.recipe, learner.task, code, learner.steps)
+                self.writer.begin(learner, code, learner.steps)
                 self._train()
             except BaseException as caught:  # whatever it is, what there is gets saved first
                 error = caught
@@ -127,13 +138,14 @@ class Session:
                 self._stop(error)
         run = load_run(folder)
         for warning in run.warnings:
-            log.warning("%s", warning)
+            if warning != learner.without_teacher:  # which was said at the start
+                log.warning("%s", warning)
         return run
 
     def _train(self) -> None:
         learner, recipe = self.learner, self.recipe
         heldout.record_start(
-            Parts(recipe) if learner.steps else learner, self.writer, learner.progress
+            Parts(recipe, learner.task) if learner.steps else learner, self.writer, learner.progress
         )
         hidden = not learner.progress
         bar = tqdm(total=recipe.steps, initial=learner.steps, desc=recipe.name, disable=hidden)
@@ -218,6 +230,7 @@ class Session:
             if not error or self.saved_step:
                 learner.policy.export(folder)
                 self.best.export(folder, learner.policy, learner.steps)
+                self.writer.update(model_is_current=True)
             if not error:
                 self.writer.update(status="finished", seconds=self._seconds())
                 return

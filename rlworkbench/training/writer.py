@@ -18,11 +18,10 @@ from rlworkbench.core.records import Group
 from rlworkbench.core.user_code import Code
 from rlworkbench.evaluation.accuracy import Evaluation
 from rlworkbench.grpo.objective import Batch
-from rlworkbench.tasks.task import Task
 from rlworkbench.training import layout
 from rlworkbench.training.metrics import step_metrics
-from rlworkbench.training.recipe import Recipe
-from rlworkbench.training.run import Run, read_metrics
+from rlworkbench.training.parts import Parts
+from rlworkbench.training.run import Run, load_run, read_metrics
 
 _AT_THE_END = ("heldout_tools_off", "heldout_invalid_calls", "heldout_needless_calls")
 
@@ -45,12 +44,12 @@ class Writer:
         self.info: dict[str, Any] = {}
         self.board: SummaryWriter | None = None
 
-    def begin(self, recipe: Recipe, task: Task, code: Mapping[str, Code], step: int) -> None:
+    def begin(self, parts: Parts, code: Mapping[str, Code], step: int) -> None:
         """Describe the run, and forget any steps after `step`: they are about to be taken again."""
         self.info |= {name: None for name in _AT_THE_END if name in self.info}
-        self.update(
-            status="running", heldout_after=None, validation_at_end=None, may_be_mended=False
-        )
+        self.info |= {"heldout_after": None, "validation_at_end": None, "may_be_mended": False}
+        self.update(status="running", model_is_current=False)
+        recipe = parts.recipe
         store.write_text(
             self.folder / "recipe.yaml", yaml.safe_dump(recipe.to_file(), sort_keys=False)
         )
@@ -59,9 +58,13 @@ class Writer:
             name = f"{role}-after-change-{changes}" if changes else role
             if not (path := self.folder / "code" / f"{name}.py").exists():
                 store.write_text(path, each.source or "# Python kept no source of this.\n")
-        for name in ("train", "validation", "test"):
+        splits = {name: getattr(parts.task, name) for name in ("train", "validation", "test")}
+        replayed = load_run(recipe.rollouts_from).problems("train") if recipe.rollouts_from else []
+        if earlier := parts.trained_on_earlier + replayed:
+            splits["earlier"] = earlier
+        for name, problems in splits.items():
             if not (path := layout.split_file(self.folder, name)).exists():
-                store.write_rows(path, map(vars, getattr(task, name)))
+                store.write_rows(path, map(vars, problems))
         self._keep_metrics(step)
         for later in itertools.count(step + 1):
             if not (path := layout.step_file(self.folder, later)).exists():

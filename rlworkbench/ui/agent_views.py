@@ -1,6 +1,7 @@
 """Episodes: watching a stored one turn by turn, and playing one by hand."""
 
 from collections.abc import Callable, Sequence
+from contextvars import copy_context
 from typing import Any
 
 import ipywidgets as widgets
@@ -97,7 +98,8 @@ def play_by_hand(
         log.value = table(rows, ["action", "observation"])._repr_html_()
 
     choice.observe(choose, "value")
-    go.on_click(act)
+    context = copy_context()  # so that a click is part of any `own_code` block around this call
+    go.on_click(lambda button: context.run(act, button))
     choose()
     show()
     return widgets.VBox([log, choice, fields, go])

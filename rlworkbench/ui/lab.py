@@ -37,6 +37,7 @@ VERIFIERS = _AS_OPENED | {
     "answer: maths, or a marked answer": "answer",
     "phrase: the answer, in a sentence": "phrase",
     "exact: the answer, and no more": "exact",
+    "json: the same JSON value": "json",
 }
 FEEDBACK = _AS_OPENED | {
     "examples: similar training problems": "examples",
@@ -83,6 +84,16 @@ def reprompt_lab(
     return RepromptLab(first.model, recipe_for, templates, count, Path(drafts).expanduser())
 
 
+def _offered(saved: Any) -> dict[str, Any]:
+    """Only what the controls can choose. A folder of drafts may be anyone's, and name any code."""
+    saved = saved if isinstance(saved, dict) else {}
+    choices: dict[str, Any] = {"verifier": VERIFIERS.values(), "feedback": FEEDBACK.values()}
+    chosen = {name: saved[name] for name in choices if saved.get(name) in choices[name]}
+    if isinstance(tokens := saved.get("max_completion_length"), int):
+        chosen["max_completion_length"] = tokens
+    return chosen
+
+
 class RepromptLab(widgets.VBox):
     """`template()` is the chosen template. `ranking`, `search` and `run` are the last results."""
 
@@ -97,6 +108,7 @@ class RepromptLab(widgets.VBox):
         self.drafts = (drafts or runs_folder() / "drafts").absolute()
         self._recipe_for, self._worker, self._quiet = recipe_for, Latest(), False
         self._set_up = Draft(self.drafts / "set-up.json", {"chosen": {}})
+        self._set_up.now = {"chosen": _offered(self._set_up.now["chosen"])}
         self.bench = Bench(recipe_for(model, **self._set_up.now["chosen"]))
         self.group = Group(self.bench.problems[0], ())
         self.editors = {

@@ -45,7 +45,7 @@ class Actions(widgets.VBox):
         use = [
             self.chosen,
             self.steps,
-            self.button("Train", "Scoring the untrained model...", self._train),
+            self.button("Train", "Trying the untrained model...", self._train),
             self.button("Export", "Saving...", self._export),
         ]
         rows = [widgets.Box(row, layout={"flex_flow": "row wrap"}) for row in (compare, use)]
@@ -114,8 +114,15 @@ class Actions(widgets.VBox):
 
         settings = {"template": self._editors[side].template(), "steps": steps}
         self.run = run = train(self._bench().recipe, callbacks=[show], progress=False, **settings)
-        shown = {"held-out accuracy before": run.heldout_before, "after": run.heldout_after}
-        html = table([shown | {"steps": run.steps}])._repr_html_()
+        shown: dict[str, Any] = {"test problems": run.summary()["test_problems"]}
+        for name in ("before", "after"):
+            measured = run.info[f"heldout_{name}"] is not None
+            shown[f"held-out accuracy {name}"] = (
+                str(run.evaluation(name).interval) if measured else "–"
+            )
+        shown |= {"steps": run.steps, "learning rate": f"{run.recipe['learning_rate']:g}"}
+        html = "".join(notice(warning, bad=True) for warning in run.warnings)
+        html += table([shown])._repr_html_() + notice("With 95% intervals over the test problems.")
         self._show(f"Template {side}: {run.status}, in {run.folder}", html, side)
 
     def _export(self) -> None:

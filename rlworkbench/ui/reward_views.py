@@ -1,6 +1,7 @@
 """A proxy beside the truth, the reward designer, and the online loop's rounds."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import copy_context
 from functools import cache
 from typing import Any
 
@@ -48,7 +49,8 @@ class _Samples:
             for r in g.rollouts
         }
         self.pairs, self.judges = [*distinct.values()], judges
-        self.part = cache(self._measure)
+        context = copy_context()  # so that a slider is part of any `own_code` block around this
+        self.part = cache(lambda name: context.run(self._measure, name))
 
     def _measure(self, name: str) -> list[float | None]:
         return [

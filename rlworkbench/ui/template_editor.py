@@ -54,7 +54,8 @@ class TemplateEditor(widgets.VBox):
         self.add_class(f"rlwb-{name}-editor")
         self._show()
         if self.draft.restored:
-            self.note.value = notice("Your edits from last time are restored.")
+            others = " Undo gives those from another lab." if self.draft.others else ""
+            self.note.value = notice(f"Your edits from last time are restored.{others}")
 
     def template(self) -> RepromptTemplate:
         return RepromptTemplate(**{key: control.value for key, control in self.fields.items()})

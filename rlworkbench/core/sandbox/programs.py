@@ -1,7 +1,6 @@
 """Run Python source that nobody has read. docs/code.md says what is and is not isolated."""
 
 import contextlib
-import logging
 import os
 import shutil
 import signal
@@ -9,18 +8,23 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import IO
 
 from rlworkbench.core.errors import UserError, unknown
+from rlworkbench.core.sandbox.isolation import SANDBOXES, Sandbox, bubblewrap
 
 HARNESS = Path(__file__).with_name("harness.py")
 MODES = ("auto", "bubblewrap", "plain")
-_SYSTEM = ("/usr", "/bin", "/lib", "/lib64", "/etc/ld.so.cache")
-_SCRATCH_BYTES = 2**24
+_IS_OWN = ContextVar("the code is the user's own, or the course's", default=False)
+
+
+class NoSandbox(UserError):
+    """Someone else's code would have run with the user's files."""
 
 
 @dataclass(frozen=True)
@@ -39,29 +43,76 @@ class Finished:
     overflowed: bool
 
 
+@contextlib.contextmanager
+def own_code() -> Iterator[None]:
+    """Inside this, programs are ones that you wrote or have read. They need no sandbox to run."""
+    token = _IS_OWN.set(True)
+    try:
+        yield
+    finally:
+        _IS_OWN.reset(token)
+
+
+def require_sandbox() -> Sandbox | None:
+    """The sandbox to use. None only if the user chose that, or for their own code."""
+    mode = os.environ.get("RLWB_SANDBOX", "").strip().lower() or "auto"
+    if mode not in MODES:
+        raise unknown("RLWB_SANDBOX", mode, MODES)
+    if mode == "plain":
+        return None
+    program = "sandbox-exec" if sys.platform == "darwin" and mode == "auto" else "bwrap"
+    reason = _why_it_fails(program) if shutil.which(program) else "is not installed"
+    if not reason:
+        return SANDBOXES[program]
+    if _IS_OWN.get() and mode == "auto":
+        return None
+    raise NoSandbox(
+        f"This would run someone else's code, and there is no sandbox: {program} {reason}. "
+        "Install bubblewrap on Linux (on Windows, inside WSL). On a machine with nothing to "
+        "lose, such as Colab's, set RLWB_SANDBOX=plain to run it with your files and network."
+    )
+
+
+@cache
+def _why_it_fails(program: str) -> str:
+    """Inside it, Python must start, and must not be able to open a file of the user's."""
+    with tempfile.NamedTemporaryFile() as outside:
+        source = f"try: open({outside.name!r})\nexcept OSError: print('hidden')"
+        trial = _run({"solution.py": source}, Limits(seconds=30), SANDBOXES[program], ())
+    if trial.stdout.split() == ["hidden"]:
+        return ""
+    if trial.status == 0:
+        return "does not hide your files"
+    return f"does not work here ({' '.join(trial.stderr.split())[:200]})"
+
+
 def run_harness(
-    files: Mapping[str, str],
-    limits: Limits,
-    boxed: bool | None = None,
-    libraries: Sequence[str] = (),
+    files: Mapping[str, str], limits: Limits, libraries: Sequence[str] = ()
 ) -> Finished:
     """Run harness.py in a new folder that holds `files`. "stdin.txt" is its standard input.
 
     `libraries` are more folders that it may read.
     """
-    boxed = uses_bubblewrap() if boxed is None else boxed
+    return _run(files, limits, require_sandbox(), libraries)
+
+
+def _run(
+    files: Mapping[str, str], limits: Limits, sandbox: Sandbox | None, libraries: Sequence[str]
+) -> Finished:
     with tempfile.TemporaryDirectory(prefix="rlwb-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
         given = {"stdin.txt": "", **files, HARNESS.name: HARNESS.read_text("utf-8")}
         for file, text in given.items():
             (folder / file).write_bytes(text.encode(errors="replace"))
         command = [_interpreter(), "-S", "-s", "-P", "-B", "-X", "utf8", HARNESS.name]
-        command += [str(limits.seconds), str(limits.memory_bytes), str(int(boxed))]
+        command += [str(limits.seconds), str(limits.memory_bytes), str(int(sandbox is bubblewrap))]
+        if sandbox:
+            command = sandbox(folder, [_interpreter(), *libraries]) + command
         # The harness clears these too. A fixed hash seed gives sets the same order every time.
         needed = {k: os.environ[k] for k in ("SYSTEMROOT", "LD_LIBRARY_PATH") if k in os.environ}
         with (folder / "stdin.txt").open("rb") as stdin:
             process = subprocess.Popen(
-                [*_bubblewrap(folder, libraries), *command] if boxed else command,
+                command,
                 stdin=stdin,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
@@ -113,47 +164,3 @@ def _kill(process: "subprocess.Popen[bytes]") -> None:
 
 def _interpreter() -> str:
     return os.path.realpath(getattr(sys, "_base_executable", sys.executable))
-
-
-def _bubblewrap(folder: Path, libraries: Sequence[str]) -> list[str]:
-    """No network, no other process, and no file but the system's programs and Python's own."""
-    command = [str(shutil.which("bwrap")), "--unshare-all", "--die-with-parent"]
-    command += ["--cap-drop", "ALL", "--dev", "/dev", "--remount-ro", "/dev"]
-    command += ["--size", str(_SCRATCH_BYTES), "--tmpfs", "/tmp"]
-    python = Path(sys.base_prefix).resolve()
-    shown = [*_SYSTEM, str(python / "lib"), str(python / "lib64"), _interpreter(), *libraries]
-    for path in dict.fromkeys(shown):
-        command += ["--ro-bind-try", path, path]
-    package = Path(__file__).resolve().parents[2]  # holds the built-in problems' hidden tests
-    if any(package.is_relative_to(path) for path in shown):
-        command += ["--tmpfs", str(package), "--remount-ro", str(package)]
-    for file in folder.iterdir():
-        command += ["--ro-bind", str(file), f"/tmp/{file.name}"]
-    return [*command, "--remount-ro", "/", "--chdir", "/tmp", "--"]
-
-
-def uses_bubblewrap() -> bool:
-    return _decide(os.environ.get("RLWB_SANDBOX", "").strip().lower() or "auto")
-
-
-@cache
-def _decide(mode: str) -> bool:
-    """Try it: containers and some distributions forbid the namespaces that it needs."""
-    if mode not in MODES:
-        raise unknown("RLWB_SANDBOX", mode, MODES)
-    if mode == "plain":
-        return False
-    reason = "it is not installed"
-    if shutil.which("bwrap"):
-        trial = run_harness({"solution.py": "print(1)"}, Limits(seconds=30), boxed=True)
-        if trial.stdout.split() == ["1"]:
-            return True
-        reason = " ".join(trial.stderr.split())[:200]
-    if mode == "bubblewrap":
-        raise UserError(f"RLWB_SANDBOX asks for bubblewrap, which does not work here: {reason}.")
-    logging.getLogger(__name__).warning(
-        "Model-written code runs without bubblewrap (%s), so it can reach your files and the "
-        "network. RLWB_SANDBOX=bubblewrap refuses that; RLWB_SANDBOX=plain hides this notice.",
-        reason,
-    )
-    return False

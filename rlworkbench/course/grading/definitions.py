@@ -6,12 +6,15 @@ Scratch work is never run, so it cannot crash or stall an answer that does not u
 import ast
 import copy
 import re
+import site
 import symtable
+import sys
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from importlib.machinery import PathFinder
 from itertools import zip_longest
 
 from IPython.core.inputtransformer2 import TransformerManager
@@ -71,6 +74,26 @@ class Definitions:
                 return True
         return False
 
+    def objection(self, function: str) -> str:
+        """Why it could not run when it is marked. A student's check and the marker both ask."""
+        seen, wanted = set[str](), [function]
+        while wanted:
+            if (name := wanted.pop()) in seen:
+                continue
+            seen.add(name)
+            for place in reversed(self.setters.get(name, ())):
+                statement = self.statements[place]
+                for module in _imports_in(statement):
+                    if not _is_there_when_marked(module):
+                        return (
+                            f"It needs {module}, which is absent when it is marked. Use its "
+                            "arguments, your own code in this notebook, and installed libraries."
+                        )
+                wanted += _globals_in(symtable.symtable(ast.unparse(statement), "", "exec"))
+                if _replaces(statement, name):
+                    break
+        return ""
+
     def program_for(self, function: str) -> str:
         """Each statement may fail by itself, as a cell may."""
         if function not in self.setters:
@@ -88,13 +111,48 @@ class Definitions:
                         symtable.symtable(ast.unparse(self.statements[place]), "", "exec")
                     )
         ignore = [ast.ExceptHandler(None, None, [ast.Pass()])]
-        # A failed import is the reason to report, and not the missing name that would follow.
-        final = {places[-1] for name, places in self.setters.items() if name != "*"}
-        return "\n".join(
-            ast.unparse(s if place in final and _is_import(s) else ast.Try([s], ignore, [], []))
-            for place, s in enumerate(self.statements)
-            if place in chosen
-        )
+        tried = (ast.Try([self.statements[place]], ignore, [], []) for place in sorted(chosen))
+        return "\n".join(map(ast.unparse, tried))
+
+    def value_of(self, name: str) -> object:
+        """The literal that the notebook last gave to a name, or None."""
+        for place in reversed(self.setters.get(name, ())):
+            match self.statements[place]:
+                case ast.Assign(value=ast.Constant(value)):
+                    return value
+        return None
+
+
+def library_folders() -> list[str]:
+    return [*site.getsitepackages(), *[site.getusersitepackages()] * bool(site.ENABLE_USER_SITE)]
+
+
+def _is_there_when_marked(module: str) -> bool:
+    """Of this package, which holds the answers, only the pocket model is."""
+    top = module.partition(".")[0]
+    if top == "rlworkbench":
+        return module in ("rlworkbench.pocket", "rlworkbench.pocket.FOLDER")
+    return top in sys.stdlib_module_names or bool(PathFinder.find_spec(top, library_folders()))
+
+
+def _imports_in(statement: ast.stmt) -> Iterator[str]:
+    for node in ast.walk(statement):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def _replaces(statement: ast.stmt, name: str) -> bool:
+    """Whether nothing that was done to the name before this statement matters after it."""
+    if isinstance(statement, ast.Assign):
+        is_whole = any(getattr(target, "id", "") == name for target in statement.targets)
+        return is_whole and name not in _names_in(statement.value)
+    return isinstance(statement, ast.FunctionDef | ast.ClassDef) or _is_import(statement)
+
+
+def _names_in(*nodes: ast.expr) -> set[str]:
+    return {each.id for node in nodes for each in ast.walk(node) if isinstance(each, ast.Name)}
 
 
 def _through_check(statements: list[ast.stmt], exercise: str) -> list[ast.stmt]:
@@ -123,7 +181,7 @@ def _through_def(statements: list[ast.stmt], function: str) -> list[ast.stmt]:
 
 @lru_cache(maxsize=1024)  # a class's notebooks, and a master's edits, share most of their cells
 def _parse(cell: str) -> list[ast.stmt]:
-    """One import becomes several, so that a name which is not used cannot fail the others."""
+    """An import or `a, b = x, y` becomes several, so that an unused name cannot fail another."""
     if len(cell) > MAX_CELL:
         raise ValueError(f"it has over {MAX_CELL:,} characters")
     with warnings.catch_warnings(action="ignore"):
@@ -138,6 +196,13 @@ def _parse(cell: str) -> list[ast.stmt]:
                 found += [ast.ImportFrom(module, [name], level) for name in names]
             case ast.Import(names):
                 found += [ast.Import([name]) for name in names]
+            case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)) if (
+                len(targets) == len(values)
+                and all(isinstance(target, ast.Name) for target in targets)
+                and not _names_in(*targets) & _names_in(*values)
+            ):
+                pairs = zip(targets, values, strict=True)
+                found += [ast.Assign([target], value, lineno=0) for target, value in pairs]
             case _:
                 found.append(statement)
     return found

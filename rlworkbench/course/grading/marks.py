@@ -9,16 +9,15 @@ from pathlib import Path
 from joblib import Parallel, delayed
 
 from rlworkbench.core.errors import UserError
+from rlworkbench.core.sandbox.programs import require_sandbox
 from rlworkbench.course.checks import call_text, mistake
-from rlworkbench.course.grading.calls import call, probe
+from rlworkbench.course.grading.calls import Returned, call, probe
 from rlworkbench.course.grading.definitions import Definitions
 from rlworkbench.course.grading.sheets import Sheet, sheet_of, sheets
 from rlworkbench.course.grading.submissions import HandIn, find_hand_ins, read_cells
 from rlworkbench.course.keys.assignments.stages import STAGES
 from rlworkbench.course.keys.exercises import Case
 from rlworkbench.course.launch import find_masters
-
-_NOT_ATTEMPTED = "Not attempted."
 
 
 @dataclass(frozen=True)
@@ -27,6 +26,7 @@ class Mark:
     exercise: str
     passed: bool
     reason: str
+    mark_again: bool = False  # it ran out of time, so it has no mark yet
 
 
 @dataclass
@@ -35,29 +35,52 @@ class Submission:
     notebooks: dict[str, Definitions | None] = field(default_factory=dict)  # by sheet
     notes: list[str] = field(default_factory=list)
     marks: list[Mark] = field(default_factory=list)
+    cohort: int = 0
 
     @property
     def score(self) -> int:
         return sum(mark.passed for mark in self.marks)
 
 
-def grade(path: Path, lessons: Sequence[str] = (), cohort: int = 0) -> list[Submission]:
-    """With no `lessons`, a student owes those that they sent, or else the class's commonest."""
+def grade(path: Path, lessons: Sequence[str] = (), cohort: int | None = None) -> list[Submission]:
+    """With no `lessons`, a student owes those that they sent, or else the class's commonest.
+
+    With no `cohort`, each is marked on the one that their notebook names, as their check was.
+    """
+    require_sandbox()
     known, asked = sheets(), [master.stem for master in find_masters(lessons)] if lessons else []
     with tempfile.TemporaryDirectory() as scratch:
         found = find_hand_ins(path, Path(scratch))
         students = [_read(name, hand_in, known) for name, hand_in in found.items()]
+    for student in students:
+        _choose_cohort(student, cohort)
     usual = [name for name, _ in Counter(n for s in students for n in s.notebooks).most_common(1)]
     owed = [(s, known[name]) for s in students for name in asked or sorted(s.notebooks) or usual]
-    needed = {name: sheet for _, sheet in owed for name in sheet.exercises if name not in STAGES}
+    jobs = [(student, sheet, exercise) for student, sheet in owed for exercise in sheet.exercises]
+    needed = {(name, s.cohort): sheet for s, sheet, name in jobs if name not in STAGES}
     with Parallel(-1, prefer="threads") as pool:
-        made = pool(delayed(sheet.cases)(exercise, cohort) for exercise, sheet in needed.items())
+        made = pool(delayed(sheet.cases)(*key) for key, sheet in needed.items())
         cases = dict(zip(needed, made, strict=True))
-        jobs = [(s, sheet, exercise) for s, sheet in owed for exercise in sheet.exercises]
-        marks = pool(delayed(_mark)(*job, cases.get(job[2], ()), cohort) for job in jobs)
+        marks = pool(
+            delayed(_mark)(student, sheet, exercise, cases.get((exercise, student.cohort), ()))
+            for student, sheet, exercise in jobs
+        )
     for (student, *_), mark in zip(jobs, marks, strict=True):
         student.marks.append(mark)
+        if mark.mark_again:
+            student.notes.append(f"Mark {mark.exercise} again: it timed out.")
     return students
+
+
+def _choose_cohort(student: Submission, named: int | None) -> None:
+    written = (notebook.value_of("cohort") for notebook in student.notebooks.values() if notebook)
+    own = next((value for value in written if isinstance(value, int)), None)
+    student.cohort = (own or 0) if named is None else named
+    if own is not None and own != student.cohort:
+        student.notes.append(
+            f"The notebook says cohort = {own}, and was marked on cohort {named}, so its checks "
+            "saw other runs. Without --cohort, it is marked on its own."
+        )
 
 
 def _read(name: str, hand_in: HandIn, known: dict[str, Sheet]) -> Submission:
@@ -87,44 +110,48 @@ def _read(name: str, hand_in: HandIn, known: dict[str, Sheet]) -> Submission:
     return found
 
 
-def _mark(
-    student: Submission, sheet: Sheet, exercise: str, cases: Sequence[Case], cohort: int
-) -> Mark:
+def _mark(student: Submission, sheet: Sheet, exercise: str, cases: Sequence[Case]) -> Mark:
     if not (definitions := student.notebooks.get(sheet.name)):
         return Mark(sheet.name, exercise, False, "There is no readable notebook for this.")
-    faults = []
+    faults, timed_out = [], False
     for view in definitions.views(exercise):
         if view.is_blank(exercise):
             continue
+        if objection := view.objection(exercise):
+            faults.append(objection)
+            continue
         if exercise in STAGES:
-            fault, praise = _fault_in_stage(view, exercise, cohort), "This stage passes."
+            found, fault = _try_stage(view, exercise, student.cohort)
+            praise = "This stage passes."
         else:
-            fault, praise = _fault_in_cases(view, exercise, cases), f"All {len(cases)} cases pass."
+            found, fault = _try_cases(view, exercise, cases)
+            praise = f"All {len(cases)} cases pass."
         if not fault:
             return Mark(sheet.name, exercise, True, praise)
-        faults.append(fault)
-    reason = next((fault for fault in faults if fault != _NOT_ATTEMPTED), _NOT_ATTEMPTED)
-    return Mark(sheet.name, exercise, False, reason)
+        timed_out |= found.timed_out
+        if not found.unwritten:
+            faults.append(fault)
+    reason = faults[0] if faults else "Not attempted."
+    if timed_out:
+        reason += " Either a loop never ends or the machine was busy, so it is to be marked again."
+    return Mark(sheet.name, exercise, False, reason, timed_out)
 
 
-def _fault_in_cases(definitions: Definitions, exercise: str, cases: Sequence[Case]) -> str:
-    found = call(definitions, exercise, [case.arguments for case in cases])
+def _try_cases(view: Definitions, exercise: str, cases: Sequence[Case]) -> tuple[Returned, str]:
+    """What the calls returned, and the first fault in that."""
+    found = call(view, exercise, [case.arguments for case in cases])
     for case, value in zip(cases, found.values, strict=False):
         if reason := mistake(exercise, case, value):
-            return reason
-    if found.unwritten:
-        return _NOT_ATTEMPTED
+            return Returned(found.values), reason
     if found.failure.startswith("It "):
-        return f"{call_text(exercise, cases[len(found.values)])}: {found.failure}"
-    return found.failure
+        return found, f"{call_text(exercise, cases[len(found.values)])}: {found.failure}"
+    return found, found.failure
 
 
-def _fault_in_stage(definitions: Definitions, stage: str, cohort: int) -> str:
+def _try_stage(view: Definitions, stage: str, cohort: int) -> tuple[Returned, str]:
     """On the cohort's own inputs. Training has luck in it, so it keeps the notebook's seed."""
     from rlworkbench.course.assignments import fault_in, given_for
 
     seed = 0 if STAGES[stage].trains else cohort + 1
-    found = probe(definitions, stage, given_for(stage, seed), STAGES[stage].trains)
-    if found.unwritten:
-        return _NOT_ATTEMPTED
-    return found.failure or fault_in(stage, found.values[0], seed)
+    found = probe(view, stage, given_for(stage, seed), STAGES[stage].trains)
+    return found, found.failure or fault_in(stage, found.values[0], seed)

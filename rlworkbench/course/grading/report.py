@@ -5,28 +5,25 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from rlworkbench.core.store import atomic
 from rlworkbench.course.grading.marks import Submission
 
 
-def write_report(students: Sequence[Submission], out: Path) -> None:
+def write_report(students: Sequence[Submission], folder: Path) -> None:
+    """An exercise that is to be marked again has an empty cell."""
     exercises = [*dict.fromkeys(mark.exercise for s in students for mark in s.marks)]
-    with atomic(out) as folder:
-        (folder / "feedback").mkdir(parents=True)
-        with (folder / "grades.csv").open(
-            "w", encoding="utf-8-sig", errors="replace", newline=""
-        ) as file:
-            rows = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-            rows.writerow(["name", "score", "max_score", *exercises, "notes", "feedback"])
-            for number, student in enumerate(students, 1):
-                stem = re.sub(r"\W+", "-", student.name).strip("-")[:50]
-                name = f"feedback/{number:03d}-{stem}.txt"
-                (folder / name).write_text(_feedback(student), "utf-8", "replace")
-                points = {mark.exercise: int(mark.passed) for mark in student.marks}
-                totals = [student.score, len(student.marks), *map(points.get, exercises)]
-                rows.writerow(
-                    [_as_text(student.name), *totals, _as_text(" ".join(student.notes)), name]
-                )
+    (folder / "feedback").mkdir()
+    table = folder / "grades.csv"
+    with table.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
+        rows = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+        rows.writerow(["name", "score", "max_score", *exercises, "notes", "feedback"])
+        for number, student in enumerate(students, 1):
+            stem = re.sub(r"\W+", "-", student.name).strip("-")[:50]
+            name = f"feedback/{number:03d}-{stem}.txt"
+            (folder / name).write_text(_feedback(student), "utf-8", "replace")
+            points = {m.exercise: int(m.passed) for m in student.marks if not m.mark_again}
+            totals = [student.score, len(student.marks), *map(points.get, exercises)]
+            notes = _as_text(" ".join(student.notes))
+            rows.writerow([_as_text(student.name), *totals, notes, name])
 
 
 def _as_text(cell: str) -> str:
@@ -39,5 +36,6 @@ def _feedback(student: Submission) -> str:
     for place, mark in enumerate(student.marks):
         if not place or mark.sheet != student.marks[place - 1].sheet:
             lines += ["", mark.sheet]
-        lines.append(f"{'✓' if mark.passed else '✗'} {mark.exercise}. {mark.reason}")
+        sign = "?" if mark.mark_again else "✓" if mark.passed else "✗"
+        lines.append(f"{sign} {mark.exercise}. {mark.reason}")
     return "\n".join(lines) + "\n"

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rlworkbench.core.errors import UserError
+from rlworkbench.core.sandbox.programs import own_code
 from rlworkbench.course.checks import cases_for
 from rlworkbench.course.grading.calls import call
 from rlworkbench.course.grading.definitions import Definitions
 from rlworkbench.course.keys.exercises import Case
 from rlworkbench.course.keys.varied import inputs_for
 from rlworkbench.course.launch import assignments, masters
-from rlworkbench.course.runner import code_of
+from rlworkbench.course.notebook_files import code_of
 
 CHECKED = re.compile(r"""^check\(["'](\w+)""", re.M)
 VARIED_CASES = 6
@@ -29,7 +30,8 @@ class Sheet:
         """The cohort's own cases, answered by the instructor's solution."""
         if not (inputs := inputs_for(exercise, cohort, count)):
             return []
-        found = call(self.solutions, exercise, inputs)
+        with own_code():
+            found = call(self.solutions, exercise, inputs)
         if found.failure:
             raise UserError(f"The solution of {exercise} in {self.name} fails. {found.failure}")
         advice = "This is not one of your notebook's cases: the function must work for any input."

@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 
 from rlworkbench.core.decoding import read_text
 from rlworkbench.core.errors import UserError, one_line
-from rlworkbench.course.runner import MAX_BYTES, code_cells
+from rlworkbench.course.notebook_files import MAX_BYTES, code_cells
 
 MAX_FILES, MAX_UNPACKED = 20_000, 2**32  # for all of a class's zip files together
 MAX_NESTING = 3  # a student's zip files, one inside another
@@ -61,11 +61,6 @@ def find_hand_ins(path: Path, scratch: Path) -> dict[str, HandIn]:
     if not any(each.notebooks or each.exports or each.notes for each in found.values()):
         raise UserError(f"There is no .ipynb file in {path}.")
     return found
-
-
-def find_submissions(path: Path, scratch: Path) -> dict[str, list[Path]]:
-    """Each student's notebooks, oldest attempt first. One who sent none has an empty list."""
-    return {name: each.notebooks for name, each in find_hand_ins(path, scratch).items()}
 
 
 def read_cells(path: Path) -> tuple[list[str], list[int | None]]:

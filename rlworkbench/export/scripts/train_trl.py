@@ -6,6 +6,7 @@ from peft import AutoPeftModelForCausalLM
 
 from rlworkbench.export.job import Job
 from rlworkbench.export.trl_job import rows_of, train_or_resume, trainer_of
+from rlworkbench.policy.saving import save_merged
 
 
 def main() -> None:
@@ -17,8 +18,8 @@ def main() -> None:
         trainer.evaluate(test, metric_key_prefix="test")
     out = Path(trainer.args.output_dir)
     if trainer.is_world_process_zero() and (out / "adapter_config.json").exists():
-        merged = AutoPeftModelForCausalLM.from_pretrained(out).merge_and_unload()
-        merged.save_pretrained(out / "merged")
+        adapted = AutoPeftModelForCausalLM.from_pretrained(out)
+        save_merged(adapted.get_base_model(), out / "merged")  # in float32, which keeps the update
         trainer.processing_class.save_pretrained(out / "merged")
 
 

@@ -71,7 +71,7 @@ class Local:
         texts = self.decoder.complete(
             prompts,
             [request.seed for request in requests],
-            self.how.temperature,
+            1.0 if self.how.temperature is None else self.how.temperature,
             free_tokens=self.how.reason_tokens,
             marker=MARKER,
             pattern=list_pattern(space),

@@ -9,18 +9,22 @@ from urllib.parse import urlsplit
 import openai
 
 from rlworkbench.core.errors import UserError, one_line
+from rlworkbench.core.keys import without_keys
 from rlworkbench.r2po.prompts import Request
 from rlworkbench.r2po.replies import Reply
 from rlworkbench.r2po.settings import Asking
 
 KEY_VARIABLE = "OPENAI_API_KEY"
-_SECRET = 8  # characters; a shorter key is a placeholder, such as "ollama" or "EMPTY"
+HOST_VARIABLE = "OPENAI_BASE_URL"  # the one server that the key is for, as in OpenAI's client
+_PLAIN_HEADERS = ("host", "accept", "accept-encoding", "content-type", "content-length")
 
 
 class Server:
     def __init__(self, address: str, model: str, how: Asking) -> None:
         self.address, self.how = _checked(address), how
-        self._key = os.environ.get(KEY_VARIABLE, "").strip()
+        keys_host = os.environ.get(HOST_VARIABLE, "").strip() or "https://api.openai.com"
+        self.gets_key = _origin(self.address) == _origin(keys_host)
+        self._key = os.environ.get(KEY_VARIABLE, "").strip() if self.gets_key else ""
         if not (self._key.isascii() and self._key.isprintable()):
             raise UserError(f"{KEY_VARIABLE} holds characters that a key cannot have.")
         with self._explained():
@@ -29,21 +33,28 @@ class Server:
                 api_key=self._key or "none",  # local servers want none, and the client wants one
                 timeout=how.timeout,
                 max_retries=how.retries,
+                http_client=openai.DefaultHttpxClient(event_hooks={"request": [self._sending]}),
             )
         self.name = model or self._only_model()
+
+    def _sending(self, request: Any) -> None:
+        """Another server, or a redirect to one, gets no header that came from the environment."""
+        if not self.gets_key or _origin(str(request.url)) != _origin(self.address):
+            for name in set(request.headers) - set(_PLAIN_HEADERS):
+                del request.headers[name]
 
     def answer(self, requests: Sequence[Request]) -> list[Reply]:
         return [*map(self._answer, requests)]
 
     def _answer(self, request: Request) -> Reply:
-        prompt = request.prompt
+        how = self.how
+        settings = {"temperature": how.temperature, "max_tokens": how.max_tokens}
+        settings["seed"] = request.seed % 2**31 if how.send_seed else None
         with self._explained():
             found = self.client.chat.completions.create(
                 model=self.name,
-                messages=[{"role": "user", "content": prompt}],
-                temperature=self.how.temperature,
-                max_tokens=self.how.max_tokens,
-                seed=request.seed % 2**31,
+                messages=[{"role": "user", "content": request.prompt}],
+                **{name: value for name, value in settings.items() if value is not None},
             )
         if isinstance(found, str):
             raise UserError(f"{self.address} did not answer in JSON. Is it the API's address?")
@@ -70,7 +81,7 @@ class Server:
             parts = (part.get("text") for part in content if isinstance(part, dict))
             content = "".join(part for part in parts if isinstance(part, str))
         text = content.encode(errors="replace").decode() if isinstance(content, str) else ""
-        return text.replace(self._key, "[key]") if len(self._key) >= _SECRET else text
+        return str(without_keys(text, [self._key]))
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -80,12 +91,23 @@ class Server:
             advice = {
                 "APITimeoutError": f"Raise timeout above {self.how.timeout:g} seconds.",
                 "APIConnectionError": "Is it running?",
-                "AuthenticationError": f"Set {KEY_VARIABLE}.",
+                "AuthenticationError": (
+                    f"Set {KEY_VARIABLE} to its key, and {HOST_VARIABLE} to {self.address}."
+                ),
                 "NotFoundError": "Check the model's name, and that the address ends in /v1.",
-                "BadRequestError": "If it is the length, lower max_tokens, history or steps_shown.",
+                "BadRequestError": (
+                    "If it is the length, lower max_tokens, history or steps_shown. If it refuses "
+                    "a parameter, set max_tokens or temperature to null, or send_seed to false."
+                ),
             }.get(type(error).__name__, "")
             said = self._text(one_line(error, limit=100_000))[:300]
             raise UserError(f"The server at {self.address} failed ({said}). {advice}") from None
+
+
+def _origin(address: str) -> tuple[str, str]:
+    parts = urlsplit(address.lower())
+    usual_port = ":443" if parts.scheme == "https" else ":80"
+    return parts.scheme, parts.netloc.removesuffix(usual_port)
 
 
 def _checked(address: str) -> str:

@@ -5,12 +5,19 @@ from functools import lru_cache
 
 from rlworkbench.core.records import Status, Verdict
 from rlworkbench.core.sandbox import WorkerError
-from rlworkbench.rlvr.verifiers.comparison import Comparison, stated_number
+from rlworkbench.core.thinking import opened_thinking
+from rlworkbench.rlvr.verifiers.comparison import Comparison, spellings, stated_number
 from rlworkbench.rlvr.verifiers.extraction import final_answer
+from rlworkbench.rlvr.verifiers.json_values import check_json, is_json
+from rlworkbench.rlvr.verifiers.markers import SOURCES, Answer, Rank
 from rlworkbench.rlvr.verifiers.numbers import read_number, same_number
 from rlworkbench.rlvr.verifiers.text import plain_characters, strip_markup
-from rlworkbench.rlvr.verifiers.values import MAX_ANSWER, SEVERAL, NoAnswer
+from rlworkbench.rlvr.verifiers.values import MAX_ANSWER, SEVERAL, NoAnswer, only_words
 
+_ENDS_IN_WORDS = re.compile(r"\d.* [^\W\d][^\d\\]*$|\d ?(?:%|[a-z]{2,})$")
+_IN_BRACKETS = re.compile(
+    r"\([$€£]?(?:\d{1,3}(?:,\d{3})+\.\d+|\d+(?:\.\d+)?)\)"
+)  # as in accounts: -7
 _GOLD_MARKER = re.compile(r"####|\\boxed|<answer>|^A:|final answer|answer is", re.I | re.M)
 
 
@@ -30,7 +37,13 @@ def check_answer(
     no marker. `tolerance` is relative. `timeout` is the seconds allowed for symbolic comparison.
     With `ordered`, the items of every list must be in the gold answer's order.
     """
-    expected = gold_answer("" if gold is None else str(gold))
+    gold = "" if gold is None else str(gold)
+    if (
+        is_json(gold)
+        and (as_json := check_json(opened_thinking(prompt.rstrip()) + response, gold)).answer
+    ):
+        return as_json
+    expected = gold_answer(gold)
     if not expected or len(expected) > MAX_ANSWER:
         return Verdict(Status.infra_error, 0.0, "the gold answer is empty or too long to be one")
     try:
@@ -41,26 +54,52 @@ def check_answer(
         return Verdict(Status.invalid, 0.0, "no answer marker, which strict mode requires")
     if not answer.marked and read_number(expected) and _is_words(answer.text):
         return Verdict(Status.invalid, 0.0, "no answer marker and no number")
-    status, finding = _compare(answer.text, expected, Comparison(tolerance, timeout, ordered))
-    evidence = f"{answer.text}, from {answer.source}, {finding}"
+    if answer.rank == Rank.remark and not _is_words(expected):
+        return Verdict(Status.invalid, 0.0, f"{answer.text!r} is a remark, and no answer")
+    how, said = Comparison(tolerance, timeout, ordered), _as_long_as_needed(answer, expected)
+    status, finding = _compare(said, expected, how)
+    if (
+        status is Status.wrong
+        and answer.exact
+        and _compare(answer.exact, expected, how)[0] is Status.correct
+    ):
+        said, status, finding = answer.exact, Status.correct, f"equals {expected}"
+    evidence = f"{said}, from {answer.source}, {finding}"
     return Verdict(status, float(status is Status.correct), evidence, answer.text)
+
+
+def _as_long_as_needed(answer: Answer, gold: str) -> str:
+    """Where the gold answer has words, so has the one that is compared: "9 June" is not 9."""
+    if _IN_BRACKETS.fullmatch(answer.text) and gold.startswith("-"):
+        return gold_answer(answer.text)
+    if answer.in_full and spellings(answer.in_full, gold):
+        return answer.in_full
+    if not _ENDS_IN_WORDS.search(gold) or _ENDS_IN_WORDS.search(answer.text.removesuffix("%")):
+        return answer.text
+    longer = answer.text + answer.after
+    return answer.text if read_number(answer.text) and not read_number(longer) else longer
 
 
 @lru_cache(maxsize=1024)
 def gold_answer(gold: str) -> str:
     """The gold answer without markup. A worked solution gives its marked final answer."""
-    return marked_answer(gold) or strip_markup(plain_characters(gold[: 2 * MAX_ANSWER]))
+    text = marked_answer(gold) or strip_markup(plain_characters(gold[: 2 * MAX_ANSWER]))
+    return f"-{text[1:-1]}" if _IN_BRACKETS.fullmatch(text) else text
 
 
 def marked_answer(solution: str) -> str | None:
     """The final answer of a worked solution, or None if the text is not one."""
-    if not _GOLD_MARKER.search(solution):
+    if not _GOLD_MARKER.search(solution) or is_json(solution):
         return None
     try:
         answer = final_answer(solution)
     except NoAnswer:
         return None
-    return answer.text if answer.marked else None
+    if answer.source in (SOURCES["hashes"], SOURCES["tags"]) and only_words(
+        answer.in_full.partition(" ")[0]
+    ):
+        return answer.in_full  # "#### Apollo 11" is not 11
+    return answer.text if answer.marked and answer.rank != Rank.remark else None
 
 
 def _is_words(text: str) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 
 from rlworkbench.core.records import Problem, Status, Verdict
 from rlworkbench.core.sandbox.harness import STARTED
-from rlworkbench.core.sandbox.programs import Finished, Limits, run_harness
+from rlworkbench.core.sandbox.programs import Finished, Limits, require_sandbox, run_harness
 from rlworkbench.rlvr.verifiers.code_tests import Test, tests_in
 from rlworkbench.rlvr.verifiers.extraction import NoAnswer, outside_thinking
 
@@ -56,6 +56,7 @@ def code_block(response: str, call: str = "") -> str | None:
 
 def check_code(response: str, tests: Sequence[Test], limits: Limits | None = None) -> Verdict:
     """Correct only with one right result for each test. Results are compared in this process."""
+    require_sandbox()  # at the first reply, and not at the first that holds code
     source = code_block(response, tests[0].input)
     if source is None:
         unclosed = response.count("```") % 2

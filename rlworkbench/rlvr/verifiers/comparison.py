@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import lru_cache
 
 from rlworkbench.core.sandbox import Worker
@@ -9,7 +10,7 @@ from rlworkbench.rlvr.verifiers.numbers import (
     Number,
     read_number,
     same_number,
-    same_unit,
+    same_words,
     worked_out,
 )
 from rlworkbench.rlvr.verifiers.shapes import RELATION, is_equation, items_of, option_of, right_side
@@ -21,7 +22,11 @@ _WORD = re.compile(r"(?<![\\a-zA-Z])(?!sqrt|sin|cos|tan|log|exp|and)[a-zA-Z]{4,}
 _CODE = re.compile(r"[\"`@#]|__")
 _BASE = re.compile(r"\d[A-F]*\)?_\{? ?(\d+)")  # math-verify drops it
 _TIME = re.compile(r"0?(\d?\d:[0-5]\d(?::[0-5]\d)?) ?(?:([ap])\.?m)?", re.IGNORECASE)
-_UNIT = re.compile(r"(?<=[\d})i])(?: [a-z]{2}[a-z /]*(?:\^\{?[23]\}?)?|\^\{?\\circ\}?|°)$")
+_UNIT = re.compile(
+    r"(?:(?<=[\d})])|(?<=\bpi)|(?<=(?<![a-zA-Z])i))"
+    r"(?: [a-z]{2}[a-z /]*(?:\^\{?[23]\}?)?|\^\{?\\circ\}?|°)$"
+)
+_SHORT_WORD = re.compile(r"(?i)(?<![\\\w])(?!abc|sin|cos|tan|log|exp|pi)(?=[a-z]*[aeiou])[a-z]{2,}")
 
 
 def stated_number(answer: str) -> Number | None:
@@ -43,6 +48,8 @@ class Comparison:
         return self.formulas(answer, gold)
 
     def numbers(self, answer: str, gold: str) -> bool | None:
+        if re.fullmatch(r"-?\d+,\d\d?", answer) and "." in gold:  # 3,5 for 3.5
+            answer = answer.replace(",", ".")
         a, b = read_number(answer) or _arithmetic(answer), read_number(gold)
         return same_number(a, b, self.tolerance) if a and b else None
 
@@ -98,13 +105,15 @@ class Comparison:
         if (
             _CODE.search(answer)
             or _BASE.findall(a) != _BASE.findall(b)
-            or not same_unit(unit, gold_unit)
+            or not same_words(unit, gold_unit)
         ):
             return False
         if read_number(gold) and not re.search(r"[\d\\]", answer):
             return False
         if any(_WORD.search(re.sub(r"\\(?:begin|end)\{\w+\}", "", text)) for text in (a, b)):
             return False  # as algebra, "listen" would equal "silent"
+        if _SHORT_WORD.search(b) and not re.search(r"[\d\\^+*/=_()<>]", b):
+            return False  # and "act" would equal "cat"
         if (outcome := _ask(a, b, self.tolerance, self.timeout)) == "too large":
             raise MemoryError
         return outcome == "equal"
@@ -132,17 +141,17 @@ def times(answer: str, gold: str) -> bool | None:
     a, b = _TIME.fullmatch(answer), _TIME.fullmatch(gold)
     if not (a and b):
         return None
-    return a[1] == b[1] and same_unit((a[2] or "").lower(), (b[2] or "").lower())
+    return a[1] == b[1] and (not a[2] or not b[2] or a[2].lower() == b[2].lower())
 
 
-def _formula(text: str) -> tuple[str, str]:
-    """An answer as bare LaTeX, with an exact fraction for a number; and its unit."""
+def _formula(text: str) -> tuple[str, Number]:
+    """An answer as bare LaTeX, with an exact fraction for a number; and some number of its unit."""
     if number := read_number(text):
-        return rf"\frac{{{number.value.numerator}}}{{{number.value.denominator}}}", number.unit
+        return rf"\frac{{{number.value.numerator}}}{{{number.value.denominator}}}", number
     text = re.sub(r",? (?:and|or) ", ", ", text)
-    if (unit := _UNIT.search(text)) and (one := read_number(f"1{unit[0]}")):
-        return text[: unit.start()], one.unit
-    return text, ""
+    if (unit := _UNIT.search(text)) and (some := read_number(f"2{unit[0]}")):
+        return text[: unit.start()], some
+    return text, Number(Fraction(1))
 
 
 @lru_cache(maxsize=4096)

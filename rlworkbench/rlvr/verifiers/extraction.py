@@ -2,13 +2,22 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from rlworkbench.core.thinking import opened_thinking, without_thinking
 from rlworkbench.rlvr.verifiers.markers import CORRECTION, SOURCES, Answer, Rank, marked_answers
-from rlworkbench.rlvr.verifiers.numbers import read_number, same_number
+from rlworkbench.rlvr.verifiers.numbers import known_unit, read_number, same_number
 from rlworkbench.rlvr.verifiers.shapes import items_of, option_of
 from rlworkbench.rlvr.verifiers.text import plain_characters, strip_markup
-from rlworkbench.rlvr.verifiers.values import PROSE, VALUE, NoAnswer, last_value, stated_numbers
+from rlworkbench.rlvr.verifiers.values import (
+    PROSE,
+    VALUE,
+    NoAnswer,
+    exact_value,
+    last_value,
+    stated_numbers,
+    words_after,
+)
 
 MAX_RESPONSE = 1_000_000  # characters
 
@@ -87,6 +96,8 @@ def _with_rivals(text: str, last: Answer, earlier: Iterator[Answer]) -> Answer:
         if joined or not _agree(rival.text, last.text):
             parts.insert(0, rival.text)
         following = rival
+    if len(parts) == 1:
+        return replace(last, start=following.start)
     return Answer(" and ".join(parts), last.source, True, following.start, last.end)
 
 
@@ -101,12 +112,19 @@ def _unmarked(text: str) -> Answer:
     value, start, end = last_value(text)
     if re.search(r"(?:\bnot|n't) $", text[max(0, start - 8) : start]):
         raise NoAnswer("the last number is denied, and there is no answer marker")
-    return Answer(value, "the last number (no answer marker)", False, start, end)
+    return replace(
+        Answer(value, "the last number (no answer marker)", False, start, end),
+        in_full=strip_markup(text) if len(text) <= 200 else "",
+        after=words_after(text, end),
+        exact=exact_value(text, start, end),
+    )
 
 
 def _agree(a: str, b: str) -> bool:
     first, second = read_number(a), read_number(b)
-    return same_number(first, second) if first and second else a.split() == b.split()
+    if first and second:
+        return same_number(first, second) or same_number(second, first)
+    return a.split() == b.split()
 
 
 def _refuse_alternatives(text: str, answer: Answer) -> None:
@@ -117,7 +135,8 @@ def _refuse_alternatives(text: str, answer: Answer) -> None:
         if value and not re.match(r" [a-z]{2}", text[value.end() : value.end() + 3]):
             others.append(value[0])  # with a unit it is a restatement: "120, or 2 hours"
     before = text[max(0, answer.start - 80) : answer.start]
-    if link := _OR_BEFORE.search(before):
+    link, unit = _OR_BEFORE.search(before), answer.after.strip().partition(" ")[0].lower()
+    if link and not ("," in link[0] and known_unit(unit)):  # likewise "3/5, or 60 percent"
         others += [v for v in stated_numbers(before)[-1:] if before[: link.start()].endswith(v)]
     for other in map(strip_markup, others):
         if not _agree(other, answer.text):

@@ -3,7 +3,7 @@
 import re
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 from rlworkbench.rlvr.verifiers.text import strip_markup
@@ -14,6 +14,7 @@ from rlworkbench.rlvr.verifiers.values import (
     NoAnswer,
     only_words,
     stated_value,
+    words_after,
 )
 
 _MARKERS_READ = 32  # counted from the end
@@ -25,6 +26,7 @@ class Rank(IntEnum):
     stated = 0  # \boxed{5}; "So the answer is 5"
     words = 1  # "The answer is Paris", but also "The answer is positive"
     mentioned = 2  # "Let us check the answer: 5 * 2 = 10"
+    remark = 3  # "The answer is valid", which is an answer only where there is no other
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,10 @@ class Answer:
     end: int = 0
     rank: Rank = Rank.stated
     fault: str = ""  # why the marker holds no answer
+    # The same answer at other lengths: with the words after its number, or before its rounding.
+    in_full: str = ""
+    after: str = ""
+    exact: str = ""
 
 
 _MARKER = re.compile(
@@ -80,6 +86,7 @@ _ABOUT_THE_ANSWER = re.compile(
     r"(?:not|(?:in)?correct|right|wrong|reasonable|consistent|valid|unclear|unknown"
     r"|obtained|found|calculated|given|rounded|verified|confirmed)\b"
 )
+_VERDICT = re.compile(r"(?:not )?[a-z]+[*_ ]*")
 # What stands before "answer" when the answer is a clause's subject, or what a step arrives at.
 _OPENS_A_CLAUSE = re.compile(
     r"(?:^|[^a-z\s-]|(?<![a-z])-|\n|\b(?:so|thus|hence|therefore|then|and|but|that|think|believe"
@@ -119,13 +126,21 @@ def _read(text: str, marker: re.Match[str]) -> Answer | None:
     rank = Rank.stated if kind in ("box", "tags") else _rank(text, marker, found, end)
     if rank is None:
         return None
-    return Answer(found, SOURCES[kind], True, marker.start(), end, rank, fault)
+    answer = Answer(found, SOURCES[kind], True, marker.start(), end, rank, fault)
+    if kind == "box":
+        return replace(answer, after=words_after(text, end))
+    said = text[marker.end(kind) : marker.end(kind) + MAX_ANSWER].lstrip()
+    sentence = strip_markup(re.split(r"(?i)</answer>|\n|[.!?](?:\s|$)", said)[0])
+    _, is_inside, rest = sentence.partition(found or "\0")
+    return replace(answer, in_full=sentence, after=words_after(rest, 0) if is_inside else "")
 
 
 def _rank(text: str, marker: re.Match[str], found: str, end: int) -> Rank | None:
     """None for words that only lead up to a later number."""
     before = text[max(0, marker.start() - 80) : marker.start()]
     sentence = re.split(r"[.!?]\s|\n", before)[-1]
+    if marker.lastgroup == "phrase" and _ABOUT_THE_ANSWER.match(found):
+        return Rank.remark
     if only_words(found):
         leads_on = len(found.split()) > 3 or _LEAD_IN.match(found) or text[end - 1] == ":"
         if leads_on and VALUE.search(text, end):
@@ -191,7 +206,7 @@ def _clause(text: str, start: int, kind: str) -> tuple[str, int] | None:
         working = len(PROSE.findall(line[:length])) > 3 and re.search(r"\d", line[length:] + after)
         is_marker = not (after.lstrip().startswith("B:") or (working and not VALUE.match(line)))
     else:
-        is_marker = not _ABOUT_THE_ANSWER.match(line)
+        is_marker = not _ABOUT_THE_ANSWER.match(line) or bool(_VERDICT.fullmatch(line[:length]))
     return (stated_value(line[:length]), start + length) if is_marker else None
 
 

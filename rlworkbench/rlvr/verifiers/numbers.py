@@ -50,24 +50,33 @@ _UNITS = {
         "m meter metre", "km kilometer kilometre", "mg milligram", "g gram", "kg kilogram",
         "ml milliliter millilitre", "l liter litre", "s sec second", "min minute", "h hr hour",
         "day", "week", "month", "yr year", "in inch inches", "ft foot feet", "yd yard", "mi mile",
-        "oz ounce", "lb", "mph", "cent ¢", "dollar usd", "euro eur €", "unit", "am", "pm",
+        "oz ounce", "lb pound", "mph", "cent ¢", "dollar usd", "euro eur €", "unit", "am", "pm",
+        "c celsius", "f fahrenheit", "k kelvin", "n newton", "j joule", "w watt", "v volt",
+        "hz hertz", "kw kilowatt", "kj kilojoule", "gb gigabyte", "mb megabyte", "kb kilobyte",
+        "gal gallon", "mol mole",
     )
     for alias in names.split()
 }  # fmt: skip
 # After a number these change its value or make it a guess, so they are never units.
 _NOT_UNITS = re.compile(
     r"\b(?:pi|sqrt|root|sin|cos|tan|log|ln|exp|factorial|plus|minus|times \w+|over|or|not"
-    r"|half|halves|thirds?|fourths?|fifths?)\b|^(?:squared|cubed)\b|或"
+    r"|half|halves|(?:third|fourth|fifth)(?:s|(?! (?!of\b)[a-z])))\b|^(?:squared|cubed)\b|或"
 )
 _OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
-_SHORT_UNITS = "sq cu of kw kj hz gb mb kb n j w v a k".split()
+_SHORT_WORDS = "sq cu of bc ad ce up a".split()  # any other of one or two letters is algebra
+_ODD_PLURALS = "people children men women teeth mice geese sheep fish deer dice".split()
 _WORDS = re.compile(r"(?:[^\W\d]|[ /.'°%€£¢()-]|\^\{?-?[123]\}?)+")
 
 
 @dataclass(frozen=True)
 class Number:
     value: Fraction
-    unit: str = ""  # set only for units we know, which can then disagree
+    words: tuple[str, ...] = ()  # all that follows it, with each known unit in one spelling
+    is_count: bool = True  # whether those words only say what is counted or measured
+
+    @property
+    def is_percentage(self) -> bool:
+        return self.words[:1] == ("%",)
 
 
 @lru_cache(maxsize=256)  # one check reads the same text several times
@@ -79,7 +88,7 @@ def read_number(text: str) -> Number | None:
         return Number(Fraction(_WRITTEN_OUT[word]))
     if based := _IN_A_BASE.fullmatch(text):  # nothing is converted, so a base is like a unit
         base = _WRITTEN_OUT.get(based["base"], based["base"])
-        return Number(Fraction(based["digits"]), f"base {base}")
+        return Number(Fraction(based["digits"]), (f"base {base}",))
     if text[:1] + text[-1:] in ("()", "{}") and "," not in text:
         text = text[1:-1].strip()
     match = _NUMBER.fullmatch(text)
@@ -99,17 +108,20 @@ def read_number(text: str) -> Number | None:
             ("千克", "千米")
         ):
             value, rest = value * scale, rest.lstrip()[len(word) :].removeprefix("s")
-    unit = _unit(rest)
-    return None if unit is None else Number(value, unit)
+    if not _is_words(rest):
+        return None
+    is_rank = bool(ordinal) and rest.islower()  # 9th grade, and not 9th June
+    is_one = value == 1 and rest.islower()
+    return Number(value, _words_of(rest), is_rank or is_one or _only_counts(rest))
 
 
 def same_number(a: Number, b: Number, tolerance: float = 0.0) -> bool:
-    """Exact, unless a relative tolerance is given. 50% equals both 50 and 0.5."""
-    if not same_unit(a.unit, b.unit):
+    """Whether `a` gives `b`: exactly, or within a relative tolerance. 50% is both 50 and 0.5."""
+    if not same_words(a, b):
         return False
     pairs = [(a.value, b.value)]
-    if a.unit != b.unit and "%" in (a.unit, b.unit):
-        pairs.append((a.value / 100, b.value) if a.unit == "%" else (a.value, b.value / 100))
+    if a.is_percentage != b.is_percentage:
+        pairs.append((a.value / 100, b.value) if a.is_percentage else (a.value, b.value / 100))
     return any(
         x == y or (tolerance and abs(x - y) <= Fraction(tolerance) * abs(y)) for x, y in pairs
     )
@@ -127,9 +139,17 @@ def worked_out(expression: str) -> Fraction:
     return Fraction(expression)
 
 
-def same_unit(a: str, b: str) -> bool:
-    """What only one of them says is no difference: dollars per day are dollars."""
-    return all(x == y for x, y in zip(a.split("/"), b.split("/"), strict=False) if x and y)
+def same_words(said: Number, wanted: Number) -> bool:
+    """Either may go on where the other stops, but a word that both have in one place must agree.
+
+    What `said` leaves out may only be a unit or a thing that is counted: 18 is "18 eggs", while
+    15% is not "15% decrease". A currency may be left to its sign: $5 per day.
+    """
+    a, b = said.words, wanted.words
+    if (a[:1] == ("dollar",) and a[1:] == b) or (b[:1] == ("dollar",) and b[1:] == a):
+        return True
+    agree = all(x == y for x, y in zip(a, b, strict=False))
+    return agree and (len(a) >= len(b) or wanted.is_count)
 
 
 def _exact(digits: str) -> Fraction:
@@ -148,38 +168,45 @@ def _magnitude(match: re.Match[str]) -> Fraction:
     return int(match["whole"] or match["plain_whole"] or 0) + _exact(top) / _exact(bottom)
 
 
-def _unit(rest: str) -> str | None:
-    """The known unit that `rest` names, "" for any other noun, None if it is mathematics."""
+def _is_words(rest: str) -> bool:
+    """Whether what follows a number is words, and not more mathematics."""
     words = rest.strip().lower()
     if not words:
-        return ""
+        return True
     if not _WORDS.fullmatch(words) or _NOT_UNITS.search(words):
-        return None
+        return False
     first = re.split(r"[ /^().-]", words.lstrip("(/ "))[0]
-    known = _known(first)
-    if first.startswith("°"):
-        return "°"
     if first.isascii() and first.isalpha():
         spaced = rest[0] in " /"
-        if len(first) == 1 and not (spaced and (known or rest.strip()[0] in "NJWVAK")):
-            return None  # 2m and 6 x are algebra; 2 m is a length
-        if not known and not (spaced and (len(first) > 2 or first in _SHORT_UNITS)):
-            return None
-    elif not first or (len(first) == 1 and "α" <= first <= "ω"):
-        return None
-    return "/".join(map(_with_power, re.split(r"/| per ", words.lstrip("(/ ")))).rstrip("/")
+        if len(first) == 1:  # 2m and 6 x are algebra; 2 m is a length
+            return spaced and (first in "mglsh" or rest.strip()[0] in "NJWVAK")
+        return bool(known_unit(first)) or (spaced and (len(first) > 2 or first in _SHORT_WORDS))
+    return bool(first) and not (len(first) == 1 and "α" <= first <= "ω")
 
 
-def _known(word: str) -> str:
+def known_unit(word: str) -> str:
     return _UNITS.get(word) or _UNITS.get(word.removesuffix("s"), "")
 
 
-def _with_power(words: str) -> str:
-    """cm^2, square centimetres and cm squared are one unit."""
-    found = re.match(
-        r" ?(?:(sq|cu)(?:uare|bic)?\.? )?([^ ^().-]*)(?: ?\^\{?(-?\d)| (sq|cu)(?:uared|bed))?",
-        words,
-    )
-    assert found
-    power = found[3] or {"sq": "2", "cu": "3"}.get(found[1] or found[4], "1")
-    return f"{unit}^{power}".removesuffix("^1") if (unit := _known(found[2])) else ""
+def _words_of(rest: str) -> tuple[str, ...]:
+    """cm^2, square centimetres and cm squared are one word. A plural is its singular."""
+    text = re.sub(r"\b([ap])\.m\b", r"\1m", rest.lower()).replace("/", " per ")
+    text = re.sub(r"\b(?:sq|square)\.? (\w+)|(\w+) squared", r"\1\2^2", text)
+    text = re.sub(r"\b(?:cu|cubic)\.? (\w+)|(\w+) cubed", r"\1\2^3", text)
+    text = re.sub(r"\bper cent\b", "%", re.sub(r"\bmiles? per hour\b", "mph", text))
+    found = re.findall(r"([^\W\d]+|[%°€£¢])(?: ?\^\{?(-?\d))?", text)
+    words = [(known_unit(word) or _singular(word), power or "1") for word, power in found]
+    return tuple(f"{word}^{power}".removesuffix("^1") for word, power in words)
+
+
+def _singular(word: str) -> str:
+    return re.sub(r"(?<=[sxh])es$|(?<=[^s])s$", "", re.sub(r"(?<=..)ies$", "y", word))
+
+
+def _only_counts(rest: str) -> bool:
+    """Its last word is a unit or a plural. Words in brackets, and in Chinese, only explain."""
+    words = re.findall(r"[^\W\d]+", re.sub(r"\(.*\)|\b(?:squared|cubed|old|each)\b", "", rest))
+    if not words or not words[-1].isascii():
+        return True
+    last = words[-1].lower()
+    return bool(known_unit(last)) or last in _ODD_PLURALS or bool(re.search("[^s]s$", last))

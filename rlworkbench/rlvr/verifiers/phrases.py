@@ -2,20 +2,36 @@
 
 import re
 import unicodedata
+from itertools import pairwise
 
 from rlworkbench.core.records import Status, Verdict
 from rlworkbench.core.thinking import without_thinking
-from rlworkbench.rlvr.verifiers.markers import SOURCES, marked_answers
+from rlworkbench.rlvr.verifiers.markers import SOURCES, Rank, marked_answers
 
-# Words beside the answer that make it one guess of several, or deny it.
-_HEDGED_BEFORE = re.compile(r"(?:\b(?:or|nor|not|never)|n['’]t)\W+(?:(?:in|a|an|the)\W+)?$", re.I)
-_HEDGED_AFTER = re.compile(r"\W*\b(?:or|nor|(?:is|was|are)(?: not|n['’]t))\b", re.I)
-_ITEM = r"\w+(?: \w+){0,1}"
-_LIST = re.compile(rf"{_ITEM}(?:\s*[,;/\n]\s*(?:[-*]\s*|\d+[.)]\s*|and |or )?{_ITEM}){{2,}}")
-_GUESSING = re.compile(
-    r"\b(?:maybe|perhaps|possibly|alternatively|(?:could|might|may) (?:also )?be)\b", re.I
-)
 MAX_CHARACTERS = 20_000  # of a reply that is searched for a phrase
+_NEARBY = 300  # characters on each side of the phrase that can change its meaning
+
+_CLAUSE_END = re.compile(
+    r"(?<!\b[A-Z])(?<!\b[SM]t)(?<!\bDr)\.(?!\w)|[!?;:()\n—]|,(?!\d)| - "
+    r"|\b(?=(?:but|(?:al)?though|while|whereas|however|because|which|not|unlike)\b)"
+)
+# In the phrase's own clause, these deny it, make it a guess, or only relate something to it.
+_DOUBT_BEFORE = re.compile(
+    r"(?:\b(?:or|nor|not|never|neither|no longer|unlike|than|near|except|besides|instead of|if"
+    r"|whether|maybe|perhaps|possibly|(?:could|might|may) be|(?:close|next|similar) to|far from"
+    r"|(?:north|south|east|west|outside) of|used to be|formerly)|n't)\b",
+    re.IGNORECASE,
+)
+_DOUBT_AFTER = re.compile(
+    r"\?|\W*(?:or|nor|(?:is|was|are|were)(?: not| never| no longer|n't| wrong| incorrect))\b",
+    re.IGNORECASE,
+)
+_PART_OF_A_NAME = re.compile(r"\b(?:North|South|East|West|New)(?:ern)? $")  # New York is not York
+_YES_OR_NO = re.compile(r"yes|no|true|false", re.IGNORECASE)
+_IS = r"\b(?:is|was|are|were)\b"
+_NAME = r"[A-ZÀ-Þ][\w'-]*(?: [A-ZÀ-Þ][\w'-]*){0,3}"
+_NOUN = r"(?!(?:an?|the|it|which|not|of|in)\b)\w+(?: \w+)?"
+_OPENING_WORD = re.compile(r"Sure|Yes|No|Well|Ok(?:ay)?|OK|Answer|Hello|Hi|Ah|Oh|Hmm|So|\w+ly")
 
 
 def _reply(response: str) -> str:
@@ -34,39 +50,106 @@ def check_exact(response: str, gold: str) -> Verdict:
 
 
 def check_phrase(response: str, gold: str) -> Verdict:
-    """The reply states the gold answer in whole words, in any case, and not as one of a list."""
-    reply, words = _reply(response), unicodedata.normalize("NFC", gold).strip().rstrip(".").split()
+    """The first answer that the reply asserts is the gold one, in whole words and in any case."""
+    reply, gold = _plain(_reply(response)), _plain(unicodedata.normalize("NFC", gold)).strip(" .")
+    if not gold:
+        return Verdict(Status.infra_error, 0.0, "the gold answer is empty")
     if not reply or len(reply) > MAX_CHARACTERS:
         return Verdict(Status.invalid, 0.0, "there is no reply, or far too long a one")
-    enclosed = (a for a in marked_answers(reply) if a.source in (SOURCES["box"], SOURCES["tags"]))
-    if spans := [reply[answer.start : answer.end] for answer in enclosed]:
-        reply = "\n".join(spans)  # then the words around them are only the working
-    phrase = r"\s+".join(map(re.escape, words))
-    found = re.search(rf"(?<!\w)(?<!\d[.,])(?<!-){phrase}(?![\w-]|[.,]\d)", reply, re.I)
-    if not found or not words:
+    spelled = r"\s+".join(map(re.escape, gold.split()))
+    if not re.search("[\u3040-\u9fff]", gold):  # Chinese and Japanese have no spaces
+        spelled = rf"(?<![\w-])(?<!\d[.,]){spelled}(?![\w-]|[.,]\d)"
+    phrase = re.compile(spelled, re.IGNORECASE)
+
+    parts = _parts_that_answer(reply, phrase, gold)
+    if not any(map(phrase.search, parts)):
         return Verdict(Status.wrong, 0.0, f"the reply does not say {gold}", reply)
-    rivals = any(not re.search(phrase, span, re.I) for span in spans)
-    if rivals or _is_a_guess(reply, *found.span()):
+    found = phrase.search(parts[0])
+    if not found or not all(map(phrase.search, parts)):
+        return Verdict(Status.invalid, 0.0, f"{gold} is one of several guesses")
+    *earlier, own_clause = _clauses(parts[0][: found.start()])
+    before, after = parts[0][: found.start()][-_NEARBY:], parts[0][found.end() :][:_NEARBY]
+    rival = _rival_in(earlier, before, gold)
+    is_asserted = _is_asserted(own_clause, after, gold)
+    if rival and not is_asserted and not _DOUBT_BEFORE.search(" ".join(earlier)):
+        return Verdict(
+            Status.wrong, 0.0, f"the reply says {rival}, and only mentions {gold}", rival
+        )
+    if rival or not is_asserted or _is_listed(before, found[0], after):
         return Verdict(Status.invalid, 0.0, f"{found[0]} is denied, or one of several guesses")
     return Verdict(Status.correct, 1.0, f"the reply says {found[0]}", found[0])
 
 
-def _is_a_guess(reply: str, start: int, end: int) -> bool:
-    before, after = reply[max(0, start - 40) : start], reply[end : end + 40]
-    listed = any(
-        m.start() <= start and end <= m.end() and m.end() - m.start() > end - start
-        for m in _LIST.finditer(reply, max(0, start - 200), end + 200)
-    )
-    names = r"(?: and | ?/ ?|\n(?:[-*] |\d+[.)] )?)"
-    paired = reply[start].isupper() and (
-        re.search(rf"\b[A-Z]\w+{names}$", before)
-        or re.match(rf"{names}[A-Z]\w+\W*(?:$|are\b)", after)
-    )
-    others = re.findall(r"[^\W\d]+", reply[:start] + " " + reply[end:])
-    only_names = len(others) > 1 and all(word.istitle() for word in others)
-    frame = " ".join(re.split(r"[.!?\n]", before)[-1].split()[-3:])  # "It is X. It is Y. It is Z."
-    repeated = " " in frame and reply.count(frame) - reply.count(f"{frame} {reply[start:end]}") > 1
-    hedged = _HEDGED_BEFORE.search(before) or _HEDGED_AFTER.match(after)
-    return bool(
-        listed or paired or only_names or repeated or hedged or _GUESSING.findall(reply)[1:]
+def _plain(text: str) -> str:
+    return re.sub(r"\*\*|`", "", text).replace("’", "'")
+
+
+def _parts_that_answer(reply: str, phrase: re.Pattern[str], gold: str) -> list[str]:
+    """Its boxes and answer tags; or else all from its last "The answer is"; or else all of it."""
+    marked = [*marked_answers(reply)]
+    enclosed = [each for each in marked if each.source in (SOURCES["box"], SOURCES["tags"])]
+    if enclosed:
+        texts = ("" if each.fault else reply[each.start : each.end] for each in enclosed)
+        return [re.sub(r"(?i)\\\w+\{|</?answer>|\}+$", " ", text).strip() for text in texts]
+    for each in marked:  # last first. "The answer is based on the map" states none
+        is_a_name = gold[0].isupper() and each.text[:1].isupper()
+        if phrase.search(each.text) or is_a_name or each.rank == Rank.stated:
+            return [reply[each.start :]]
+    return [reply]
+
+
+def _clauses(text: str) -> list[str]:
+    edges = [0, *(edge for end in _CLAUSE_END.finditer(text) for edge in end.span()), len(text)]
+    return [text[start:end].lstrip() for start, end in [*pairwise(edges)][::2]]
+
+
+def _rival_in(clauses: list[str], before: str, gold: str) -> str:
+    """Another answer that came first: "It is Lyon", "Lyon is the capital", or just "Lyon."."""
+    if _YES_OR_NO.fullmatch(gold):
+        forms = [rf"(?i)(?:^|{_IS} )({_YES_OR_NO.pattern})$"]
+    elif gold[0].isupper():
+        forms = [
+            rf"(?:{_IS}|'s|\bbe) (?:(?:the city of|by|the) )?({_NAME})",
+            rf"^It(?: is|'s| was) in ({_NAME})",
+            rf"^(?!It\b|Th(?:is|at|ere)\b|Here\b|Wh)({_NAME}) {_IS} the\b",
+        ]
+    else:
+        forms = [rf"^(?!Th(?:is|at)\b).*(?:{_IS}|'s|\bbe) (?:an? |the )?({_NOUN})$"]
+    for clause in map(str.strip, clauses):
+        found = next(filter(None, (re.search(form, clause) for form in forms)), None)
+        if found and not re.search(r"\bnot\b|n't\b", clause):
+            return found[1]
+    alone = re.match(rf"({_NAME})(?:\.\s|\n|[,;] $)", before)
+    return alone[1] if alone and not _OPENING_WORD.fullmatch(alone[1]) else ""
+
+
+def _is_asserted(clause_before: str, after: str, gold: str) -> bool:
+    if _YES_OR_NO.fullmatch(gold) and re.match(r" (?!it\b|because\b)\w", after):
+        return False  # as in "there is no doubt"
+    in_doubt = _DOUBT_BEFORE.search(clause_before) or _DOUBT_AFTER.match(after)
+    return not in_doubt and not _PART_OF_A_NAME.search(clause_before)
+
+
+def _is_listed(before: str, said: str, after: str) -> bool:
+    """Whether it is one item among others of its kind: names, or common nouns."""
+    if _YES_OR_NO.fullmatch(said):
+        return bool(re.match(rf"(?i)\W+(?:and )?(?!{said})(?:{_YES_OR_NO.pattern})\W*$", after))
+    item, end = _NAME if said[0].isupper() else _NOUN, r"(?=\s*(?:[.,;/\n]|$)| are\b)"
+    joint = r"(?:,? and | ?/ ?|\n(?:[-*] |\d+[.)] )?)"
+    preceding = [
+        rf"(?:(?:^|{_IS} ){item}|\b{_NAME}){joint}$",  # Rome and Paris
+        rf"\b{item}[,;] {item}[,;] (?:and )?$",  # Oslo, Rome, Paris
+    ]
+    following = [
+        rf"{joint}{item}{end}",  # Paris and Rome
+        rf"(?:[,;] {item}){{2,}}\s*(?:[.\n]|$)|(?:, {item})+,? and {item}{end}",  # Paris, Rome, Oslo
+    ]
+    if frame := " ".join(re.split(r"[.!?\n]", before)[-1].split()[-3:]):  # It is Paris. It is Rome.
+        following.append(rf"(?s).*\b(?i:{re.escape(frame)}) (?!{re.escape(said)}){_NAME}{end}")
+    others = f"{before} {after}".strip(" .").split()
+    among_bare_names = len(others) > 1 and all(w.isalpha() and w.istitle() for w in others)
+    return (
+        among_bare_names
+        or any(re.search(form, before) for form in preceding)
+        or any(re.match(form, after) for form in following)
     )

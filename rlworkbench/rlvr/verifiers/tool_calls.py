@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +23,13 @@ _TYPES = {bool: "a boolean", int: "a number", float: "a number", str: "a string"
 class Call:
     name: str
     arguments: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class _Expected(Call):
+    """A gold call with several right values for an argument. "" means that it may be left out."""
+
+    allowed: Mapping[str, list[Any]]
 
 
 def read_calls(text: str) -> list[Call]:
@@ -63,7 +70,49 @@ def _call(value: Any) -> Call:
     arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
     if not isinstance(arguments, dict):
         raise NoAnswer('a call\'s "arguments" should be an object')
+    allowed = value.get("allowed")
+    if isinstance(allowed, dict) and all(isinstance(each, list) for each in allowed.values()):
+        return _Expected(value["name"], arguments, allowed)
     return Call(value["name"], arguments)
+
+
+def with_allowed_values(gold: str, tools: Collection[str]) -> str:
+    """BFCL's `[{"tool": {"argument": [right values]}}]` as calls. Any other answer as it is."""
+    try:
+        pairs = [(name, allowed) for call in json.loads(gold) for name, allowed in call.items()]
+        lists = [values for _, allowed in pairs for values in allowed.values()]
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        return gold
+    is_bfcl = pairs and all(name in tools for name, _ in pairs)
+    if not is_bfcl or not all(isinstance(values, list) and values for values in lists):
+        return gold
+    return json.dumps(
+        [
+            {"name": name, "arguments": _first_of(allowed), "allowed": allowed}
+            for name, allowed in pairs
+        ]
+    )
+
+
+def _first_of(allowed: Any) -> Any:
+    """An object's values are lists of right values, at every depth."""
+    if isinstance(allowed, list):
+        return [*map(_first_of, allowed)]
+    if not isinstance(allowed, dict):
+        return allowed
+    choices = {name: each if isinstance(each, list) else [each] for name, each in allowed.items()}
+    return {name: _first_of(each[0]) for name, each in choices.items() if each and each[0] != ""}
+
+
+def _is_allowed(value: Any, right: Any) -> bool:
+    if isinstance(value, list) and isinstance(right, list):
+        return len(value) == len(right) and all(map(_is_allowed, value, right))
+    if not (isinstance(value, dict) and isinstance(right, dict)):
+        return _kind(value) == _kind(right) and bool(value == right)
+    choices = {name: each if isinstance(each, list) else [each] for name, each in right.items()}
+    return value.keys() <= right.keys() and all(
+        any(_is_allowed(value.get(name, ""), one) for one in each) for name, each in choices.items()
+    )
 
 
 def is_tool_call(gold: str) -> bool:
@@ -95,8 +144,12 @@ def check_tool_call(response: str, gold: str) -> Verdict:
 def _faults(made: Call, expected: Call) -> list[str]:
     if made.name != expected.name:
         return [f"{made.name!r} is not the right tool here."]
-    faults = [f"{name!r} is missing." for name in expected.arguments if name not in made.arguments]
+    allowed = getattr(expected, "allowed", {})
+    needed = [name for name in expected.arguments if "" not in allowed.get(name, ())]
+    faults = [f"{name!r} is missing." for name in needed if name not in made.arguments]
     for name, value in made.arguments.items():
+        if any(_is_allowed(value, right) for right in allowed.get(name, ())):
+            continue
         if name not in expected.arguments:
             faults.append(f"{name!r} should not be given.")
         elif _kind(value) != (kind := _kind(expected.arguments[name])):

@@ -2,6 +2,7 @@
 
 import re
 from collections import deque
+from fractions import Fraction
 
 from rlworkbench.rlvr.verifiers.numbers import CURRENCY, DECIMAL, SPACED, read_number
 from rlworkbench.rlvr.verifiers.shapes import option_of, right_side
@@ -94,8 +95,10 @@ def last_value(text: str) -> tuple[str, int, int]:
     value = _balanced(strip_markup(text[start:end]))
     for maths in _MATHS.finditer(text, *near):  # with no words in it, a list too is taken whole
         whole = maths[maths.lastindex or 0]
-        if maths.start() <= start and end <= maths.end() and re.search(r", |=.*,", whole):
-            value = value if PROSE.search(whole) else strip_markup(whole)
+        is_around = maths.start() <= start and end <= maths.end()
+        if is_around and re.search(r", |=.*,|\\(?:sum|prod|int|lim)", whole):
+            listed = re.sub(r",? and ", ", ", strip_markup(whole))
+            value = value if PROSE.search(listed) else listed
     value = re.sub(r" ?\\approx ?", " = ", value).removeprefix(" = ")
     result = right_side(value)
     if result and (read_number(result) or not re.search(r"(?<![\\a-z])[a-z]\b", result)):
@@ -113,3 +116,23 @@ def _balanced(expression: str) -> str:
     elif surplus < 0:
         expression = re.sub(rf"[)\]}}]{{1,{-surplus}}}$|^[)\]}}]+ ?=? ?", "", expression)
     return expression.strip("|") if expression.count("|") % 2 else expression
+
+
+def words_after(text: str, end: int) -> str:
+    """Those that go with the number that ends there: up to punctuation or a preposition."""
+    found = re.match(
+        r"(?: [^\W\d]+)*", " " + strip_markup("| " + text[end : end + 120])[1:].lstrip()
+    )
+    words = found[0] if found else ""
+    return re.split(r" (?:in|on|at|of|for|to|and|is|are|so|because|altogether)\b(?= )", words)[0]
+
+
+def exact_value(text: str, start: int, end: int) -> str:
+    """The 3/7 of `p = 3/7 ≈ 0.43`, if the rounding that follows is a rounding of it."""
+    exact, sign, rounded = strip_markup(text[start:end]).rpartition("\\approx")
+    exact, rounded = exact.rpartition("=")[2].strip(), rounded.strip()
+    precise, rough = read_number(exact), read_number(rounded)
+    if not sign or not rough or "\\approx" in exact:
+        return ""
+    step = Fraction(1, 10 ** len(rounded.partition(".")[2]))
+    return exact if not precise or abs(precise.value - rough.value) < step else ""

@@ -189,7 +189,7 @@ class RepromptTemplate:
                 found[name] = Part("response", response or "")
             elif name == "system" and self.is_conversation:
                 found[name] = Part("system", system)
-            elif name == "answer" and not self.is_conversation:
+            elif column_key(name) == "answer":
                 continue  # as in "Reply with {answer}", which must not give the answer away
             elif key in cells or name.startswith(COLUMN):
                 found[name] = Part("column", _cell_text(cells.get(key)))
@@ -217,7 +217,7 @@ class RepromptTemplate:
             if not self.fill_response_and_columns:
                 if name == "response" or key in columns:
                     found.append(f"{literal}. To fill it in, set fill_response_and_columns.")
-            elif name == "answer" and name not in filled:
+            elif key == "answer" and name not in filled:
                 found.append(f"{literal}. To show the gold answer, write {{{COLUMN}answer}}.")
             elif name not in filled:
                 found.append(f"{literal}. {unknown('column', name, ['response', *columns])}")

@@ -1,0 +1,59 @@
+"""Reading notebooks, and writing them over nothing that a person has typed."""
+
+from pathlib import Path
+
+import nbformat
+
+from rlworkbench.core.decoding import read_text
+from rlworkbench.core.errors import UserError, one_line
+from rlworkbench.core.store import atomic, check_version, fingerprint
+from rlworkbench.course.claims import KEY
+
+VERSION = 1
+MAX_BYTES = 2**28
+
+
+def read_notebook(path: Path) -> nbformat.NotebookNode:
+    text = read_text(path, MAX_BYTES)
+    try:
+        notebook = nbformat.reads(text, as_version=4)
+    except Exception as error:  # anything from the JSON parser to a missing key
+        raise UserError(f"{path} is not a notebook ({one_line(error, 120)}).") from error
+    check_version(notebook.metadata.get(KEY, {}).get("version", VERSION), VERSION, path)
+    return notebook
+
+
+def code_cells(path: Path) -> list[nbformat.NotebookNode]:
+    cells = read_notebook(path).get("cells") or ()
+    return [cell for cell in cells if cell.get("cell_type") == "code"]
+
+
+def code_of(path: Path) -> list[str]:
+    return [str(cell.get("source", "")) for cell in code_cells(path)]
+
+
+def stamped(notebook: nbformat.NotebookNode) -> nbformat.NotebookNode:
+    """With a hash of its cells, by which a later command knows that nobody has edited it."""
+    notebook.metadata.setdefault(KEY, {})["written"] = _hash(notebook)
+    return notebook
+
+
+def require_unedited(path: Path, advice: str) -> None:
+    if not path.exists():
+        return
+    try:
+        notebook = read_notebook(path)
+        is_ours = notebook.metadata.get(KEY, {}).get("written") == _hash(notebook)
+    except UserError:
+        is_ours = False
+    if not is_ours:
+        raise UserError(f"{path} may hold your work, so it is not replaced. {advice}")
+
+
+def write_notebook(notebook: nbformat.NotebookNode, path: Path) -> None:
+    with atomic(path) as scratch:
+        nbformat.write(stamped(notebook), scratch)
+
+
+def _hash(notebook: nbformat.NotebookNode) -> str:
+    return fingerprint([cell.get("source") for cell in notebook.get("cells", ())])

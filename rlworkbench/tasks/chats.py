@@ -1,0 +1,88 @@
+"""A row's messages and tool schemas, in the layout that chat templates read."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from rlworkbench.core.decoding import column_key
+from rlworkbench.core.printed import unprinted
+from rlworkbench.tasks.rows import Row
+
+TOOL_COLUMNS = ("tools", "function", "functions")
+_PRINTED_CHAT = re.compile(r"""\s*\[\s*(?:\[\s*\{|"|\{(?:'(?:role|content|from|value)'|(?!')))""")
+_ROLES = {"human": "user", "gpt": "assistant"}
+THOUGHT_FIELDS = ("reasoning_content", "reasoning", "thinking")
+Turn = dict[str, Any]
+
+
+def read_chat(row: Row, cell: Any) -> list[Turn] | None:
+    """None if the cell is text."""
+    if isinstance(cell, str) and _PRINTED_CHAT.match(cell):
+        cell = unprinted(cell)
+    if not isinstance(cell, list):
+        return None
+    if len(cell) == 1 and isinstance(cell[0], list):  # BFCL keeps a list for each round
+        cell = cell[0]
+    messages = [_message(row, each) for each in cell]
+    if not any(message["role"] == "user" and message["content"] for message in messages):
+        raise row.error("the chat has no user message.")
+    return messages
+
+
+def _message(row: Row, given: Any) -> Turn:
+    cells = {column_key(k): v for k, v in given.items()} if isinstance(given, dict) else {}
+    role = str(cells.get("role") or cells.get("from") or "").strip().lower()
+    content = cells.get("content", cells.get("value"))
+    calls = unprinted(cells.get("tool_calls")) or []
+    if isinstance(content, list) and all(isinstance(p, dict) and "text" in p for p in content):
+        content = "".join(str(part["text"]) for part in content)
+    elif role == "tool" and not isinstance(content, str):
+        content = json.dumps(content, ensure_ascii=False, default=str)
+    elif content is None and calls:
+        content = ""
+    if not role or not isinstance(content, str) or not isinstance(calls, list):
+        raise row.error("each chat message needs a role and text content.")
+    message: Turn = {"role": _ROLES.get(role, role), "content": row.checked("prompt", content)}
+    if thought := next(filter(None, map(cells.get, THOUGHT_FIELDS)), None):
+        message["reasoning_content"] = row.checked("reasoning", str(thought))
+    if role == "tool":
+        message |= {key: cells[key] for key in ("name", "tool_call_id") if cells.get(key)}
+    if calls:
+        message["tool_calls"] = [_call(row, call) for call in calls]
+    if calls or cells.get("weight") in (0, "0"):  # SFT reads it, and does not imitate it
+        message["weight"] = "0"
+    return message
+
+
+def _call(row: Row, given: Any) -> Turn:
+    function = given.get("function", given) if isinstance(given, dict) else None
+    if not isinstance(function, dict) or "name" not in function:
+        raise row.error("each of a message's tool_calls needs a name.")
+    arguments: Any = function.get("arguments") or {}
+    with suppress(TypeError, ValueError):  # OpenAI's API gives them as JSON in a string
+        arguments = json.loads(arguments)
+    call = {"type": "function", "function": {"name": function["name"], "arguments": arguments}}
+    return call | ({"id": given["id"]} if given.get("id") else {})
+
+
+def as_written(reply: Mapping[str, Any]) -> str:
+    """An assistant's message as one text, with its reasoning in front."""
+    if "tool_calls" in reply:
+        return json.dumps([call["function"] for call in reply["tool_calls"]], ensure_ascii=False)
+    if thought := reply.get("reasoning_content"):
+        return f"<think>\n{thought}\n</think>\n\n{reply['content']}"
+    return str(reply["content"])
+
+
+def tool_schemas(cells: Mapping[str, Any], messages: Sequence[Turn]) -> tuple[Turn, ...]:
+    """Those of the row, unless its messages describe them all already."""
+    cell = unprinted(next(filter(None, map(cells.get, TOOL_COLUMNS)), None))
+    listed = [unprinted(each) for each in cell] if isinstance(cell, list) else [cell]
+    functions = [each.get("function", each) for each in listed if isinstance(each, dict)]
+    named = [each for each in functions if isinstance(each, dict) and "name" in each]
+    said = "\n".join(message["content"] for message in messages) if named else ""
+    if all(each["name"] in said and str(each.get("description")) in said for each in named):
+        return ()
+    return tuple({"type": "function", "function": each} for each in named)
