@@ -111,3 +111,27 @@ def rlwb(monkeypatch, capsys):
         return stop.value.code or 0, result, err
 
     return run
+
+
+@pytest.fixture(scope="session")
+def has_sandbox():
+    from rlworkbench.core.sandbox.programs import NoSandbox, require_sandbox
+
+    try:
+        return require_sandbox() is not None
+    except NoSandbox:
+        return False
+
+
+@pytest.fixture(autouse=True)
+def _the_tests_own_programs_need_no_sandbox(has_sandbox, monkeypatch):
+    if not has_sandbox:
+        monkeypatch.setenv("RLWB_SANDBOX", "plain")
+
+
+@pytest.fixture
+def no_sandbox(_the_tests_own_programs_need_no_sandbox, monkeypatch, tmp_path_factory):
+    """A machine with none, in child processes too, whose user has chosen nothing."""
+    monkeypatch.delenv("RLWB_SANDBOX", raising=False)
+    monkeypatch.setenv("PATH", str(folder := tmp_path_factory.mktemp("bin")))
+    return folder

@@ -52,7 +52,10 @@ def test_train_then_eval_report_and_replay(rlwb, tmp_path):
     assert (status, result["steps"]) == (0, 2)
     assert {"heldout_before", "heldout_after", "heldout_prompt_only", "seconds"} <= result.keys()
     score = rlwb("eval", out, *data, "--json")[1]
-    assert score["problems"] == 6 and 0 < score["accuracy"] <= 1
+    assert (score["problems"], score["accuracy"]) == (
+        result["test_problems"],
+        result["heldout_after"],
+    )
     assert len(rlwb("report", out, "--json")[1]["items"]) == 8
     replayed = rlwb("replay", out, "--reward", "shaped-gsm8k", "--json")[1]
     assert replayed["replayed"]["reward"] == pytest.approx(0.1 + 0.5 * replayed["stored"]["reward"])

@@ -36,7 +36,10 @@ def _is_latex(name: str, before: str, after: str, typed: str) -> bool:
     if name[0] not in "nt" or after.startswith("{") or (name[0] == "t" and len(name) > 4):
         return True
     # The rest may be a real line or cell that starts with "u", "e" or "an".
-    if _AFTER_TEXT.search(before) or (len(name) == 2 and "\\\\" in typed):
+    if _AFTER_TEXT.search(before):
+        return False
+    is_set_apart = before.count("$") % 2 or (before.endswith(" ") and after.startswith(" "))
+    if len(name) == 2 and "\\\\" in typed and not is_set_apart:  # as a program writes mathematics
         return False
     is_spaced_tab = name[0] == "t" and before.endswith(" ")
     return is_spaced_tab or bool(_OPENS_A_FORMULA.search(before) or _OPERAND.match(after))

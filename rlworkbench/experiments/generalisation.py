@@ -79,7 +79,8 @@ def generalisation(
     close = near_duplicates([problem.prompt for problem in task.test], seen)
     if not (fresh := [p for place, p in enumerate(task.test) if place not in close]):
         raise UserError(f"Every problem of {data} is a near-duplicate of a training problem.")
-    removed = ("near-duplicates removed", len(close) if seen else None, len(task.test))
+    count = len(close) + task.overlap if seen else None
+    removed = ("near-duplicates removed", count, len(task.test) + task.overlap)
     task = replace(task, test=some_of(fresh, recipe.eval_problems, recipe.split_seed))
     one = [other_tasks] if isinstance(other_tasks, str | PathLike) else other_tasks
     others = {str(other): _other_task(recipe, str(other)) for other in one}

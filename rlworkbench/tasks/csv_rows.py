@@ -151,7 +151,6 @@ def _refuse_split_numbers(rows: list[Row], typed: list[str], answer: str, after:
         "If it is two cells, put a space after the comma."
     )
     named_as_text = _TEXT_COLUMN.fullmatch(column_key(after))
-    if words >= (numbers if named_as_text else numbers + len(suspects)):
-        raise split
-    if not numbers and not _NUMBER_COLUMN.fullmatch(column_key(after)):
+    may_hold_numbers = numbers or _NUMBER_COLUMN.fullmatch(column_key(after))
+    if words >= (numbers if named_as_text else numbers + len(suspects)) or not may_hold_numbers:
         raise split

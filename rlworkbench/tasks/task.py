@@ -48,7 +48,7 @@ class Task:
     evaluator: str = "answer"
     process: Callable[[str, Problem], dict[str, float]] = maths_process
     step_end: str = "\n"  # the text that ends one step of a solution
-    overlap: int = 0  # training problems removed because they are test problems too
+    overlap: int = 0  # problems removed because they would be both trained and tested on
     too_long: int = 0  # training problems removed because their prompts do not fit
     fault: str = ""  # why no built-in check suits it, so that the user must bring one
     why: str = "the task comes with it"  # why this verifier

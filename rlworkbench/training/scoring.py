@@ -53,6 +53,7 @@ def what_to_score(model: Source, data: Source, **settings: Any) -> tuple[Recipe,
         raise UserError(f"{model} has trained on every problem of {data}. Name other problems.")
     if left_out := len(task.test) - len(unseen):
         log.warning("Left out %d problems that the run trained or validated on.", left_out)
+        task = replace(task, overlap=left_out)
 
     if not settings.keys() & {"verifier", "evaluator"}:
         recipe = recipe.model_copy(update={"evaluator": _evaluator_of(run, is_its_own)})

@@ -1,5 +1,7 @@
 """Real models' chat templates, which TRL ships, on a tokenizer of bytes."""
 
+import functools
+import json
 import re
 from dataclasses import replace
 from importlib.util import find_spec
@@ -7,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from rlworkbench import Problem, RepromptTemplate, UserError, load_policy
+from rlworkbench import Problem, RepromptTemplate, UserError, load_policy, load_problems
 from rlworkbench.agents.dialect import Dialect
+from rlworkbench.agents.episode import Action, Episode
 from rlworkbench.agents.play import Agent
 from rlworkbench.agents.settings import Rules
 from rlworkbench.core.records import Sampling
@@ -17,11 +20,16 @@ from rlworkbench.pocket.tokenizer import phrase_tokenizer
 from rlworkbench.policy.chat import Chat
 from rlworkbench.policy.conversation import demonstration
 from rlworkbench.r2po.replies import Reply
+from rlworkbench.rlvr.functions import find_rule
+from rlworkbench.rlvr.grader import Grader
 from rlworkbench.rlvr.verifiers.tool_calls import Call
 from rlworkbench.sdpo.context import Reprompter
 from rlworkbench.sdpo.reprompt import Budget, reprompt_for
+from rlworkbench.tasks.order import Shuffled
+from rlworkbench.tasks.task import find_verifier
 from rlworkbench.tasks.toolbox import find_tools
 from rlworkbench.tasks.tools import as_tool
+from rlworkbench.training.collectors import Demonstrations
 
 TEMPLATES = Path(find_spec("trl").origin).with_name("chat_templates")
 STOPS = {
@@ -199,3 +207,85 @@ def test_a_call_inside_a_thought_is_not_made(policy, name, thought):
     dialect = Dialect(with_template(policy, name))
     draft = dialect.write(Call("draft", {}))[0]
     assert dialect.read(thought.format(draft) + dialect.write(CALL)[0]).calls == (CALL,)
+
+
+def loaded(tmp_path, row):
+    (tmp_path / "a.json").write_text(json.dumps([row]))
+    return load_problems(tmp_path / "a.json")[0]
+
+
+def imitated(policy, problem):
+    grader = Grader(find_verifier("answer"), find_rule("binary"))
+    groups = Demonstrations(policy, None, grader, Sampling(8), 1, 0).collect(Shuffled([problem], 0))
+    return groups[0].rollouts
+
+
+@pytest.mark.parametrize("name", [*STOPS, "deepseek_r1_distill", "gptoss", "gemma4", "olmo3_think"])
+@pytest.mark.parametrize(
+    "reply",
+    [
+        {"content": "The answer is 0.", "reasoning_content": "Zero absorbs all."},
+        {"content": "<think>Zero absorbs all.</think>The answer is 0."},
+    ],
+)
+def test_a_replys_reasoning_is_taught_once(policy, tmp_path, name, reply):
+    problem = loaded(tmp_path, {"messages": [CHAT[0], {"role": "assistant", **reply}]})
+    policy = with_template(policy, name)
+    (rollout,) = imitated(policy, problem)
+    whole = policy.chat.decode(rollout.prompt_ids + rollout.response_ids)
+    assert re.search(r"(?s)Zero absorbs all\..*The answer is 0\.", taught(policy, [rollout]))
+    assert problem.answer == "0" and whole.count("Zero") == 1 >= whole.partition("Ask A")[2].count(
+        "<think>"
+    )
+
+
+@pytest.mark.parametrize("name", sorted(WITH_TOOLS | {"smollm2"}))
+def test_a_rows_tools_and_tool_turns_are_read_and_not_taught(policy, tmp_path, name):
+    call = {"id": "call00001", "function": {"name": "look", "arguments": '{"room": 7}'}}
+    chat = [
+        CHAT[0],
+        {"role": "assistant", "content": None, "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "call00001", "content": "celsius=19"},
+        {"role": "assistant", "content": "The answer is 19."},
+    ]
+    tools = [{"name": "look", "description": "Reads a dial.", "parameters": {"properties": {}}}]
+    problem = loaded(tmp_path, {"messages": chat, "tools": json.dumps(tools)})
+    policy = with_template(policy, name)
+    (rollout,) = imitated(policy, problem)
+    for read in (policy.chat.render(problem), policy.chat.decode(rollout.prompt_ids)):
+        assert "Reads a dial." in read and "celsius=19" in read
+    assert "The answer is 19." in taught(policy, [rollout]) and "celsius" not in taught(
+        policy, [rollout]
+    )
+
+
+@pytest.mark.parametrize("name", ["qwen2_5", "qwen3_coder", "mistral_medium_3_5"])
+def test_parallel_results_are_laid_out_as_the_template_lays_them_out(policy, name):
+    policy, episode = with_template(policy, name), Episode(SUM, find_tools(["calculator"]))
+    action = Action("", (CALL, Call("calculator", {"expression": "9*9"})))
+    seen = Dialect(policy).observation(episode.act(action), action, episode.results)
+    calls = [{"id": f"call0000{n}", "function": vars(c)} for n, c in enumerate(action.calls)]
+    results = [{"role": "tool", "content": text} for text in ("42", "81")]
+    asked = [CHAT[0], {"role": "assistant", "content": "", "tool_calls": calls}]
+    assert policy.chat.apply([*asked, *results], True).endswith(policy.chat.decode(seen))
+
+
+@pytest.mark.parametrize("name", ["qwen2_5", "qwen3_coder", "glm4moe"])
+def test_a_tool_gets_the_same_arguments_in_tags_as_in_json(policy, name):
+    def save(text: str, limit: int | None = 5, tags: list[str] | None = None) -> dict:
+        return {"text": text, "limit": limit, "tags": tags}
+
+    dialect = Dialect(with_template(policy, name))
+    for text, tags in [('{"debug": true}', ["大阪"]), ("null", None), ("7", [])]:
+        arguments = {"text": text, "limit": None, "tags": tags}
+        action = dialect.read(dialect.write(Call("save", arguments))[0])
+        seen = Episode(Problem("Q", ""), [as_tool(save)]).act(action)
+        assert dialect.native and seen == json.dumps(arguments, ensure_ascii=False)
+
+
+def test_an_async_tool_is_awaited_under_any_decorator():
+    async def rate(coin: str) -> float:
+        return 11.25
+
+    for tool in (rate, functools.wraps(rate)(lambda **given: rate(**given))):
+        assert Episode(Problem("Q", ""), [as_tool(tool)]).call("rate", coin="krona") == "11.25"

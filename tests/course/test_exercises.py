@@ -10,7 +10,7 @@ from rlworkbench.course.checks import assess, cases_for
 from rlworkbench.course.diagnosis import diagnosis_cases
 from rlworkbench.course.keys.exercises import EXERCISES
 from rlworkbench.course.keys.varied import INPUTS, inputs_for
-from rlworkbench.course.launch import MATERIAL, lessons, masters, work_folder
+from rlworkbench.course.launch import MATERIAL, masters
 from rlworkbench.course.masters import student_version
 
 
@@ -74,8 +74,10 @@ def test_a_misspelt_marker_does_not_leak_a_solution():
         student_version(nbformat.v4.new_notebook(cells=[cell]), "master")
 
 
-def test_copying_the_course_keeps_a_students_edits(tmp_path):
-    edited = work_folder(tmp_path) / "notebooks" / lessons()[0].name
-    edited.write_text("mine")
-    work_folder(tmp_path)
-    assert edited.read_text() == "mine"
+def test_an_answer_typed_into_an_exercise_is_never_blanked(rlwb, tmp_path):
+    command = ["exercises", MATERIAL / "exercises/solutions", tmp_path]
+    assert rlwb(*command)[0] == rlwb(*command)[0] == 0
+    mine = tmp_path / masters()[0].name
+    mine.write_text(answered := mine.read_text().replace("raise NotImplementedError", "return 1"))
+    status, _, said = rlwb(*command)
+    assert status == 2 and mine.name in said and mine.read_text() == answered

@@ -12,7 +12,7 @@ from rlworkbench.course.checks import assess
 from rlworkbench.course.diagnosis import fault_of
 from rlworkbench.course.grading import calls, submissions
 from rlworkbench.course.grading.definitions import Definitions
-from rlworkbench.course.grading.submissions import find_submissions
+from rlworkbench.course.grading.submissions import find_hand_ins
 
 EXERCISES = launch.MATERIAL / "exercises"
 MASTER = EXERCISES / "solutions/00_watch_a_model_learn.ipynb"
@@ -76,6 +76,10 @@ def test_a_fault_costs_its_exercise_or_its_student_only(rlwb, tmp_path, monkeypa
     assert {row["max_score"] for row in found.values()} == {3}
     for name, (_, reason) in faults.items():
         assert found[name]["score"] == 2 and reason in found[name]["exercises"][2]["reason"], name
+    assert [name for name in found if "again" in str(found[name]["notes"])] == ["loop"]
+    with (tmp_path / "grades/grades.csv").open(encoding="utf-8-sig") as file:
+        points = {row["name"]: row["pushes"] for row in csv.DictReader(file)}
+    assert (points["loop"], points["mistake"]) == ("", "0")
     assert [found[name]["score"] for name in ("untidy", "corrupt", "odd")] == [3, 0, 0]
     assert "cannot be read" in next((tmp_path / "grades/feedback").glob("*corrupt.txt")).read_text()
 
@@ -230,8 +234,8 @@ def test_platforms_downloads_are_read_zipped_or_not(tmp_path, files, students):
         for file in files:
             archive.writestr(file, "{}")
     for source in ("class.zip", "unpacked"):
-        found = find_submissions(tmp_path / source, tmp_path / "unpacked")
-        assert {name: len(paths) for name, paths in found.items()} == students
+        found = find_hand_ins(tmp_path / source, tmp_path / "unpacked")
+        assert {name: len(each.notebooks) for name, each in found.items()} == students
 
 
 def test_names_stay_text_the_last_attempt_counts_and_nothing_is_replaced(rlwb, tmp_path):
@@ -265,3 +269,44 @@ def test_a_release_has_no_solutions_and_its_own_inputs(rlwb, tmp_path):
     assert {row["score"] for row in marks(rlwb, "c1/exercises", "--cohort", 1).values()} == {0}
     copied = marks(rlwb, EXERCISES / "solutions/diagnosis.ipynb", "--cohort", 1)["diagnosis"]
     assert copied["score"] < 6 and assess("diagnose_a", lambda: fault_of("a", 1).title(), 1)[0]
+
+
+def test_a_diagnosis_is_marked_on_the_cohort_that_its_check_used(rlwb, tmp_path):
+    answers = [f"def diagnose_{run}():\n    return {fault_of(run, 2027)!r}" for run in "abcdef"]
+    (tmp_path / "mine.ipynb").write_text(notebook_of("cohort = 2027", *answers))
+    assert marks(rlwb, "mine.ipynb")["mine"]["score"] == 6
+    other = marks(rlwb, "mine.ipynb", "--cohort", 1)["mine"]
+    assert other["score"] < 6 and "says cohort = 2027" in other["notes"][0]
+
+
+@pytest.mark.slow
+def test_the_check_and_the_marker_apply_one_rule(rlwb, tmp_path):
+    """Each answer is right. What it leans on decides whether it counts."""
+    (tmp_path / "mine.py").write_text("ONE = 1")
+    set_up = nbformat.read(EXERCISES / "solutions/assignments/a2_grpo.ipynb", 4).cells[2].source
+    mask = "def response_mask(responses, end):\n    ends = (responses == END).long()\n"
+    mask += "    return ends.cumsum(-1) - ends == 0"
+    cells = [set_up, "import mine\nimport rlworkbench as rw\nPOLICY, scale = rw.load_policy, 1"]
+    answers = {
+        "response_mask": [mask],  # END comes from the pocket model's tokenizer
+        "pushes": [SCALED.replace("scale", "bool(rw)"), SCALED],  # mended, and run again
+        "accuracy": ["def accuracy(s):\n    return s.count(rw.Status.correct) / len(s)"],
+        "basket_chance": ["import math\ndef basket_chance(c):\n    return math.prod(c) * mine.ONE"],
+    }
+    for name, attempts in answers.items():
+        cells += [f'{attempt}\ncheck("{name}", {name})' for attempt in attempts]
+    (tmp_path / "work.ipynb").write_text(notebook_of(*cells))
+    executed = rlwb("run", "work.ipynb", "--json")[1]["notebooks"][0]["executed"]
+    notebook = nbformat.read(executed, 4)
+    notes = [o.metadata.rlworkbench for c in notebook.cells for o in c.outputs if o.get("metadata")]
+    shown = {note["text"].partition(".")[0]: note["holds"] for note in notes}
+    assert shown == {
+        "response_mask": True,
+        "pushes": True,
+        "accuracy": False,
+        "basket_chance": False,
+    }
+    notebook.cells = notebook.cells[:3]
+    nbformat.write(notebook, tmp_path / "executed/assignment.ipynb")
+    marked = [mark for row in marks(rlwb, "executed").values() for mark in row["exercises"]]
+    assert {m["exercise"]: m["passed"] for m in marked if m["exercise"] in shown} == shown

@@ -6,6 +6,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+import tarfile
 import zipfile
 from html.parser import HTMLParser
 from urllib.parse import unquote, urlsplit
@@ -35,10 +36,37 @@ def test_the_guides_examples_run(tmp_path, monkeypatch, rlwb):
     assert rlwb("run", "mine.ipynb", "-p", "seed", "7")[0] == 0
 
 
-def test_the_wheel_holds_the_whole_course(tmp_path):
-    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
-    subprocess.run(build, cwd=MATERIAL, check=True)
-    zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "installed")
+STRAYS = [
+    "notebooks/.env", "notebooks/runs/a/run.json", "notebooks/00_watch-Copy1.ipynb", "keys.py",
+    "exercises/grades.csv", "exercises/handed_in.ipynb", "docs/.env", "rlworkbench/notes.txt",
+]  # fmt: skip
+
+
+def test_the_wheel_holds_the_whole_course_and_nothing_else(tmp_path):
+    source = tmp_path / "source"
+    for part in ("rlworkbench", "notebooks", "exercises", "docs"):
+        shutil.copytree(
+            MATERIAL / part, source / part, ignore=shutil.ignore_patterns("runs", "__py*")
+        )
+    for file in ("pyproject.toml", "README.md", "CHANGELOG.md", "LICENSE"):
+        shutil.copy(MATERIAL / file, source)
+    own = {f.relative_to(source).as_posix() for f in source.glob("rlworkbench/**/*") if f.is_file()}
+    for stray in STRAYS:
+        (source / stray).parent.mkdir(parents=True, exist_ok=True)
+        (source / stray).write_text("a stray file")
+    subprocess.run(
+        [sys.executable, "-m", "hatchling", "build", "-d", tmp_path], cwd=source, check=True
+    )
+    with tarfile.open(next(tmp_path.glob("*.tar.gz"))) as archive:
+        assert not [
+            name
+            for name in archive.getnames()
+            if name.endswith(tuple(f"/{s}" for s in STRAYS[:3] + STRAYS[4:]))
+        ]
+    wheel = zipfile.ZipFile(next(tmp_path.glob("*.whl")))
+    assert own <= set(wheel.namelist())
+    assert not [name for name in wheel.namelist() if wheel.read(name) == b"a stray file"]
+    wheel.extractall(tmp_path / "installed")
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "installed"), "HF_HUB_OFFLINE": "1"}
 
     def rlwb(*words):
@@ -48,7 +76,7 @@ def test_the_wheel_holds_the_whole_course(tmp_path):
         )
 
     assert rlwb("lab", "--", "--version").returncode == 0
-    copies = sorted((tmp_path / "rlworkbench-course/notebooks").iterdir())  # a checkout makes none
+    copies = sorted((tmp_path / "rlworkbench-course/notebooks").iterdir())
     assert [path.name for path in copies] == [path.name for path in lessons()]
     copies[0].write_text("edited")
     assert rlwb("lab", "--", "--version").returncode == 0 and copies[0].read_text() == "edited"

@@ -87,7 +87,7 @@ def test_the_report_leaves_out_what_training_has_seen(rlwb, tmp_path, finished):
     status, result, _ = rlwb("generalisation", finished.folder, *flags)
     found = {r["measure"]: (r["value"], r["problems"]) for r in result["results"]}
     assert (status, found["near-duplicates removed"], found["accuracy"][1]) == (0, (2, 5), 3)
-    assert found["swapped numbers"][0] > 0.6 and found["other task: mine.csv"][1] == 5
+    assert found["swapped numbers"][0] > 0.6 and found["other task: mine.csv"][1] == 3
     assert found["step accuracy"] == (None, 0)
     with pytest.raises(UserError, match="Every problem"):
         rw.generalisation("pocket", data, trained_on=data)

@@ -130,10 +130,15 @@ def test_the_browser_colours_each_token_by_its_own_advantage(quick, tmp_path):
     assert len(set(advantages)) > 1 and "<b>What" not in html
 
 
-@pytest.mark.parametrize("name", ["run-v1", "run-v2"])
+@pytest.mark.parametrize("name", ["run-v1", "run-v2", "run-v3"])
 def test_each_format_opens_in_the_browser_and_resumes(name, tmp_path):
     run = rw.load_run(shutil.copytree(DATA / name, tmp_path / "run"))
     assert run.info["version"] == int(name[-1])
     assert "16 of 16 samples" in ui.rollout_browser(run).children[1].outputs[0]["data"]["text/html"]
     how = {"data": DATA / "problems.csv", "out": run.folder, "resume": True, "progress": False}
     assert rw.train(run.folder / "recipe.yaml", steps=3, **how).steps == 3
+
+
+def test_two_arms_of_one_name_are_refused(finished):
+    with pytest.raises(rw.UserError, match="Two arms are called 'x'"):
+        rw.compare_runs({"x": finished}, {"x": finished})

@@ -25,6 +25,7 @@ def _offline_on_one_core(monkeypatch):
 
 @pytest.mark.slow
 @each_lesson
+@pytest.mark.usefixtures("no_sandbox")  # as on Windows
 def test_lesson_and_solutions(rlwb, tmp_path, lesson):
     status, result, _ = rlwb(
         "run", lesson.name.partition("_")[0], "--solutions", "--out", tmp_path, "--json"
@@ -53,7 +54,9 @@ def test_lesson_05_at_the_laptop_tier(smollm, rlwb, tmp_path):
 
 
 @pytest.mark.slow
-def test_sdpo_code_trains_smollm2_on_test_feedback(smollm):
+def test_sdpo_code_trains_smollm2_on_test_feedback(smollm, has_sandbox):
+    if not has_sandbox:
+        pytest.skip("a real model's code is run only in a sandbox")
     small = {"steps": 1, "prompts_per_step": 1, "num_generations": 2, "eval_problems": 1}
     small |= {"eval_samples": 1, "max_completion_length": 40, "teacher_eval_every": 0}
     run = train("sdpo-code", model=smollm, device="cpu", progress=False, **small)

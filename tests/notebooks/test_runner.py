@@ -127,3 +127,50 @@ def test_a_reply_that_arrives_as_a_widget_is_answered_is_not_missed():
                 return await asyncio.wait_for(waiting, 10)
 
     assert asyncio.run(exchange())["msg_type"] == "execute_reply"
+
+
+def test_a_false_claim_fails_wherever_its_output_went(run):
+    result = run(
+        "%%capture\nclaim('captured', False)",
+        "from IPython.display import clear_output\nclaim('cleared', False)\nclear_output()",
+        "import ipywidgets\nwith ipywidgets.Output():\n    claim('in a widget', False)",
+    )
+    assert [claim["text"] for claim in result["claims"]] == ["captured", "cleared", "in a widget"]
+    assert not result["ok"] and result["claim_cells"] == [3, 4, 5]
+
+
+@pytest.mark.parametrize("later", [[], ["claim('later', False)"]])
+def test_a_cell_that_exits_fails_the_run(run, later):
+    result = run("import sys\nsys.exit(0)\nclaim('same cell', False)", *later)
+    assert not result["ok"] and result["errors"][0].startswith("cell 3: it did not run to its end")
+
+
+def test_a_cell_that_is_tagged_to_be_skipped_fails_the_run(rlwb, tmp_path):
+    cell = nbformat.v4.new_code_cell("1", metadata={"tags": ["skip-execution"]})
+    nbformat.write(nbformat.v4.new_notebook(cells=[cell]), tmp_path / "a.ipynb")
+    assert rlwb("run", tmp_path / "a.ipynb", "--out", tmp_path / "out")[0] == 1
+
+
+def test_only_its_own_unedited_results_are_replaced(run, rlwb, tmp_path):
+    flags = ["--junit", tmp_path / "junit.xml"]
+    executed = Path(run("1", flags=flags)["executed"])
+    assert run("2", flags=flags)["ok"]
+    (marks := tmp_path / "marks.csv").write_text("name,mark")
+    status, _, said = rlwb("run", tmp_path / "mine.ipynb", "--junit", marks)
+    assert status == 2 and "another --junit" in said and marks.read_text() == "name,mark"
+    executed.write_text(edited := executed.read_text().replace('"2"', '"my answer"'))
+    status, _, said = rlwb("run", tmp_path / "mine.ipynb", "--out", executed.parent)
+    assert status == 2 and "may hold your work" in said and executed.read_text() == edited
+
+
+def test_keys_reach_the_notebook_and_stay_out_of_what_is_stored(run, monkeypatch):
+    monkeypatch.setenv("SOME_SERVICE_TOKEN", "env-0123456789")
+    result = run(
+        "import os; print(api_key, os.environ['SOME_SERVICE_TOKEN'])",
+        "claim(f'It got {api_key}.', (len(api_key), len(password), size) == (14, 3, 7))",
+        parameters="api_key = password = ''\npassword = ''\nsize = 1",
+        flags=["-p", "api_key", "given-by-flag!", "-p", "password", "zqz", "-p", "size", "7"],
+    )
+    stored = Path(result["executed"]).read_text() + str(result)
+    assert result["ok"] and "size = 7" in stored
+    assert not [key for key in ("given-by-flag", "env-0123456789", "zqz") if key in stored]

@@ -44,6 +44,7 @@ def mock(monkeypatch):
         def do_POST(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             server.seen.append((self.path, self.headers["Authorization"], json.loads(body or "0")))
+            server.headers = str(self.headers)
             reply = server.replies[min(len(server.seen), len(server.replies)) - 1]
             if reply is None:
                 return over.wait()
@@ -71,7 +72,25 @@ def everything_in(folder):
     )
 
 
-def test_empty_cut_off_and_reasoning_replies(mock):
+@pytest.mark.parametrize("is_its_host", [False, True])
+def test_a_key_goes_only_to_the_host_that_it_is_for(mock, monkeypatch, is_its_host):
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{mock.url}/v1" if is_its_host else "")
+    for name in ("OPENAI_ORG_ID", "OPENAI_PROJECT_ID"):
+        monkeypatch.setenv(name, "of-mine")
+    mock.replies = [chat(VALID)]
+    rw.search_policy("Maze", "ProPS", f"m@{mock.url}", **SMALL)
+    assert (KEY in mock.headers, "of-mine" in mock.headers) == (is_its_host, is_its_host)
+
+
+def test_a_parameter_that_a_server_refuses_can_be_left_out(mock):
+    mock.replies = [chat(VALID)]
+    left_out = {"max_tokens": None, "temperature": None, "send_seed": False}
+    rw.search_policy("Maze", "ProPS", f"m@{mock.url}", **SMALL | left_out)
+    assert mock.seen[0][2].keys() == {"model", "messages"}
+
+
+def test_empty_cut_off_and_reasoning_replies(mock, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", mock.url)
     mock.replies = [
         chat(None, reasoning=VALID),
         chat(VALID, "length"),

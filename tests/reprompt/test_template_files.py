@@ -147,9 +147,21 @@ def test_setting_one_key_keeps_the_rest_of_the_template(recipe, flags):
         assert found == replace(PRESETS["bare"], max_reprompt_len=9)
 
 
-def test_latex_in_double_quotes_is_kept(tmp_path):
+def test_latex_in_double_quotes_is_refused(tmp_path):
     (tmp_path / "t.yaml").write_text(
         r"version: 2" + "\n" + r'reprompt_template: "{prompt}{solution}{feedback}\nUse \boxed{}."'
     )
-    template = RepromptTemplate.load(tmp_path / "t.yaml")
-    assert template.reprompt_template.endswith("\nUse \\boxed{}.")
+    with pytest.raises(UserError, match=r"line 2: in \\boxed"):
+        RepromptTemplate.load(tmp_path / "t.yaml")
+
+
+@pytest.mark.parametrize("name", ["answer", "Answer"])
+def test_only_the_column_form_shows_the_gold_answer(name):
+    for shape in (str, lambda text: [{"user": text}]):
+        plain, asked = (
+            RepromptTemplate(shape(f"{{prompt}}{{feedback}} {{{n}}}"))
+            for n in (name, f"column.{name}")
+        )
+        given = {"feedback": "No.", "columns": {"answer": "42"}}
+        assert plain.render("Q", **given).endswith(f"{{{name}}}")
+        assert asked.render("Q", **given).endswith("42")

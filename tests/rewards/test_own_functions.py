@@ -1,9 +1,11 @@
 import asyncio
 import functools
+import json
 import re
 import subprocess
 import sys
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 
 import cloudpickle
@@ -16,7 +18,7 @@ from rlworkbench.core.records import Group, Rollout
 from rlworkbench.core.user_code import Code
 from rlworkbench.rlvr.functions import find_rule
 from rlworkbench.rlvr.grader import Grader
-from rlworkbench.sdpo.feedback import find_feedback
+from rlworkbench.sdpo.feedback import find_feedback, with_feedback
 from rlworkbench.tasks.task import find_verifier
 
 PROBLEM = Problem("2+2?", "4", solution="4", kind="sums", extra={"output": "4", "level": 3})
@@ -31,30 +33,73 @@ def graded(texts=TEXTS, reward="binary", verifier="answer", **options):
 
 @pytest.mark.parametrize("role", ["verifier", "reward"])
 @pytest.mark.parametrize(
-    "function",
+    ("function", "reason"),
     [
-        lambda answer, gold: answer == gold,
-        lambda gold, answer: answer == gold,
-        lambda answer, ground_truth, **_: answer == ground_truth,
-        lambda answer, expected: (answer, expected) == ("4", "4") and expected != "9",
-        lambda answer, prediction: prediction == answer,
-        lambda solution, answer: solution == answer,
-        lambda output, answer: output == answer,
-        lambda gold, attempt: attempt == gold,
-        lambda prompt, answer: answer == "4",
-        lambda answer: answer == "4",
-        lambda response, answer: response == answer,
-        lambda attempt, answer: attempt == answer,
+        (lambda expected, response: expected == response, "'expected'.*It can take:.*gold"),
+        (lambda reference, prediction: reference in prediction, "'reference'.*response"),
+        (lambda answer, gold: answer == gold, "gold answer twice"),
+        (lambda answer, ground_truth, **_: answer == ground_truth, "gold answer twice"),
+        (lambda solution, answer: solution == answer, "never the model's text"),
+        (lambda output, answer: output == answer, "never the model's text"),  # it is a column
     ],
 )
-def test_a_function_never_compares_the_gold_with_itself(role, function):
-    assert graded(**{role: function}).rewards == [1, 1, 1, 0]
+def test_no_argument_is_guessed(role, function, reason):
+    with pytest.raises(UserError, match=reason):
+        graded(**{role: function})
+
+
+def test_arguments_come_by_name_in_any_order():
+    assert graded(
+        reward=lambda gold, level, response, scale=2: scale * level * (gold == response)
+    ).rewards == [6, 6, 6, 0]
 
 
 def test_feedback_may_read_the_gold_alone():
-    wrong = Verdict(Status.wrong)
-    assert find_feedback(lambda answer: answer, "answer")("9", PROBLEM, wrong) == "4"
-    assert find_feedback(lambda answer, gold: answer + gold, "answer")("9", PROBLEM, wrong) == "94"
+    assert (
+        find_feedback(lambda answer: answer, "answer")("9", PROBLEM, Verdict(Status.wrong)) == "4"
+    )
+
+
+def grader(solution_str, ground_truth):
+    return {"score": float(solution_str == ground_truth), "feedback": f"Not {solution_str}."}
+
+
+@pytest.mark.parametrize(
+    ("roles", "named", "said"),
+    [
+        ({}, grader, "Not 9."),
+        ({"verifier": grader}, None, "Not 9."),
+        ({"reward": grader}, None, "Not 9."),
+        ({"verifier": grader}, "none", ""),
+    ],
+)
+def test_a_graders_dictionary_is_a_score_and_feedback(roles, named, said):
+    group = with_feedback(graded(**roles), find_feedback(named, "answer"))
+    assert group.rewards == [1, 1, 1, 0]
+    assert [rollout.feedback for rollout in group.rollouts] == ["", "", "", said]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda response: 0.0,
+        lambda response: {"score": 0.0},
+        lambda solution, ground_truth: {"score": 0.0, "feedback": f"Not {solution}."},
+    ],
+)
+def test_a_score_is_never_taken_for_feedback(function):
+    with pytest.raises(UserError, match=r"no feedback|never the model's text"):
+        find_feedback(function, "answer")("9", PROBLEM, Verdict(Status.wrong))
+
+
+@pytest.mark.parametrize("verifier", ["answer", "strict", "ordered", "number"])
+def test_a_reply_that_was_cut_off_is_told_so(verifier):
+    cut_off = Rollout((1,), (2,), (), (1,), "So far 2 + 1 = 3, and", truncated=True)
+    group = Grader(find_verifier(verifier), find_rule("binary")).grade(Group(PROBLEM, (cut_off,)))
+    assert (
+        "ran out of room"
+        in with_feedback(group, find_feedback(None, verifier)).rollouts[0].feedback
+    )
 
 
 def majority(completions, **_):
@@ -62,20 +107,30 @@ def majority(completions, **_):
     return [float(completion == commonest) for completion in completions]
 
 
-def reads_messages(prompts, completions, answer, **_):
-    assert prompts[0] == [{"role": "user", "content": "2+2?"}]
-    return [float(c[0]["content"] == gold) for c, gold in zip(completions, answer, strict=True)]
+def test_completions_are_messages_exactly_when_the_prompt_is(tmp_path):
+    seen = []
+
+    def reward(prompts, completions, **_):
+        seen.append((prompts[0], completions[0], "content"))
+        return [1.0] * len(completions)
+
+    chat = [{"role": "user", "content": "2+2?"}]
+    rows = [{"prompt": prompt, "answer": "4"} for prompt in ("2+2?", chat)]
+    (tmp_path / "a.json").write_text(json.dumps(rows))
+    for problem in rw.load_problems(tmp_path / "a.json"):
+        find_verifier(reward)("4", problem, False)
+    assert [each[:2] for each in seen] == [
+        ("2+2?", "4"),
+        (chat, [{"role": "assistant", "content": "4"}]),
+    ]
 
 
-def content_of(completion):
-    return completion[-1].get("content")
+def test_trls_own_reward_needs_a_chat_and_says_so():
+    from trl.rewards import think_format_reward
 
-
-def swallows_errors(completions):
-    try:
-        return [float(completion[0]["content"] == "4") for completion in completions]
-    except TypeError:
-        return [0.0] * len(completions)
+    check, reply = find_verifier(think_format_reward), "<think>\nHm.\n</think>\n4"
+    assert check(reply, replace(PROBLEM, is_chat=True), False).status == "correct"
+    assert "completions are text, since the prompt is" in check(reply, PROBLEM, False).evidence
 
 
 async def waits(response, gold):
@@ -97,9 +152,6 @@ def compute_score(data_source, solution_str, ground_truth, extra_info=None):
     "function",
     [
         majority,
-        reads_messages,
-        lambda completions: [content_of(completion) == "4" for completion in completions],
-        swallows_errors,
         lambda completions: torch.tensor([bool(re.match("4", c)) for c in completions]),
         waits,
         waits_for_all,
@@ -198,3 +250,28 @@ def test_a_hash_is_the_same_in_another_process_and_copies_no_value():
     code = Code("reward", made["pay"])
     assert said.decode().strip() == str(code.hashes) and "reward.Judge.pay.WORDS" in code.hashes
     assert "secret" not in str(code.hashes) + Code("reward", closure("secret")).source
+
+
+def reward_in(folder, sign, imported="import helpers", inside=""):
+    (folder / "kit").mkdir(parents=True, exist_ok=True)
+    (folder / "kit/signs.py").write_text(f"SIGN = {sign}")
+    (folder / "helpers.py").write_text("from kit.signs import SIGN\ndef sign(): return SIGN")
+    (folder / "pay.py").write_text(
+        f"{imported}\ndef pay(response):\n    {inside}\n    return helpers.sign()"
+    )
+    return f"{folder}/pay.py:pay"
+
+
+@pytest.mark.parametrize("where", [{}, {"imported": "", "inside": "import helpers"}])
+def test_two_folders_modules_never_mix(tmp_path, monkeypatch, where):
+    monkeypatch.setitem(sys.modules, "helpers", notebooks_own := object())
+    plus, minus = (find_rule(reward_in(tmp_path / str(sign), sign, **where)) for sign in (1, -1))
+    paid = [graded(["4"], reward=rule.call.function).rewards for rule in (plus, minus, plus)]
+    assert paid == [[1], [-1], [1]] and sys.modules["helpers"] is notebooks_own
+    assert graded(["4"], reward=reward_in(tmp_path / "1", 7, **where)).rewards == [7]  # an edit
+
+
+def test_a_hash_follows_the_code_and_not_its_folder(tmp_path):
+    places = [("a", 1), ("course-packages", 1), ("course-packages/b", -1)]
+    a, same, opposite = (find_rule(reward_in(tmp_path / name, sign)).label for name, sign in places)
+    assert a == same != opposite

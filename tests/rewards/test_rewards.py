@@ -67,7 +67,7 @@ def test_potential_shaping_adds_the_same_to_every_path_from_a_start(potentials, 
 @pytest.mark.parametrize(
     "function",
     [
-        lambda text, truth: 3 * (truth in text),
+        lambda gold, response: 3 * (gold in response),
         lambda level: level,
         lambda response, **row: row["level"],
         lambda verdict, problem: verdict.score * problem.extra["level"],

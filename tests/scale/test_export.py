@@ -116,7 +116,10 @@ def test_local_imports_are_followed_and_libraries_are_named(tmp_path):
         "loose/part.py": "import regex",
         "words.py": "import not_installed",
     }
-    write(tmp_path / "home", needed | {"unused.py": "import torch", "kit/key.txt": "secret"})
+    write(
+        tmp_path / "home",
+        needed | {"unused.py": "import torch", "kit/unused.py": "", "kit/key.txt": "secret"},
+    )
     assert copy_with_imports(tmp_path / "home/mine.py", tmp_path / "copy") == {"yaml", "regex"}
     copied = (tmp_path / "copy").rglob("*.*")
     assert {file.relative_to(tmp_path / "copy").as_posix() for file in copied} == needed.keys()
@@ -247,3 +250,8 @@ def test_verl_reads_the_config_the_data_and_the_reward(tmp_path, lacking, method
     found = json.loads(output.splitlines()[-1])
     assert (found["unknown"], found["rows"], found["rewards"]) == ([], 40, [1, 0])
     assert found["prompt"][0]["content"].startswith("What do")
+
+
+def test_format_2_keeps_whether_a_prompt_was_a_chat():
+    problems = Job(DATA / "export-v2").parts.task.train
+    assert problems and all(problem.is_chat for problem in problems)

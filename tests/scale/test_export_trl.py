@@ -66,7 +66,9 @@ def test_sdpo_resumes_from_the_last_whole_checkpoint(tmp_path):
     results = train(job, max_steps=3, learning_rate=0)
     assert [r["step"] for r in results].count(0) == 1 and results[-1]["step"] == 3
     assert torch.cosine_similarity(adapter(), learned, dim=0) > 0.7
-    assert rw.load_policy(out / "merged").model
+    merged = load_file(out / "merged/model.safetensors")
+    assert {weight.dtype for weight in merged.values()} == {torch.float32}
+    assert rw.load_policy(out / "merged", dtype="bfloat16", inference=True).adapter is not None
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from rlworkbench.tasks import tables
 
 ROWS = [
     ("Café price?", "007"),
-    ('Say "it", twice', "1,250"),
+    ('Say "it", twice', "1,250.5"),
     ("Two\nlines", "3/4"),
     ("None?", "NA"),
 ]
@@ -71,10 +71,35 @@ def test_every_way_of_saving_gives_the_same_text(tmp_path, name):
     assert pairs(read(tmp_path, name, SAVED[name])) == ROWS
 
 
-def test_a_possible_decimal_comma_is_kept_and_pointed_out_once(tmp_path, caplog):
-    problems = read(tmp_path, "a.csv", "question;answer\n1.000;7\nb;3,5\nc;1.250")
-    assert [problem.answer for problem in problems] == ["7", "3,5", "1.250"]
-    assert len(caplog.messages) == 1 and "line 3: the answer 3,5" in caplog.text
+@pytest.mark.parametrize(
+    ("typed", "read_as"),
+    [
+        (["7", "3,5", "1.250", "0,125", "12,50 €"], ["7", "3.5", "1250", "0.125", "12.50 €"]),
+        (["1.250,5", "1,250", "3, 5"], ["1250.5", "1.250", "3, 5"]),
+        (["3.5", "1,250", "1.250"], ["3.5", "1,250", "1.250"]),
+    ],
+)
+def test_decimal_commas_between_semicolons(tmp_path, typed, read_as):
+    text = "question;answer\n" + "\n".join(f"q{n};{answer}" for n, answer in enumerate(typed))
+    assert [problem.answer for problem in read(tmp_path, "a.csv", text)] == read_as
+
+
+@pytest.mark.parametrize("number", ["1,250", "1.250"])
+def test_a_number_that_could_be_read_both_ways_is_refused(tmp_path, number):
+    with pytest.raises(UserError, match=f"line 3: .*Write 1250 or {number}0"):
+        read(tmp_path, "a.csv", f"question;answer\na;7\nb;{number}")
+
+
+def test_brackets_are_minus_signs_in_a_sheet_of_accounts(tmp_path):
+    sheet = 'question,answer\na,(7)\nb,"($1,200)"\n'
+    assert [p.answer for p in read(tmp_path, "a.csv", sheet + "c,3")] == ["-7", "-$1,200", "3"]
+    with pytest.raises(UserError, match="label or a negative amount"):
+        read(tmp_path, "a.csv", sheet)
+
+
+def test_a_table_with_no_header_is_told_so(tmp_path):
+    with pytest.raises(UserError, match="the header is missing"):
+        read(tmp_path, "a.tsv", "Wie viele sind es?\t28\nUnd hier?\t24")
 
 
 def test_json_numbers_keep_their_spelling(tmp_path):
@@ -233,9 +258,9 @@ def test_a_number_in_the_next_column_stays_there(tmp_path, caplog, text):
     assert not caplog.messages
 
 
-def test_a_number_that_may_be_split_is_pointed_out(tmp_path, caplog):
-    assert read(tmp_path, "a.csv", "question,answer,chapter\nPrice?,1,250")[0].answer == "1"
-    assert "line 2: 1,250 is split" in caplog.text
+def test_a_number_that_may_be_split_is_refused(tmp_path):
+    with pytest.raises(UserError, match="line 2: 1,250 is split"):
+        read(tmp_path, "a.csv", "question,answer,chapter\nPrice?,1,250")
 
 
 TABLE = '| **Question** | Answer |\n|---|:--:|\n| Is \\|x\\|, "x"? | 1,250 |\n| b | 2 |\n'
@@ -262,12 +287,18 @@ def test_a_markdown_table_inside_a_cell_is_text(tmp_path):
 LATEX = r"""\boxed{} \frac{1}{2} 2\times3 \theta \text{m} \right) x\neq0 \beta \rho $\nu$ $a\ne1$
 $x\to0$ \binom{4}{2} \nabla""".split()
 CODE = ["\treturn x", "\nnext", "\ttext = 1", "\nu = 1", "\neq = f(x)", "\ne.g.", "\n\top(x)", "$5"]
+CODE += ["café\tau lait", "1\tapple", "$$\nu = x$$", "4\ne) 5", "name\tage", "page\fTwo"]
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.sampled_from(LATEX + CODE), min_size=1, max_size=6))
-def test_typed_latex_is_restored_and_real_tabs_and_lines_stay(tmp_path, pieces):
+def test_valid_json_is_never_altered_and_typed_latex_is_refused(tmp_path, pieces):
     meant = "Q " + " ".join(pieces)
-    typed = meant.replace("\t", r"\t").replace("\n", r"\n")
-    for quoted in (f'"{typed}"', json.dumps(meant)):
-        assert read(tmp_path, "a.json", f'{{"question": {quoted}, "answer": 1}}')[0].prompt == meant
+
+    def prompt(quoted):
+        return read(tmp_path, "a.json", f'{{"question": {quoted}, "answer": 1}}')[0].prompt
+
+    assert prompt(json.dumps(meant)) == meant
+    if set(pieces) & set(LATEX):
+        with pytest.raises(UserError, match=r"line 1: .*Double the backslash"):
+            prompt('"' + meant.translate({9: r"\t", 10: r"\n", 12: r"\f"}) + '"')

@@ -66,12 +66,10 @@ def test_a_hint_that_is_not_in_the_list_stays_with_a_warning(tmp_path, caplog, b
 
 
 def test_typed_latex_blank_hints_and_questions_that_look_like_lists(tmp_path):
-    typed = r"""['Use \frac{a}{b}', "\theta = 2", '\sqrt 2']"""
-    assert loaded(tmp_path, "q", typed).knowledge_points == (
-        r"Use \frac{a}{b}",
-        r"\theta = 2",
-        r"\sqrt 2",
-    )
+    with pytest.raises(rw.UserError, match="Double the backslash"):
+        loaded(tmp_path, "q", r"""['Use \frac{a}{b}', "\theta = 2"]""")
+    doubled = r"""['Use \\frac{a}{b}', '\sqrt 2']"""
+    assert loaded(tmp_path, "q", doubled).knowledge_points == (r"Use \frac{a}{b}", r"\sqrt 2")
     assert kept_hints(loaded(tmp_path, "q", ["A", "", "C", "D"], kept_kp_index=[1, 2])) == ("C",)
     assert loaded(tmp_path, "[{'a': 1}]", []).prompt == "[{'a': 1}]"
     assert from_steps("#### Step 1\nP is 0.5.\nDone.\n#### Step 2\nOK", "1/2") == ()

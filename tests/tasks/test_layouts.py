@@ -133,8 +133,12 @@ def test_tests_that_cannot_be_run_cost_their_own_row(tmp_path, caplog, tests, wh
 def test_data_names_the_verifier_the_unused_columns_and_a_doubtful_row(rlwb, tmp_path):
     rows = [{"question": f"q{n}", "answer": n, "solution": f"#### {n or 9}"} for n in range(4)]
     code, out, _ = rlwb("data", save(tmp_path, *rows[:3], rows[3] | {"level": 2, "kind": "sum"}))
-    assert code == 0 and "Verifier: answer, because the rows" in out
-    assert "not used: level." in out and "pays 4 of 4" in out and "'q0' (9, from" in out
+    assert code == 0 and "Verifier: answer, because the answers are numbers" in out
+    assert (
+        "not used: level." in out
+        and "pays 4 of 4" in out
+        and "'q0' (given '#### 9', 9, from" in out
+    )
 
 
 ESSAY = "One first looks at the sky, and then at the ground, and compares the two."

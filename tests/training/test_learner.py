@@ -117,3 +117,57 @@ def test_mistakes_are_named_and_the_learner_goes_on(quick):
         with pytest.raises(UserError, match=message):
             wrong()
     assert learner.update(learner.logprobs(batch).sum()) > 0 and learner.policy.version == 1
+
+
+def loss_of(learner, batch):
+    return -(learner.logprobs(batch) * batch.mask).sum() / batch.mask.sum()
+
+
+def test_another_learners_tokens_and_loss_are_refused(quick):
+    learner, twin = rw.Learner(quick), rw.Learner(quick)
+    batch = learner.sample()
+    with pytest.raises(UserError, match="another tokenizer"):
+        rw.Learner(quick, model="pocket-agent").logprobs(batch)
+    with pytest.raises(UserError, match="not this learner's"):
+        learner.update(loss_of(twin, batch))
+    assert learner.steps == 0
+
+
+@pytest.mark.parametrize("fault", [lambda: 1 / 0, lambda: float("nan")])
+def test_a_reward_that_starts_to_fail_stops_the_loop(quick, fault):
+    now = [lambda: 1.0]
+    learner = rw.Learner(quick, reward=lambda response: now[0]())
+    assert learner.grade(learner.sample()).mean() == 1
+    now[0] = fault
+    with pytest.raises(UserError, match="No sample of this step could be graded"):
+        learner.grade(learner.sample())
+
+
+def test_a_gradient_that_was_only_looked_at_joins_no_update(quick):
+    looking, plain = rw.Learner(quick), rw.Learner(quick)
+    batch = plain.sample()
+    (100 * loss_of(looking, batch)).backward()
+    assert looking.update(loss_of(looking, batch)) == plain.update(loss_of(plain, batch))
+
+
+@pytest.mark.parametrize("tokens", [100, 100_000])
+def test_a_loss_from_before_the_last_update_is_refused(quick, tokens):
+    learner = rw.Learner(quick, micro_batch_tokens=tokens)
+    first, second = (loss_of(learner, learner.sample()) for _ in range(2))
+    learner.update(first)
+    with pytest.raises(UserError, match="before the last update"):
+        learner.update(second)
+    assert learner.update(loss_of(learner, learner.sample())) > 0
+
+
+def test_an_update_past_the_end_of_a_falling_schedule_is_refused(quick):
+    learner = rw.Learner(quick, steps=1, lr_scheduler_type="linear")
+    learner.update(loss_of(learner, batch := learner.sample()))
+    with pytest.raises(UserError, match="fallen to 0"):
+        learner.update(loss_of(learner, batch))
+
+
+def test_a_student_with_more_rows_than_its_teacher_is_refused(quick, tiny_model):
+    wide = tiny_model("llama", vocab_size=1000, intermediate_size=32)
+    with pytest.raises(UserError, match="rows for only"):
+        rw.Learner(quick, model=wide, method="distillation", teacher_model="pocket").step()

@@ -284,9 +284,44 @@ def test_a_setting_that_the_method_ignores_gets_one_warning(settings, ignored, c
     assert [said.split(": ")[1] for said in caplog.messages] == ([f"{ignored}."] if ignored else [])
 
 
-def test_a_recipe_that_replaces_a_methods_own_setting_says_so(caplog):
-    method = rw.Method("anchored", beta=0.5)
-    assert rw.load_recipe("grpo-market", method=method, beta=None).settings.beta == 0.5
-    assert not caplog.messages
-    assert rw.load_recipe("grpo-market", method=method).settings.beta == 0
-    assert "beta=None" in caplog.text
+def test_the_later_of_a_method_and_a_setting_wins(quick, tmp_path):
+    method = rw.Method("anchored", beta=0.04)  # which is the default, and still a choice
+    assert rw.load_recipe("grpo-market", method=method).settings.beta == 0.04
+    assert rw.load_recipe("grpo-market", method=method, beta=0.5).settings.beta == 0.5
+    assert rw.load_recipe("grpo-market", method=rw.Method("plain")).settings.beta == 0
+    (tmp_path / "m.py").write_text("import rlworkbench as rw\nm = rw.Method('m', beta=0.04)")
+    (tmp_path / "r.yaml").write_text("extends: grpo-market\nmethod: m.py:m\neval_problems: 2")
+    run = rw.train(rw.load_recipe(tmp_path / "r.yaml"), steps=1, progress=False)
+    assert run.info["method"]["beta"] == 0.04 and "kl" in run.metrics
+    assert rw.Learner(run.folder / "recipe.yaml").recipe.settings.beta == 0.04
+
+
+@pytest.mark.parametrize(("named", "used"), [({"epsilon": 0.05}, 0.05), ({}, 0.1)])
+def test_a_loss_trains_with_the_setting_that_the_run_records(quick, named, used):
+    def loss(logp, advantages, epsilon=0.1):
+        return -advantages * logp, {"seen": torch.full_like(logp, epsilon)}
+
+    run = rw.train(quick, method=rw.Method("m", token_loss=loss, **named), steps=1, progress=False)
+    assert run.metrics["seen"][0] == pytest.approx(used) == run.info["method"]["epsilon"]
+
+
+@pytest.mark.parametrize("bad", [{"epsilon": -1}, {"beta": float("nan")}, {"gamma": 2}])
+def test_a_setting_out_of_range_is_refused(bad):
+    with pytest.raises(rw.UserError, match=f"needs {next(iter(bad))} from 0"):
+        rw.Method("m", **bad)
+
+
+def test_a_loss_that_changes_its_arguments_in_place_changes_nothing_else(quick):
+    def loss(logp, old_logp, advantages):
+        logp -= old_logp
+        return -advantages * logp.exp()
+
+    metrics = rw.Learner(quick, method=rw.Method("m", token_loss=loss, beta=0.1)).step()[2]
+    assert metrics["kl"] == pytest.approx(0, abs=1e-6) and metrics["grad_norm"] > 0
+
+
+@pytest.mark.parametrize("name", ["kl", "loss", "grad_norm"])
+def test_a_metric_is_never_dropped_for_its_name(quick, name):
+    method = rw.Method("m", token_loss=lambda logp: (logp, {name: logp}), beta=0.1)
+    with pytest.raises(rw.UserError, match=f"metric called '{name}'"):
+        rw.Learner(quick, method=method).step()

@@ -81,22 +81,45 @@ LATEX = r"Use \boxed{}, \alpha, \vec{v}, \epsilon, \Pi, \tan x, a \ne b and x \t
 
 
 @pytest.mark.parametrize(
-    ("typed", "meant", "warned"),
+    ("typed", "meant"),
     [
-        (f'"{LATEX}"', LATEX, False),
-        (r'"One\n\ttext"', "One\n\ttext", False),
-        ("End with #### and the number", "End with #### and the number", False),
-        ("#### then the number  # as in GSM8K", "#### then the number", False),
-        ("Give the # of apples", "Give the", True),
-        ("Be brief.  # a comment", "Be brief.", False),
-        ("'Be brief.' #### a comment", "Be brief.", False),
+        (f"'{LATEX}'", LATEX),
+        (r'"One\n\ttext, café\tau lait"', "One\n\ttext, café\tau lait"),
+        ("Be brief.  # a comment", "Be brief."),
+        ("'Be brief.' #### a comment", "Be brief."),
     ],
 )
-def test_an_instruction_is_read_as_typed(tmp_path, caplog, typed, meant, warned):
+def test_valid_yaml_is_never_altered(tmp_path, typed, meant):
     (tmp_path / "r.yaml").write_text(f"steps: 3 #### few\ninstruction: {typed}\nname: a # b\n")
     recipe = load_recipe(tmp_path / "r.yaml")
     assert (recipe.instruction, recipe.steps, recipe.name) == (meant, 3, "a")
-    assert ("as a comment" in caplog.text) == warned
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        *(f'"Use {command} here"' for command in (r"\boxed{}", r"\alpha", r"\Pi", r"\tan x")),
+        r'"If a \ne b"',
+        "End with #### and the number",
+        "#### then the number",
+        "Give the # of apples",
+    ],
+)
+def test_an_instruction_that_yaml_would_spoil_is_refused(tmp_path, typed):
+    (tmp_path / "r.yaml").write_text(f"steps: 3\ninstruction: {typed}\n")
+    with pytest.raises(UserError, match=r"line 2: .*single quotes"):
+        load_recipe(tmp_path / "r.yaml")
+
+
+def test_looking_at_a_recipe_runs_none_of_its_code(tmp_path, rlwb):
+    (tmp_path / "m.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    roles = ("method", "reward", "verifier", "evaluator", "tools")
+    lines = ["extends: grpo-market", *(f"{role}: m.py:m" for role in roles)]
+    (tmp_path / "r.yaml").write_text("\n".join(lines))
+    assert load_recipe(tmp_path / "r.yaml").method.endswith("m.py:m")
+    status, _, said = rlwb("memory", tmp_path / "r.yaml")
+    assert status == 0 and "is not run" in said
+    assert not (tmp_path / "ran").exists()
 
 
 def test_an_unknown_escape_gets_advice(tmp_path):

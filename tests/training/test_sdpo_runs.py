@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 
 import pytest
@@ -95,3 +96,20 @@ def test_the_last_weights_are_validated_between_two_checks(quick):
     run = train(quick, steps=3, eval_every=2)
     assert run.metrics["validation_accuracy"].notna().tolist() == [False, True, False]
     assert run.validation["validation_last"] == run.info["validation_at_end"] is not None
+
+
+@pytest.mark.parametrize(
+    ("feedback", "rate", "is_kept"),
+    [("corrections", 1e-5, True), ("wrong", 1e-5, False), ("wrong", None, True)],
+)
+def test_on_your_data_a_teacher_must_beat_its_student(tmp_path, feedback, rate, is_kept):
+    baskets = market.baskets(staples=True)[0][:60]
+    (tmp_path / "a.json").write_text(
+        json.dumps([{"prompt": p.prompt, "answer": p.answer} for p in baskets])
+    )
+    how = {"verifier": "receipt", "template": "feedback-only", "eval_problems": 2, "steps": 1}
+    how |= {"feedback": feedback, "rate_without_teacher": rate, "check_data": False}
+    run = rw.train("sdpo-hard", data=tmp_path / "a.json", progress=False, **how)
+    used = run.recipe["distillation_weight"], run.metrics["learning_rate"][0]
+    assert used == ((1, 5e-4) if is_kept else (0, 1e-5))
+    assert ("from the reward alone" in str(run.warnings)) != is_kept

@@ -1,3 +1,5 @@
+import json
+import re
 import threading
 from pathlib import Path
 
@@ -245,3 +247,43 @@ def test_background_work_keeps_the_newest_job_and_reports_errors():
     with pytest.raises(ZeroDivisionError):
         worker.wait()
     assert done == [2]
+
+
+def test_two_labs_keep_both_drafts_and_their_undo(tmp_path):
+    def typed(lab):
+        return lab.editors["A"].fields["reprompt_template"]
+
+    labs = [opened(drafts=tmp_path) for _ in range(2)]
+    for number in range(2):
+        for name, lab in zip(("first", "second"), labs, strict=True):
+            lab.editors["A"].load(rw.RepromptTemplate(f"{{prompt}} {name} {number}"))
+            lab.wait()
+    stored = [file.read_text() for file in sorted(tmp_path.glob("A*.json"), reverse=True)]
+    assert [re.findall(r"(?:first|second) \d", text) for text in stored] == [
+        ["first 1", "first 0"],
+        ["second 1", "second 0"],
+    ]
+    again = opened(drafts=tmp_path)
+    assert typed(again).value == "{prompt} second 1"
+    press(again, "Undo")
+    assert typed(again).value == "{prompt} first 1"
+
+
+def test_a_folder_of_drafts_runs_no_code(tmp_path):
+    (tmp_path / "m.py").write_text(
+        f"open({str(tmp_path / 'ran')!r}, 'w')\ndef f(response): return 1"
+    )
+    chosen = dict.fromkeys(["reward", "verifier", "feedback", "method"], f"{tmp_path}/m.py:f")
+    set_up = {"version": 1, "earlier": [], "now": {"chosen": chosen | {"max_completion_length": 9}}}
+    (tmp_path / "set-up.json").write_text(json.dumps(set_up))
+    assert opened(drafts=tmp_path).tokens.value == 9 and not (tmp_path / "ran").exists()
+
+
+def test_a_file_of_questions_trains_with_no_setting_changed(smollm):
+    lab = rw.reprompt_lab(smollm, Path(__file__).parents[1] / "data/capitals.csv")
+    assert "verifier 'phrase'" in lab.grading.value and "could not read" not in lab.grading.value
+    lab.steps.value = 1
+    press(lab, "Train")
+    assert lab.run.heldout_before >= 0.5 and lab.run.heldout_after >= lab.run.heldout_before - 0.25
+    assert "<td>8</td>" in re.sub(r"<td [^>]*>", "<td>", lab.result.value)
+    assert "from the reward alone" in lab.result.value

@@ -1,5 +1,4 @@
 import os
-import shutil
 import socket
 import sys
 import time
@@ -26,7 +25,7 @@ posix = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such 
 def isolation(request, monkeypatch):
     monkeypatch.setenv("RLWB_SANDBOX", request.param)
     try:
-        programs.uses_bubblewrap()
+        programs.require_sandbox()
     except UserError as error:
         pytest.skip(str(error))
     return request.param
@@ -119,13 +118,6 @@ def test_bubblewrap_hides_files_and_the_network_and_plain_does_not(isolation, tm
         calls.append(f"reach({server.getsockname()[1]})")
         verdict = check(source, [Test(call, str(isolation == "plain")) for call in calls])
     assert verdict.status == "correct", verdict.evidence
-
-
-def test_without_bubblewrap_it_warns_or_refuses(monkeypatch, caplog):
-    monkeypatch.setattr(shutil, "which", lambda _: None)
-    assert not programs._decide.__wrapped__("auto") and "without bubblewrap" in caplog.text
-    with pytest.raises(UserError, match="not installed"):
-        programs._decide.__wrapped__("bubblewrap")
 
 
 def test_feedback_is_the_first_that_applies():

@@ -72,7 +72,7 @@ def _as_long_as_needed(answer: Answer, gold: str) -> str:
     """Where the gold answer has words, so has the one that is compared: "9 June" is not 9."""
     if _IN_BRACKETS.fullmatch(answer.text) and gold.startswith("-"):
         return gold_answer(answer.text)
-    if answer.in_full and spellings(answer.in_full, gold):
+    if re.fullmatch(r"[\w '.,%-]+", answer.in_full) and spellings(answer.in_full, gold):
         return answer.in_full
     if not _ENDS_IN_WORDS.search(gold) or _ENDS_IN_WORDS.search(answer.text.removesuffix("%")):
         return answer.text

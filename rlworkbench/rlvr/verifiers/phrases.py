@@ -142,7 +142,8 @@ def _is_listed(before: str, said: str, after: str) -> bool:
     ]
     following = [
         rf"{joint}{item}{end}",  # Paris and Rome
-        rf"(?:[,;] {item}){{2,}}\s*(?:[.\n]|$)|(?:, {item})+,? and {item}{end}",  # Paris, Rome, Oslo
+        rf"(?:[,;] {item}){{2,}}\s*(?:[.\n]|$)",  # Paris, Rome, Oslo
+        rf"(?:, {item})+,? and {item}{end}",  # Paris, Rome and Oslo
     ]
     if frame := " ".join(re.split(r"[.!?\n]", before)[-1].split()[-3:]):  # It is Paris. It is Rome.
         following.append(rf"(?s).*\b(?i:{re.escape(frame)}) (?!{re.escape(said)}){_NAME}{end}")

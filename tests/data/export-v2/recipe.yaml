@@ -1,0 +1,13 @@
+version: 1
+method: grpo
+overlong_buffer: null
+max_prompt_length: null
+max_completion_length: 32
+system_prompt: ''
+instruction: ''
+chat_template_kwargs: {}
+eval_samples: 4
+reward: binary
+verifier: answer
+evaluator: answer
+model: pocket
