@@ -29,6 +29,7 @@ _CONTENTS = {
     "Exercises": "exercises/*",
     "Assignments": "exercises/assignments/*",
     "Manual": "docs/*",
+    "Upgrading": "CHANGELOG",
     "Model cards": "rlworkbench/pocket/*/README",
 }
 
@@ -85,6 +86,7 @@ def _gather(source: Path, notebooks: Sequence[Path]) -> None:
     """The repository's own layout, so that its links hold."""
     files = {place: f for place, f in student_files().items() if not place.startswith("notebooks")}
     refresh(source, files | {f"docs/{page.name}": page for page in MATERIAL.glob("docs/*.md")}, {})
+    shutil.copy(MATERIAL / "CHANGELOG.md", source)
     for part in ("notebooks", "_static"):
         (source / part).mkdir()
     for path in notebooks:
