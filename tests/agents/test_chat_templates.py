@@ -149,7 +149,7 @@ def order(many: int = 0, note: str = "", rush: bool = True, sizes: tuple[float |
 
 @pytest.mark.slow
 def test_every_template_reads_back_numbers_booleans_and_lists(policy):
-    received = as_tool(order).parameters.model_validate
+    received = as_tool(order).checked
     calls = [{}, {"many": 3}, {"many": -3, "note": "x"}, {"note": 'a, b="c"\n{d:1}', "many": 3}]
     calls += [{"rush": False, "sizes": [2.5, "x, y"]}]
     native = set()
