@@ -86,7 +86,7 @@ def install_torch(uv: list[str], pip: list[str], wanted: list[str], build: str) 
 
 def compile_what_lessons_import(python: str) -> None:
     """uv leaves this to the first import. With PYTHONDONTWRITEBYTECODE, each would repeat it."""
-    imports = "import ipykernel.kernelapp, rlworkbench.training.session, rlworkbench.ui.lab"
+    imports = "import ipykernel.kernelapp, rlworkbench.training.session, rlworkbench.sdpo.lab"
     allowed = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
     subprocess.run([python, "-c", imports], cwd=ROOT, env=allowed, check=True)
 

@@ -31,15 +31,15 @@ import rlworkbench as rw
 from rlworkbench.course.launch import lessons
 from rlworkbench.course.lesson import Lesson, start_lesson
 from rlworkbench.course.runner import code_of
-from rlworkbench.experiments.bench import Bench
 from rlworkbench.experiments.profiling import save_random_model
 from rlworkbench.policy import hardware, model
 from rlworkbench.policy.hardware import GIB
-from rlworkbench.policy.room import Estimate
-from rlworkbench.r2po.answerers import local
+from rlworkbench.policy.memory import Estimate
+from rlworkbench.r2po import local_model
+from rlworkbench.sdpo.bench import Bench
 from rlworkbench.tasks.generated import word_problems
 from rlworkbench.tasks.market import PRICES
-from rlworkbench.training.resources import PRESETS, plan
+from rlworkbench.training.memory_planner import PRESETS, plan
 
 CELLS = {path.name.partition("_")[0]: path for path in lessons()}
 CONTEXT = 0.5  # GiB of a card that torch's allocator never sees
@@ -113,7 +113,7 @@ def run_cell(name: str, folder: Path, settings: dict[str, Any]) -> tuple[str, Es
     exec(cell, names)
     if "CartPole" in cell:
         llm = names["full_run"].summary()["answered_by"]
-        return llm, local.estimate(llm, hardware.machine())
+        return llm, local_model.estimate(llm, hardware.machine())
     run = names["full_run"]
     if run.status != "finished" or not run.metrics["grad_norm"].max() > 0:
         sys.exit(f"Cell {name} trained nothing.")

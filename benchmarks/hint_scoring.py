@@ -15,9 +15,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from rlworkbench.adakp.baselines import by_leave_one_out
-from rlworkbench.adakp.cache import Cache
+from rlworkbench.adakp.bench import HintBench
+from rlworkbench.adakp.proxy import Cache
 from rlworkbench.core.records import Problem
-from rlworkbench.experiments.hints import HintBench
 from rlworkbench.policy.hardware import threads_for
 from rlworkbench.tasks import market
 

@@ -8,7 +8,7 @@ import sys
 import time
 
 import rlworkbench as rw
-from rlworkbench.experiments.bench import Bench
+from rlworkbench.sdpo.bench import Bench
 
 TOKENS, EDITS = 200, 9
 RESPONSE = "Let me add the two numbers one step at a time. " * 4 + "So the answer is 41."

@@ -12,7 +12,7 @@ from statistics import fmean
 
 import rlworkbench as rw
 from rlworkbench.cli.options import overrides
-from rlworkbench.experiments.bench import lab_recipe
+from rlworkbench.sdpo.bench import lab_recipe
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CAPITALS = Path(__file__).parents[1] / "tests/data/capitals.csv"

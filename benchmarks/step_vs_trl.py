@@ -32,9 +32,9 @@ from rlworkbench.experiments.profiling import save_random_model
 from rlworkbench.export.configs import trl_settings
 from rlworkbench.policy.model import source_of
 from rlworkbench.tasks.market import PRICES
-from rlworkbench.tasks.order import Shuffled
-from rlworkbench.training.parts import Parts
+from rlworkbench.training.collectors import Shuffled
 from rlworkbench.training.recipe import Recipe
+from rlworkbench.training.setup import Parts
 
 CASES = {
     "arithmetic": "the grpo-arithmetic recipe, in float32 on the CPU",

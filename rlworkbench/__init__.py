@@ -3,13 +3,8 @@
 Names load on first use, so that `import rlworkbench` does not import torch.
 """
 
-import sys
 from importlib import import_module
 from typing import Any
-
-from rlworkbench.core.moved import OldNames
-
-sys.meta_path.insert(0, OldNames())
 
 __version__ = "0.1.0"
 
@@ -20,7 +15,7 @@ _HOMES = {
     "UserError": "core.errors",
     "check_answer": "rlvr.verifiers.answer",
     "RewardMapping": "rlvr.mapping",
-    "RepromptTemplate": "sdpo.reprompt.template",
+    "RepromptTemplate": "sdpo.template",
     "load_problems": "tasks.problems",
     "load_policy": "policy.model",
     "load_recipe": "training.recipe",
@@ -30,25 +25,25 @@ _HOMES = {
     "Learner": "training.learner",
     "Method": "grpo.method",
     "score_model": "training.scoring",
-    "estimate_memory": "training.resources",
+    "estimate_memory": "training.memory_planner",
     "export_recipe": "export.folder",
     "load_reward": "export.reward",
-    "close_engine": "policy.vllm_engine",
-    "gate": "training.hints",
+    "close_engine": "policy.vllm_sampler",
+    "gate": "adakp.method",
     "search_policy": "r2po.search",
     "load_search": "r2po.folder",
     "probe_salience": "r2po.probe",
     "probe_choice": "r2po.probe",
     "compare": "experiments.seeds",
-    "compare_runs": "experiments.stored",
-    "compare_searches": "experiments.searches",
-    "rank_templates": "experiments.ranking",
-    "search_templates": "experiments.template_search",
+    "compare_runs": "experiments.comparison",
+    "compare_searches": "r2po.comparison",
+    "rank_templates": "sdpo.ranking",
+    "search_templates": "sdpo.search",
     "generalisation": "experiments.generalisation",
     "learn_online": "experiments.online",
     "mixed_reward": "rlvr.mixes",
-    "discover": "experiments.discovery",
-    "reprompt_lab": "ui.lab",
+    "discover": "sdpo.discovery",
+    "reprompt_lab": "sdpo.lab",
     "claim": "course.claims",
 }
 __all__ = list(_HOMES)

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rlworkbench.adakp.scoring import Proxy
-from rlworkbench.adakp.subsets import Trials, leave_one_out, removals
+from rlworkbench.adakp.baselines import Trials, leave_one_out, removals
+from rlworkbench.adakp.proxy import Proxy
 from rlworkbench.core.records import Problem, Sampling
 from rlworkbench.core.stats import Interval
 from rlworkbench.core.store import derive_seed

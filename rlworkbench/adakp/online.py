@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from rlworkbench.adakp.chooser import Chooser
 from rlworkbench.adakp.mechanisms import schedule, smooth, to_retire, to_revive, top_share
-from rlworkbench.adakp.scoring import Scored
+from rlworkbench.adakp.proxy import Scored
+from rlworkbench.adakp.selector import Chooser
 from rlworkbench.adakp.settings import Hinting
 from rlworkbench.core.records import Problem
 from rlworkbench.core.store import derive_seed

@@ -1,4 +1,4 @@
-"""The selector plug for hints. It changes prompts, and nothing else in the loop."""
+"""What the training loop asks of any way of choosing hints."""
 
 import json
 import zlib
@@ -8,12 +8,32 @@ from typing import Any
 
 import torch
 
-from rlworkbench.adakp.chooser import Chooser
 from rlworkbench.adakp.mechanisms import top_share, withdraw
 from rlworkbench.core.records import Group, Problem, Status
 from rlworkbench.core.store import derive_seed
 from rlworkbench.tasks.hints import identity, that_fit, with_hints
-from rlworkbench.tasks.order import Shuffled
+from rlworkbench.training.collectors import Shuffled
+
+
+class Chooser:
+    """A subclass scores hints, and the best `share` of them are shown."""
+
+    share = 1.0
+    tokens = 0  # generated so far in order to choose
+
+    def begin_step(self, done: int) -> list[dict[str, Any]]:
+        """Called once before each step. Returns a row for each hint that it scored."""
+        return []
+
+    def scores(self, problems: Sequence[Problem], seed: int) -> Sequence[Mapping[str, float]]:
+        """For each problem, the hints that it may show. A higher score is more wanted."""
+        raise NotImplementedError
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        pass
 
 
 class HintSelector:

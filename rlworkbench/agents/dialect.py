@@ -15,6 +15,7 @@ from functools import lru_cache
 from typing import Any
 
 from rlworkbench.agents.episode import Action
+from rlworkbench.agents.tools import BadArguments, Tool, Untyped, as_tool
 from rlworkbench.core.errors import UserError
 from rlworkbench.core.records import Ids, Problem
 from rlworkbench.core.thinking import after_thinking
@@ -23,7 +24,6 @@ from rlworkbench.policy.conversation import last_reply
 from rlworkbench.policy.model import Policy
 from rlworkbench.rlvr.verifiers.extraction import NoAnswer
 from rlworkbench.rlvr.verifiers.tool_calls import Call, read_calls
-from rlworkbench.tasks.tools import BadArguments, Tool, Untyped, as_tool
 
 _SAMPLE = Call("zqtool", {"zqfirst": "zqone", "zqsecond": "zqtwo"})
 _TYPED = Call("zqtool", {"count": 3, "text": "a\n'b', \"c\"", "flag": True, "items": ["d", 1.5]})

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from rlworkbench.agents import debugging, errands
 from rlworkbench.agents.settings import Rules
+from rlworkbench.agents.tools import BadArguments, Tool, ToolError, Workspace
 from rlworkbench.core.errors import UserError
 from rlworkbench.core.records import Problem, Turn
 from rlworkbench.core.thinking import after_thinking
 from rlworkbench.rlvr.tool_use import expert_calls
 from rlworkbench.rlvr.verifiers.tool_calls import Call
-from rlworkbench.tasks import debugging, errands
-from rlworkbench.tasks.tools import BadArguments, Tool, ToolError, Workspace
 
 MAX_CALLS = 8  # in one turn
 ANSWER = "answer"  # the planner's last goal

@@ -3,17 +3,17 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from rlworkbench.agents import debugging, errands
 from rlworkbench.agents.dialect import Dialect
 from rlworkbench.agents.episode import ANSWER, PLAN, Episode
 from rlworkbench.agents.settings import Rules
+from rlworkbench.agents.tools import Tool
 from rlworkbench.core.errors import UserError, require_known
 from rlworkbench.core.records import TOO_LONG, Group, Ids, Problem, Rollout, Sampling, Turn
 from rlworkbench.core.store import derive_seed
 from rlworkbench.policy.sampler import Sampler, prompt_limit
 from rlworkbench.rlvr.tool_use import expert_calls
 from rlworkbench.rlvr.verifiers.tool_calls import Call
-from rlworkbench.tasks import debugging, errands
-from rlworkbench.tasks.tools import Tool
 
 # From the episodes still going, what each has read, and the round, to one reply for each.
 Actor = Callable[[Sequence[Episode], Sequence[Ids], int], Sequence[Rollout]]

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from rlworkbench.agents import episode as episodes
+from rlworkbench.agents import errands, tools
 from rlworkbench.agents.dialect import Dialect
 from rlworkbench.agents.episode import ANSWER, Episode
 from rlworkbench.agents.play import Agent, scripted
@@ -15,7 +16,6 @@ from rlworkbench.pocket.tokenizer import phrase_tokenizer
 from rlworkbench.policy.chat import Chat
 from rlworkbench.policy.model import Policy
 from rlworkbench.rlvr.verifiers.tool_calls import Call
-from rlworkbench.tasks import errands, toolbox
 from rlworkbench.tasks.market import PRICES
 
 BATCH = 48
@@ -41,7 +41,7 @@ def _phrases() -> list[str]:
     questions = [re.split(r"\{\w+\}", errand.question) for errand in errands.ERRANDS.values()]
     wording = [piece for pieces in questions for piece in pieces]
     keys = [*errands.ARGUMENTS.values(), "good"]
-    errors = [errands.DOWN, errands.NO_GOOD, toolbox.NOT_ARITHMETIC]
+    errors = [errands.DOWN, errands.NO_GOOD, tools.NOT_ARITHMETIC]
     return [
         *(piece.removesuffix(" ") if piece == "What is the " else piece for piece in wording),
         *PRICES, *errands.DAYS, *_NUMBERS, *_TOOLS, *(f" {tool}" for tool in _TOOLS), ANSWER,

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from rlworkbench.cli import comparing, course, files, models, searches, teaching, templates
+from rlworkbench.cli import course, files, models, searches, teaching, templates
 from rlworkbench.core.errors import UserError
 from rlworkbench.core.garbage import collect_seldom
 
@@ -25,7 +25,7 @@ app.command()(teaching.release)
 app.command()(teaching.grade)
 app.command()(teaching.site)
 app.command()(models.train)
-app.command()(comparing.compare)
+app.command()(models.compare)
 app.command("eval")(models.evaluate)
 app.command()(models.generalisation)
 app.command()(models.memory)

@@ -23,7 +23,7 @@ def data(
     as_json: Json = False,
 ) -> None:
     """Show how a problem file, folder, hub data set or built-in task is read and graded."""
-    from rlworkbench.tasks.checkup import CODE_VERIFIERS, check_up, describe_choice
+    from rlworkbench.tasks.data_check import CODE_VERIFIERS, check_up, describe_choice
     from rlworkbench.tasks.problems import load_problems, unused_columns
     from rlworkbench.tasks.task import (
         VERIFIERS,

@@ -39,8 +39,8 @@ def r2po(
     as_json: Json = False,
 ) -> None:
     """Search for a control policy, with a searcher and a critic."""
+    from rlworkbench.r2po.baselines import stable_baseline
     from rlworkbench.r2po.folder import load_search
-    from rlworkbench.r2po.gradient import stable_baseline
     from rlworkbench.r2po.search import replay_search, search_policy
     from rlworkbench.r2po.settings import SearchSettings
 

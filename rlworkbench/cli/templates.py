@@ -10,7 +10,7 @@ from rlworkbench.cli.options import Columns, Encoding, Json, Settings, emit, ove
 from rlworkbench.core.errors import UserError
 
 if TYPE_CHECKING:
-    from rlworkbench.experiments.ranking import Ranking
+    from rlworkbench.sdpo.ranking import Ranking
 
 
 def templates(
@@ -50,8 +50,7 @@ def templates(
     as_json: Json = False,
 ) -> None:
     """Rank reprompt templates against controls, search for a better one, or export one."""
-    from rlworkbench.sdpo.reprompt import find_template
-    from rlworkbench.sdpo.reprompt.files import to_yaml
+    from rlworkbench.sdpo.template_files import find_template, to_yaml
 
     found = {name: find_template(name) for name in names or ()}
     if export is not None:
@@ -66,8 +65,8 @@ def templates(
     if out and out.exists():
         raise UserError(f"{out} exists already. Choose another --out.")
     from rlworkbench.core.folders import default_folder
-    from rlworkbench.experiments.ranking import CONTROLS, STUDENT, rank_templates
-    from rlworkbench.experiments.template_search import FOUND, START, search_templates
+    from rlworkbench.sdpo.ranking import CONTROLS, STUDENT, rank_templates
+    from rlworkbench.sdpo.search import FOUND, START, search_templates
 
     chosen = overrides(settings, column, seed=seed, encoding=encoding, model=model, data=data)
     chosen |= {"recipe": recipe, "count": problems, "samples": samples}
@@ -104,7 +103,7 @@ def templates(
 
 
 def _summary(ranking: "Ranking", pairs: list[tuple[str, str]]) -> dict[str, Any]:
-    from rlworkbench.experiments.ranking import CONTROLS, MEASURES, STUDENT
+    from rlworkbench.sdpo.ranking import CONTROLS, MEASURES, STUDENT
 
     controls = (STUDENT, *CONTROLS)
     rows = [

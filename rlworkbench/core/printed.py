@@ -5,10 +5,10 @@ import contextlib
 import json
 import re
 import warnings
+from functools import cache
 from typing import Any
 
 from rlworkbench.core.errors import UserError
-from rlworkbench.core.latex import lost_backslash
 
 _QUOTED = r"'(?:[^'\\\n]|\\.)*+'" + r'|"(?:[^"\\\n]|\\.)*+"'
 _TEXTS = re.compile(rf"\s*\[(?:[\s,]|{_QUOTED})*+\]\s*")
@@ -57,3 +57,54 @@ def _literal(text: str, otherwise: Any) -> Any:
         if len(text) <= _MAX_LENGTH:
             return ast.literal_eval(text.strip())
     return otherwise
+
+
+# LaTeX typed with one backslash in double quotes, where `\times` is a tab and then `imes`.
+#
+# Such text is valid JSON and YAML, so it is never altered. It is refused instead.
+
+_ESCAPE = re.compile(r"(?<!\\)(?:\\\\)*\\([abefnrtvLPN][a-zA-Z]+)")
+# What stands before a real tab or line break: a word, the end of a sentence, or a line's start.
+_AFTER_TEXT = re.compile(r"(?:[^\W\d]{2}|[.:;,?!]|\$\$|\\[nrt] *)$")
+_OPENS_A_FORMULA = re.compile(r"""["'$^]$""")
+_OPERAND = re.compile(r" ?[-\d$({^_]| ?\\\\| [a-zA-Z]\b")
+
+
+def lost_backslash(typed: str) -> str:
+    """What to say if `typed`, before its escapes are read, has a command that they would spoil."""
+    for escape in _ESCAPE.finditer(typed):
+        name, start = escape[1], escape.start(1) - 1
+        before, after = typed[max(0, start - 24) : start], typed[escape.end() : escape.end() + 4]
+        if _is_latex(name, before, after, typed):
+            code = ord({"t": "\t", "n": "\n", "r": "\r"}.get(name[0], "\0"))
+            meant = rf" If that character is meant, write it as \u{code:04x}." if code else ""
+            return (
+                rf"in \{name}, the \{name[0]} is read as a control character, and not as LaTeX. "
+                rf"Double the backslash: \\{name}.{meant}"
+            )
+    return ""
+
+
+def _is_latex(name: str, before: str, after: str, typed: str) -> bool:
+    if name[0] in "abev":  # nobody means a bell or a backspace
+        return True
+    if f"\\{name}" not in _commands():
+        return False
+    if name[0] not in "nt" or after.startswith("{") or (name[0] == "t" and len(name) > 4):
+        return True
+    # The rest may be a real line or cell that starts with "u", "e" or "an".
+    if _AFTER_TEXT.search(before):
+        return False
+    is_set_apart = before.count("$") % 2 or (before.endswith(" ") and after.startswith(" "))
+    if len(name) == 2 and "\\\\" in typed and not is_set_apart:  # as a program writes mathematics
+        return False
+    is_spaced_tab = name[0] == "t" and before.endswith(" ")
+    return is_spaced_tab or bool(_OPENS_A_FORMULA.search(before) or _OPERAND.match(after))
+
+
+@cache
+def _commands() -> set[str]:
+    from latex2mathml import commands, symbols_parser
+
+    named = (value for value in vars(commands).values() if isinstance(value, str))
+    return {*named, *commands.FUNCTIONS, *symbols_parser.parse_symbols()}

@@ -8,7 +8,7 @@ import yaml
 
 from rlworkbench.core.decoding import column_key, read_text
 from rlworkbench.core.errors import UserError
-from rlworkbench.core.latex import lost_backslash
+from rlworkbench.core.printed import lost_backslash
 
 MAX_BYTES = 2**20
 MAX_DEPTH = 16  # of nesting, and of aliases

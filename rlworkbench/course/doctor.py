@@ -92,8 +92,8 @@ def _gpu() -> tuple[bool, str]:
     import torch
 
     from rlworkbench.policy.hardware import available_devices
-    from rlworkbench.policy.vllm_engine import why_unavailable
-    from rlworkbench.training.resources import explain_memory
+    from rlworkbench.policy.vllm_sampler import why_unavailable
+    from rlworkbench.training.memory_planner import explain_memory
 
     if "cuda" not in (devices := available_devices()):
         trial = "; on this Mac's GPU the gpu tier runs short trials" if "mps" in devices else ""

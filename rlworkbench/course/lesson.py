@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from rlworkbench.core.errors import UserError, unknown
 from rlworkbench.course.claims import note, skip
-from rlworkbench.sdpo.reprompt import RepromptTemplate
+from rlworkbench.sdpo.template import RepromptTemplate
 
 if TYPE_CHECKING:
     from rlworkbench.r2po.folder import Search
@@ -73,8 +73,8 @@ class Lesson:
     def _fitted(self, name: str, settings: dict[str, Any]) -> Recipe:
         """If the recipe overflows this GPU, it is cut down in ways that `settings` leave open."""
         from rlworkbench.policy import hardware
+        from rlworkbench.training.memory_planner import plan, remedy
         from rlworkbench.training.recipe import load_recipe
-        from rlworkbench.training.resources import plan, remedy
 
         recipe = load_recipe(name, **settings, seed=self.seed)
         if self.tier != "gpu" or not recipe.check_memory:
@@ -168,7 +168,7 @@ class Lesson:
     def _answerer(self, model: str, settings: dict[str, Any]) -> str:
         """The tier's model, or a smaller one if it overflows this GPU."""
         from rlworkbench.policy import hardware
-        from rlworkbench.r2po.answerers.local import largest_that_fits
+        from rlworkbench.r2po.local_model import largest_that_fits
 
         machine = hardware.machine(settings.get("device", "auto"))
         if self.tier != "gpu" or machine.kind == "cpu":

@@ -13,15 +13,15 @@ from typing import Any
 import pandas as pd
 
 from rlworkbench.core.errors import UserError
-from rlworkbench.core.plugins import UserFunction
 from rlworkbench.core.records import Group, Problem, Rollout, Status, Verdict
 from rlworkbench.core.store import derive_seed
-from rlworkbench.evaluation.accuracy import Evaluation
+from rlworkbench.core.user_functions import UserFunction
 from rlworkbench.policy.hardware import threads_for
 from rlworkbench.policy.model import Policy
 from rlworkbench.policy.sampler import sample_groups
 from rlworkbench.rlvr.functions import Verifier
 from rlworkbench.rlvr.grader import Grader
+from rlworkbench.training.accuracy import Evaluation
 from rlworkbench.training.learner import Learner
 from rlworkbench.training.loop import Selector
 from rlworkbench.training.recipe import Recipe, RecipeLike, load_recipe

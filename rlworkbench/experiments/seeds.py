@@ -1,23 +1,56 @@
-"""Run a recipe over several seeds and variations, in parallel."""
+"""Every arm with every seed, in parallel: for training runs and for policy searches."""
 
+import contextlib
 import logging
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from joblib import cpu_count
+from joblib import Parallel, cpu_count, delayed
+from tqdm.auto import tqdm
 
 from rlworkbench import pocket
 from rlworkbench.core import store
+from rlworkbench.core.errors import UserError
 from rlworkbench.core.folders import default_folder
 from rlworkbench.core.user_code import SENT, Code
 from rlworkbench.experiments.comparison import Comparison
-from rlworkbench.experiments.sweeps import Job, jobs_for, sweep
 from rlworkbench.training import layout
 from rlworkbench.training.recipe import Recipe, RecipeLike, load_recipe
 from rlworkbench.training.run import Run, load_run
+
+Job = Callable[[Path], Any]  # it gets its folder
+
+
+def jobs_for(
+    arms: Iterable[str], seeds: Iterable[int], make: Callable[[str, int], Job]
+) -> dict[tuple[str, int], Job]:
+    arms, seeds = list(arms), list(seeds)
+    if not arms or not seeds or len(set(seeds)) < len(seeds):
+        raise UserError(f"Name at least one arm and one seed, and no seed twice (got {seeds}).")
+    return {(arm, seed): make(arm, seed) for arm in arms for seed in seeds}
+
+
+def sweep(
+    jobs: dict[tuple[str, int], Job], root: Path, workers: int, progress: bool
+) -> dict[tuple[str, int], Any]:
+    """Each job's result. Its folder is named after its arm and seed."""
+    arms, tasks = list(dict.fromkeys(arm for arm, _ in jobs)), []
+    for (arm, seed), job in jobs.items():
+        name = re.sub(r"[^A-Za-z0-9]+", "-", arm).strip("-")[:40]
+        folder = root.absolute() / f"{arms.index(arm) + 1}-{name}-seed{seed}"
+        tasks.append(delayed(_work)(job, folder, Path.cwd()))
+    done = Parallel(min(workers, len(jobs)), return_as="generator", batch_size=1)(tasks)
+    return dict(zip(jobs, tqdm(done, "runs", len(jobs), disable=not progress), strict=True))
+
+
+def _work(job: Job, folder: Path, directory: Path) -> Any:
+    with contextlib.chdir(directory):  # a reused worker may have started somewhere else
+        return job(folder)
+
 
 Arm = Mapping[str, Any] | Callable[[int], Mapping[str, Any]]
 log = logging.getLogger(__name__)

@@ -13,7 +13,7 @@ from rlworkbench.core.errors import UserError, one_line
 from rlworkbench.core.records import Group, Status
 from rlworkbench.export.environment import PACKAGE
 from rlworkbench.export.job import Job
-from rlworkbench.training.parts import Parts
+from rlworkbench.training.setup import Parts
 
 SECONDS = 600
 ADVICE = (

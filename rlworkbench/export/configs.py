@@ -6,12 +6,11 @@ from typing import Any
 
 from rlworkbench import pocket
 from rlworkbench.export.environment import PACKAGE
-from rlworkbench.sdpo.reprompt.files import settings_for, without_interpolation
-from rlworkbench.training.estimate import TYPICAL_PROMPT
-from rlworkbench.training.parts import is_users
+from rlworkbench.sdpo.template_files import settings_for, without_interpolation
+from rlworkbench.training.memory_planner import PRESETS, TYPICAL_PROMPT, plan, resources_of
 from rlworkbench.training.recipe import Recipe
-from rlworkbench.training.resources import PRESETS, plan, resources_of
 from rlworkbench.training.settings import Resources
+from rlworkbench.training.setup import is_users
 
 METHODS = {
     "trl": ("grpo", "dr_grpo", "dapo", "sdpo"),

@@ -2,8 +2,9 @@
 
 import json
 import logging
+import shlex
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -17,12 +18,11 @@ from rlworkbench.core.folders import new_folder
 from rlworkbench.core.records import Problem
 from rlworkbench.core.store import write_json
 from rlworkbench.export import check, configs, environment, job
-from rlworkbench.export.imports import copy_with_imports
-from rlworkbench.export.readme import readme
+from rlworkbench.export.environment import copy_with_imports
 from rlworkbench.policy.model import Policy, source_of
 from rlworkbench.rlvr.functions import FunctionReward
-from rlworkbench.training.parts import Parts, is_users
 from rlworkbench.training.recipe import RecipeLike, at_full_size, with_its_method
+from rlworkbench.training.setup import Parts, is_users
 
 log = logging.getLogger(__name__)
 SCRIPTS = {
@@ -187,3 +187,26 @@ def _write_yaml(path: Path, content: dict[str, Any]) -> None:
     """Through JSON, so that no part is written as a reference to another."""
     plain = json.loads(json.dumps(content))
     path.write_text(yaml.safe_dump(plain, sort_keys=False, allow_unicode=True), "utf-8")
+
+
+_COMMANDS = {
+    "trl": "python train_trl.py",
+    "verl": 'python -m verl.trainer.main_ppo --config-path "$PWD" --config-name verl',
+}
+_SCORING = ("evaluator", "max_completion_length", "eval_samples")
+
+
+def readme(settings: Mapping[str, Any], differences: Mapping[str, Sequence[str]]) -> str:
+    """`settings` are those of the export's recipe.yaml. Each target has its `differences`."""
+    lines = ["# An exported recipe", "", "Run every command in this folder.", ""]
+    for target, lost in differences.items():
+        lines += [f"## {target}", "", f"    pip install -r requirements-{target}.txt"]
+        lines += [f"    {_COMMANDS[target]}", "", f"For Slurm, see {target}.sbatch.", ""]
+        if lost:
+            lines += ["It leaves out:", "", *(f"- {each}" for each in lost), ""]
+    command = ["rlwb", "eval", "MODEL", "--data", "test.parquet"]
+    for name in _SCORING:
+        command += ["--set", f"{name}={settings[name]}"]
+    for name, value in settings["chat_template_kwargs"].items():
+        command += ["--set", f"chat_template_kwargs.{name}={value}"]
+    return "\n".join([*lines, "## Scoring a model", "", f"    {shlex.join(command)}", ""])

@@ -19,8 +19,8 @@ from rlworkbench.rlvr.components import maths_process
 from rlworkbench.tasks import market
 from rlworkbench.tasks.problems import exported_problem
 from rlworkbench.tasks.task import Task
-from rlworkbench.training.parts import Parts
 from rlworkbench.training.recipe import Recipe, load_recipe
+from rlworkbench.training.setup import Parts
 
 VERSION = 2  # in format 1, a problem does not say whether its prompt was a chat
 INFO, RECIPE = "export.json", "recipe.yaml"

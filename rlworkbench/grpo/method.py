@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 from rlworkbench.core.errors import UserError, require_known
-from rlworkbench.core.plugins import function_name
+from rlworkbench.core.user_functions import function_name
 from rlworkbench.grpo.advantages import ESTIMATORS, group_normalised
 from rlworkbench.grpo.losses import DENOMINATORS, grpo_loss
 

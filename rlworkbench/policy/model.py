@@ -21,8 +21,8 @@ from rlworkbench.core.store import atomic, fingerprint
 from rlworkbench.policy.chat import Chat
 from rlworkbench.policy.cpu_kernels import has_bfloat16, speed_up, widen_on_use
 from rlworkbench.policy.hardware import choose_device, choose_dtype, out_of_memory
+from rlworkbench.policy.recomputing import checkpoint_layers
 from rlworkbench.policy.saving import adapter_merged_into, save_merged, take_adapter_out
-from rlworkbench.policy.saving_memory import checkpoint_layers
 
 
 @dataclass(eq=False)

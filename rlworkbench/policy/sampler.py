@@ -11,12 +11,12 @@ from torch import Tensor
 
 from rlworkbench.core.errors import UserError
 from rlworkbench.core.records import TOO_LONG, Group, Ids, Problem, Rollout, Sampling
-from rlworkbench.policy import small_decoder, small_llama
+from rlworkbench.policy import small_llama
 from rlworkbench.policy.cpu_kernels import for_decoding
 from rlworkbench.policy.hardware import out_of_memory, sampling_rows
 from rlworkbench.policy.model import Policy
 from rlworkbench.policy.scoring import entropy, plain_logits
-from rlworkbench.policy.small_decoder import Watcher
+from rlworkbench.policy.small_llama import Watcher
 
 
 @dataclass(frozen=True)
@@ -170,7 +170,7 @@ class TransformersSampler:
     ) -> tuple[list[list[int]], list[list[float]], list[int]]:
         """What `_decode` gives, by the quickest way that this model allows."""
         if cached and small_llama.suits(self.policy):
-            return small_decoder.decode(self.policy, prompts, uniforms, sampling, watch)
+            return small_llama.decode(self.policy, prompts, uniforms, sampling, watch)
         with for_decoding(self.policy.model, sampling.max_new_tokens):
             return self._decode(prompts, uniforms, sampling, cached, watch)
 

@@ -10,9 +10,9 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.checkpoint import checkpoint
 
 from rlworkbench.core.records import Rollout
-from rlworkbench.policy import cpu_kernels, packing, saving_memory
+from rlworkbench.policy import cpu_kernels, packing, recomputing
 from rlworkbench.policy.model import Policy
-from rlworkbench.policy.saving_memory import in_chunks
+from rlworkbench.policy.recomputing import in_chunks
 
 Head = Callable[[Tensor], Tensor]
 Logits = tuple[Float[Tensor, "place vocabulary"], Int[Tensor, "sample token"]]
@@ -168,7 +168,7 @@ def chunk_size(policy: Policy, rollouts: Sequence[Rollout]) -> int | None:
 
     That is found by trying: some architectures scale or cap their logits after the output layer.
     """
-    size = max(1, saving_memory.chunk(policy.device.type) // policy.config.vocab_size)
+    size = max(1, recomputing.chunk(policy.device.type) // policy.config.vocab_size)
     if sum(len(r.response_ids) for r in rollouts) <= size:
         return None
     if policy.chunks is None:

@@ -4,10 +4,10 @@ import numpy as np
 
 from rlworkbench.core.errors import UserError
 from rlworkbench.core.store import derive_seed
+from rlworkbench.r2po.environments import World
+from rlworkbench.r2po.episodes import Trial, play, seeds_for
 from rlworkbench.r2po.evidence import has_an_outlier
 from rlworkbench.r2po.settings import ProbeSettings
-from rlworkbench.r2po.worlds.catalogue import World
-from rlworkbench.r2po.worlds.episodes import Trial, play, seeds_for
 
 _CHILDREN, _EPISODES, _GENERATIONS, _STARTS = 32, 8, 25, 12
 

@@ -9,9 +9,9 @@ import torch
 
 from rlworkbench.core.errors import UserError
 from rlworkbench.core.records import Problem
-from rlworkbench.policy.growing import reader_for
 from rlworkbench.policy.model import load_policy
-from rlworkbench.r2po.choice_prompts import LETTERS, MAIN, WORDINGS, case_evidence, choice_prompt
+from rlworkbench.r2po.choice import LETTERS, MAIN, WORDINGS, case_evidence, choice_prompt
+from rlworkbench.r2po.local_model import reader_for
 from rlworkbench.r2po.settings import ChoiceSettings
 
 OPENING = "Answer:"  # written for the model, or it would often start a sentence

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
 
-from rlworkbench.r2po.worlds.catalogue import ENDINGS
-from rlworkbench.r2po.worlds.episodes import Episode, Trial
-from rlworkbench.r2po.worlds.policies import Params
+from rlworkbench.r2po.environments import ENDINGS
+from rlworkbench.r2po.episodes import Episode, Trial
+from rlworkbench.r2po.policies import Params
 
 THREE = ("worst", "median", "best")
 UNCHOSEN = ("first", "second", "third")  # as played, and so a random sample

@@ -11,11 +11,11 @@ import pandas as pd
 
 from rlworkbench.core import store
 from rlworkbench.core.errors import UserError, one_line
-from rlworkbench.r2po.answerers.simulation import label_of
+from rlworkbench.r2po.episodes import Episode, Trial
 from rlworkbench.r2po.loop import Call
-from rlworkbench.r2po.replies import Answer, Attempt, Reply
+from rlworkbench.r2po.prompts import Answer, Attempt, Reply
 from rlworkbench.r2po.settings import SearchSettings
-from rlworkbench.r2po.worlds.episodes import Episode, Trial
+from rlworkbench.r2po.simulation import label_of
 
 VERSION = 1
 INFO = "search.json"

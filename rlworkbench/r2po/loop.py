@@ -7,12 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rlworkbench.core.store import derive_seed
+from rlworkbench.r2po.episodes import Trial, play, seeds_for
 from rlworkbench.r2po.evidence import calibrated_threshold, evidence_pack
-from rlworkbench.r2po.prompts import Request, Tried
-from rlworkbench.r2po.replies import Answer, Answerer, ask
+from rlworkbench.r2po.policies import Params
+from rlworkbench.r2po.prompts import Answer, Answerer, Request, Tried, ask
 from rlworkbench.r2po.settings import BASELINES, VARIANTS, SearchSettings
-from rlworkbench.r2po.worlds.episodes import Trial, play, seeds_for
-from rlworkbench.r2po.worlds.policies import Params
 
 _MEMORY = 20  # iterations. A rule stops the edits that would test it, so old evidence must expire.
 

@@ -12,15 +12,14 @@ from tqdm.auto import trange
 
 from rlworkbench.core import folders, store
 from rlworkbench.core.folders import known_folder, require_same, resumable
-from rlworkbench.r2po.answerers import find_answerer
 from rlworkbench.r2po.cases import bad_case, good_case, require_luck
-from rlworkbench.r2po.choices import Choices
+from rlworkbench.r2po.choice import Choices
+from rlworkbench.r2po.clients import find_answerer
+from rlworkbench.r2po.episodes import Trial, play, seeds_for
 from rlworkbench.r2po.evidence import Showing, evidence_pack
-from rlworkbench.r2po.prompts import Request
-from rlworkbench.r2po.replies import Answerer, ask
+from rlworkbench.r2po.prompts import Answerer, Request, ask
 from rlworkbench.r2po.salience import CONDITIONS, CONTROL, CONTROL_SHOWN_AS, Salience
 from rlworkbench.r2po.settings import ChoiceSettings, ProbeSettings
-from rlworkbench.r2po.worlds.episodes import Trial, play, seeds_for
 
 VERSION = 1
 INFO, CHOICE_INFO = "probe.json", "choice.json"

@@ -12,9 +12,9 @@ from scipy.stats import mannwhitneyu
 
 from rlworkbench.core.errors import unknown
 from rlworkbench.core.stats import Interval, mean_interval, paired_share_interval, share_interval
-from rlworkbench.r2po.answerers.simulation import label_of
 from rlworkbench.r2po.evidence import THREE, UNCHOSEN, Showing, has_an_outlier
 from rlworkbench.r2po.folder import Search
+from rlworkbench.r2po.simulation import label_of
 
 CONDITIONS = {
     "three": Showing(THREE),

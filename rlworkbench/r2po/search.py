@@ -10,13 +10,13 @@ from tqdm.auto import trange
 from rlworkbench.core import folders
 from rlworkbench.core.errors import UserError
 from rlworkbench.core.folders import known_folder, require_same, resumable
-from rlworkbench.r2po.answerers import find_answerer
-from rlworkbench.r2po.answerers.baselines import Baseline
+from rlworkbench.r2po.baselines import Baseline
+from rlworkbench.r2po.clients import find_answerer
+from rlworkbench.r2po.episodes import play
 from rlworkbench.r2po.folder import INFO, Search, load_search, write_info, write_iteration
 from rlworkbench.r2po.loop import Loop
-from rlworkbench.r2po.replies import Answerer, Malformed, read_params
+from rlworkbench.r2po.prompts import Answerer, Malformed, read_params
 from rlworkbench.r2po.settings import BASELINES, VARIANTS, SearchSettings, find_variant
-from rlworkbench.r2po.worlds.episodes import play
 
 # These may change on resuming: they are what one changes after a server has failed or refused.
 _MAY_CHANGE = {"iterations", "timeout", "retries", "max_tokens", "history", "steps_shown", "device"}

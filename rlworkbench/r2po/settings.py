@@ -6,8 +6,8 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
 
 from rlworkbench.core.errors import UserError, require_known, unknown
+from rlworkbench.r2po.environments import World, find_world
 from rlworkbench.r2po.evidence import THREE, Showing
-from rlworkbench.r2po.worlds.catalogue import World, find_world
 
 
 @dataclass(frozen=True)

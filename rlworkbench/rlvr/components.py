@@ -7,8 +7,12 @@ from itertools import pairwise
 
 from rlworkbench.core.records import Problem
 from rlworkbench.rlvr.verifiers.extraction import NoAnswer, final_answer, stated_numbers
-from rlworkbench.rlvr.verifiers.numbers import read_number, worked_out
-from rlworkbench.rlvr.verifiers.text import plain_characters, strip_markup
+from rlworkbench.rlvr.verifiers.numbers import (
+    plain_characters,
+    read_number,
+    strip_markup,
+    worked_out,
+)
 
 COMPONENTS = ("answer", "format", "partial", "reasoning", "tokens", "excess", "overlong")
 

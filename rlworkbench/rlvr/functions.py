@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from rlworkbench.core.plugins import UserFunction, score_in
 from rlworkbench.core.records import Group, Problem, Reward, Rollout, Status, Verdict
 from rlworkbench.core.store import fingerprint
 from rlworkbench.core.user_code import Code
 from rlworkbench.core.user_files import resolve
+from rlworkbench.core.user_functions import UserFunction, score_in
 from rlworkbench.rlvr.mapping import RewardMapping, find_mapping
 
 

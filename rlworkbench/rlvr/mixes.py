@@ -6,8 +6,8 @@ from difflib import SequenceMatcher
 from typing import Any
 
 from rlworkbench.core.errors import UserError, unknown
-from rlworkbench.core.plugins import UserFunction, score_in
 from rlworkbench.core.records import Problem, Status, Verdict
+from rlworkbench.core.user_functions import UserFunction, score_in
 from rlworkbench.rlvr.components import repetition
 from rlworkbench.rlvr.verifiers.code import all_tests, check_code, code_block
 from rlworkbench.rlvr.verifiers.code_tests import has_tests, tests_in

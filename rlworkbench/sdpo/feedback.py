@@ -10,12 +10,12 @@ from dataclasses import replace
 from typing import Any
 
 from rlworkbench.core.errors import UserError, unknown
-from rlworkbench.core.plugins import UserFunction, function_name
 from rlworkbench.core.records import Group, Message, Messages, Problem, Status, Verdict
 from rlworkbench.core.store import derive_seed
 from rlworkbench.core.user_files import resolve
+from rlworkbench.core.user_functions import UserFunction, function_name
 from rlworkbench.rlvr.components import false_equations
-from rlworkbench.sdpo.reprompt.conversation import read_turns
+from rlworkbench.sdpo.conversation import read_turns
 from rlworkbench.tasks import commands, market
 from rlworkbench.tasks.examples import similar_examples
 

@@ -12,10 +12,10 @@ from rlworkbench.grpo.losses import PROPORTIONAL, PerToken, truncated_importance
 from rlworkbench.grpo.method import Method
 from rlworkbench.grpo.objective import Batch, PolicyGradient
 from rlworkbench.policy.model import Policy
-from rlworkbench.policy.saving_memory import in_chunks
+from rlworkbench.policy.recomputing import in_chunks
 from rlworkbench.policy.scoring import Head, Predictions, chunk_size, micro_batches
 from rlworkbench.sdpo import losses
-from rlworkbench.sdpo.context import as_the_teacher_reads
+from rlworkbench.sdpo.reprompter import as_the_teacher_reads
 from rlworkbench.sdpo.settings import Distillation
 from rlworkbench.sdpo.teachers import TEACHERS
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from rlworkbench.core.decoding import column_key
 from rlworkbench.core.printed import unprinted
-from rlworkbench.tasks.rows import Row
+from rlworkbench.tasks.tables import Row
 
 TOOL_COLUMNS = ("tools", "function", "functions")
 _PRINTED_CHAT = re.compile(r"""\s*\[\s*(?:\[\s*\{|"|\{(?:'(?:role|content|from|value)'|(?!')))""")

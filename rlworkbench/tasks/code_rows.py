@@ -6,8 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from rlworkbench.core.records import Problem
-from rlworkbench.rlvr.verifiers.asserts import parse
-from rlworkbench.rlvr.verifiers.code_tests import tests_in
+from rlworkbench.rlvr.verifiers.code_tests import parse, tests_in
 
 PASSES = "code that passes the tests"  # the answer of a code problem that gives none
 SOLUTIONS = ("canonical_solution", "code")

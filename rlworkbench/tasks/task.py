@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from rlworkbench.agents import debugging, errands
 from rlworkbench.core.errors import UserError, unknown
 from rlworkbench.core.records import Problem, Status, Verdict
 from rlworkbench.core.store import fingerprint
@@ -17,12 +18,11 @@ from rlworkbench.rlvr.functions import Verifier
 from rlworkbench.rlvr.verifiers.answer import check_answer, gold_answer, stated_number
 from rlworkbench.rlvr.verifiers.code import all_tests, visible_tests
 from rlworkbench.rlvr.verifiers.code_tests import has_tests, tests_in
-from rlworkbench.rlvr.verifiers.json_values import check_json, is_json
 from rlworkbench.rlvr.verifiers.numbers import read_number
-from rlworkbench.rlvr.verifiers.phrases import check_exact, check_phrase
-from rlworkbench.rlvr.verifiers.shapes import option_of
+from rlworkbench.rlvr.verifiers.phrases import check_exact, check_json, check_phrase, is_json
 from rlworkbench.rlvr.verifiers.tool_calls import check_tool_call, is_tool_call
-from rlworkbench.tasks import commands, debugging, errands, generated, gym, market
+from rlworkbench.rlvr.verifiers.values import option_of
+from rlworkbench.tasks import commands, generated, gym, market
 from rlworkbench.tasks.problems import load_problems, load_split
 from rlworkbench.tasks.tables import SUFFIXES, stem_of, suffix_of
 

@@ -3,11 +3,11 @@
 import logging
 
 from rlworkbench.core.errors import UserError
-from rlworkbench.core.plugins import UserFunction
-from rlworkbench.tasks.checkup import CODE_VERIFIERS, check_up, describe_choice
+from rlworkbench.core.user_functions import UserFunction
+from rlworkbench.tasks.data_check import CODE_VERIFIERS, check_up, describe_choice
 from rlworkbench.tasks.problems import unused_columns
 from rlworkbench.tasks.task import is_built_in
-from rlworkbench.training.parts import Parts, is_users
+from rlworkbench.training.setup import Parts, is_users
 
 SECONDS = 30
 OWN_VERIFIER_ROWS = 8  # a call may cost money

@@ -6,9 +6,9 @@ from dataclasses import replace
 from rlworkbench.core.errors import UserError
 from rlworkbench.core.records import Status
 from rlworkbench.rlvr.tool_use import conduct, expert_calls
-from rlworkbench.training.best import Best
+from rlworkbench.training.checkpoint import Best
 from rlworkbench.training.learner import Learner
-from rlworkbench.training.parts import Parts
+from rlworkbench.training.setup import Parts
 from rlworkbench.training.writer import Writer
 
 log = logging.getLogger(__name__)

@@ -14,25 +14,25 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from rlworkbench.core.errors import UserError, require_known
-from rlworkbench.core.plugins import optional
 from rlworkbench.core.records import Group, Problem, Rollout
-from rlworkbench.evaluation.accuracy import Evaluation
+from rlworkbench.core.user_functions import optional
 from rlworkbench.grpo.objective import SMALLER
 from rlworkbench.policy.hardware import choose_device, choose_dtype, out_of_memory, threads_for
 from rlworkbench.policy.model import source_of
 from rlworkbench.policy.saving import adapter_merged_into
 from rlworkbench.policy.scoring import logprobs_in_pieces, padded
-from rlworkbench.sdpo.reprompt.conversation import read_turns
+from rlworkbench.sdpo.conversation import read_turns
+from rlworkbench.sdpo.method import from_reward_alone, why_not_to_distil
 from rlworkbench.training import plugs
+from rlworkbench.training.accuracy import Evaluation
 from rlworkbench.training.collectors import Sampled, require_graded
 from rlworkbench.training.data_check import check_data
 from rlworkbench.training.loop import Loop
 from rlworkbench.training.metrics import step_metrics, together_with
 from rlworkbench.training.optimiser import set_rates
-from rlworkbench.training.parts import Parts
 from rlworkbench.training.recipe import Recipe, RecipeLike, load_recipe, with_its_method
 from rlworkbench.training.settings import OptimiserSettings, SamplingSettings
-from rlworkbench.training.teacher_check import from_reward_alone, why_not_to_distil
+from rlworkbench.training.setup import Parts
 
 ByToken = Float[Tensor, "group sample token"]
 log = logging.getLogger(__name__)

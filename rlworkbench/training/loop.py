@@ -6,12 +6,12 @@ from typing import Any, Protocol
 import torch
 
 from rlworkbench.core.errors import UserError
-from rlworkbench.core.plugins import optional
 from rlworkbench.core.records import Group, Problem
+from rlworkbench.core.user_functions import optional
 from rlworkbench.grpo.objective import Batch, PolicyGradient
 from rlworkbench.policy.hardware import out_of_memory
 from rlworkbench.training.metrics import together_with
-from rlworkbench.training.team import Team
+from rlworkbench.training.process_group import Team
 
 
 class Selector(Protocol):

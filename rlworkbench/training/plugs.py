@@ -5,25 +5,23 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from rlworkbench.agents.credit import SeparateCredit
-from rlworkbench.agents.curriculum import Curriculum
+from rlworkbench.adakp.method import hint_selector
+from rlworkbench.agents.method import Curriculum, SeparateCredit
 from rlworkbench.core.errors import UserError
 from rlworkbench.core.records import Group
 from rlworkbench.core.store import derive_seed
 from rlworkbench.grpo.objective import PolicyGradient
 from rlworkbench.grpo.supervised import Supervised
-from rlworkbench.sdpo.collector import Reprompted
-from rlworkbench.tasks.order import Shuffled
+from rlworkbench.sdpo.method import Reprompted
 from rlworkbench.tasks.task import question_of
-from rlworkbench.training.collectors import Demonstrations, Stored
-from rlworkbench.training.description import has_same_reward
-from rlworkbench.training.hints import hint_selector
+from rlworkbench.training.collectors import Demonstrations, Shuffled, Stored
 from rlworkbench.training.loop import Collector, Loop, Selector
 from rlworkbench.training.methods import METHODS
 from rlworkbench.training.optimiser import new_optimiser
-from rlworkbench.training.parts import Parts
+from rlworkbench.training.resuming import has_same_reward
 from rlworkbench.training.run import load_run
 from rlworkbench.training.settings import OptimiserSettings
+from rlworkbench.training.setup import Parts
 
 if TYPE_CHECKING:
     from rlworkbench.training.learner import Learner

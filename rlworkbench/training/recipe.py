@@ -12,13 +12,14 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from rlworkbench.adakp.settings import Hinting
 from rlworkbench.agents.settings import Rules
 from rlworkbench.core.errors import UserError, require_known
-from rlworkbench.core.plugins import function_name
 from rlworkbench.core.records import Sampling
 from rlworkbench.core.settings import Count, Function, NonNegative, Whole
 from rlworkbench.core.user_files import file_of
+from rlworkbench.core.user_functions import function_name
 from rlworkbench.rlvr.mapping import RewardMapping
-from rlworkbench.sdpo.reprompt import RepromptTemplate, find_template
 from rlworkbench.sdpo.settings import Distillation
+from rlworkbench.sdpo.template import RepromptTemplate
+from rlworkbench.sdpo.template_files import find_template
 from rlworkbench.training.recipe_checks import ignored_settings, refuse_clashes
 from rlworkbench.training.recipe_files import (
     BEFORE_METHOD,

@@ -12,7 +12,7 @@ from rlworkbench.core.errors import UserError, unknown
 from rlworkbench.core.store import check_version
 from rlworkbench.core.yaml_files import read_settings
 from rlworkbench.sdpo.feedback import FEEDBACK_NAMES
-from rlworkbench.sdpo.reprompt import PRESETS
+from rlworkbench.sdpo.template_files import PRESETS
 from rlworkbench.tasks.task import BUILT_IN, VERIFIERS, is_built_in
 from rlworkbench.training.settings import MethodChanges
 

@@ -6,13 +6,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from rlworkbench.agents.tools import TOOLS
 from rlworkbench.core.errors import UserError
-from rlworkbench.evaluation.accuracy import Evaluation
 from rlworkbench.tasks.task import VERIFIERS, Task, question_of, task_to_score
-from rlworkbench.tasks.toolbox import TOOLS
-from rlworkbench.training.parts import Parts, some_of
+from rlworkbench.training.accuracy import Evaluation
 from rlworkbench.training.recipe import Recipe, load_recipe
 from rlworkbench.training.run import Run, run_of
+from rlworkbench.training.setup import Parts, some_of
 
 Source = str | PathLike[str]
 _ON_ANY_DATA = (

@@ -13,22 +13,28 @@ from safetensors import SafetensorError
 from tqdm.auto import tqdm
 
 from rlworkbench import pocket
+from rlworkbench.adakp import method
 from rlworkbench.core.errors import UserError, one_line
 from rlworkbench.core.folders import default_folder, how_to_go_on, known_folder
-from rlworkbench.core.plugins import optional
-from rlworkbench.policy import room
-from rlworkbench.training import heldout, hints, layout
-from rlworkbench.training.best import Best
-from rlworkbench.training.checkpoint import load_checkpoint, save_checkpoint
-from rlworkbench.training.description import describe, hashes_of, user_code
+from rlworkbench.core.user_functions import optional
+from rlworkbench.policy import memory
+from rlworkbench.training import heldout, layout
+from rlworkbench.training.checkpoint import Best, load_checkpoint, save_checkpoint
 from rlworkbench.training.interrupts import Interrupts
 from rlworkbench.training.learner import Learner
 from rlworkbench.training.metrics import step_warnings
-from rlworkbench.training.parts import Parts
+from rlworkbench.training.process_group import Team, join, together
 from rlworkbench.training.recipe import Recipe, RecipeLike, load_recipe
-from rlworkbench.training.resuming import require_checkpoint, resumed, split_and_grade_as
+from rlworkbench.training.resuming import (
+    describe,
+    hashes_of,
+    require_checkpoint,
+    resumed,
+    split_and_grade_as,
+    user_code,
+)
 from rlworkbench.training.run import Run, load_run
-from rlworkbench.training.team import Team, join, together
+from rlworkbench.training.setup import Parts
 from rlworkbench.training.writer import Writer, open_writer
 
 Callback = Callable[[dict[str, Any]], None]
@@ -74,7 +80,7 @@ def train(
                 team.dismiss(run)
     del session, team
     if settings.model not in pocket.NAMES:  # those are too small to be worth the wait
-        room.free_memory()
+        memory.free_memory()
     return run
 
 
@@ -118,7 +124,7 @@ class Session:
         if not folder or not (folder / layout.INFO).exists():
             if resume:
                 log.warning("There is nothing to resume in %s, so the run starts afresh.", folder)
-            info |= hints.preflight(learner, learner.progress)
+            info |= method.preflight(learner, learner.progress)
         folder = folder or default_folder(_folder_name(self.recipe))
         with open_writer(folder, resume) as self.writer:
             if (folder / layout.INFO).exists():

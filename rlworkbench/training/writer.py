@@ -16,12 +16,12 @@ from rlworkbench.adakp.selector import HintSelector
 from rlworkbench.core import folders, store
 from rlworkbench.core.records import Group
 from rlworkbench.core.user_code import Code
-from rlworkbench.evaluation.accuracy import Evaluation
 from rlworkbench.grpo.objective import Batch
 from rlworkbench.training import layout
+from rlworkbench.training.accuracy import Evaluation
 from rlworkbench.training.metrics import step_metrics
-from rlworkbench.training.parts import Parts
 from rlworkbench.training.run import Run, load_run, read_metrics
+from rlworkbench.training.setup import Parts
 
 _AT_THE_END = ("heldout_tools_off", "heldout_invalid_calls", "heldout_needless_calls")
 

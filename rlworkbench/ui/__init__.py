@@ -1,8 +1,27 @@
 """Figures, tables and widgets for notebooks."""
 
-from rlworkbench.ui.agent_views import play_by_hand, trajectory, trajectory_viewer
-from rlworkbench.ui.animation import animate_episode
-from rlworkbench.ui.choice_views import choice_explorer, choice_figure
+from rlworkbench.adakp.views import (
+    entropy_by_response,
+    entropy_by_token,
+    entropy_explorer,
+    gate_figure,
+    hint_timeline,
+    timeline_explorer,
+)
+from rlworkbench.agents.views import play_by_hand, trajectory, trajectory_viewer
+from rlworkbench.r2po.choice_views import choice_explorer, choice_figure
+from rlworkbench.r2po.views import (
+    animate_episode,
+    episode_returns,
+    evidence_explorer,
+    evidence_view,
+    salience_figure,
+    search_curves,
+    search_explorer,
+    stability,
+)
+from rlworkbench.sdpo.lab import reprompt_lab
+from rlworkbench.sdpo.views import ranking_figure, reprompt_view
 from rlworkbench.ui.explorers import (
     clipping,
     clipping_explorer,
@@ -14,35 +33,15 @@ from rlworkbench.ui.explorers import (
     preferences,
     training_explorer,
 )
-from rlworkbench.ui.figures import bars, curves, estimates, lines, outcomes, scatter
-from rlworkbench.ui.hint_views import (
-    entropy_by_response,
-    entropy_by_token,
-    entropy_explorer,
-    gate_figure,
-    hint_timeline,
-    timeline_explorer,
-)
-from rlworkbench.ui.lab import reprompt_lab
-from rlworkbench.ui.live import LivePlot
+from rlworkbench.ui.figures import LivePlot, bars, curves, estimates, lines, outcomes, scatter
 from rlworkbench.ui.memory_views import (
     memory_explorer,
     memory_figure,
     preset_explorer,
     preset_figure,
 )
-from rlworkbench.ui.reprompt_views import ranking_figure, reprompt_view
 from rlworkbench.ui.reward_views import online_figure, proxy_and_truth, reranked, reward_designer
 from rlworkbench.ui.rollouts import rollout_browser, rollout_view
-from rlworkbench.ui.search_views import (
-    episode_returns,
-    evidence_explorer,
-    evidence_view,
-    salience_figure,
-    search_curves,
-    search_explorer,
-    stability,
-)
 from rlworkbench.ui.sft_views import calibration_figure, loss_mask
 from rlworkbench.ui.text import samples, source, table
 

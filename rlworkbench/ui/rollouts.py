@@ -16,7 +16,7 @@ from rlworkbench.policy.model import source_of
 from rlworkbench.training.run import Run
 from rlworkbench.ui.explorers import explorer
 from rlworkbench.ui.figures import COLOURS
-from rlworkbench.ui.markup import panel, tinted
+from rlworkbench.ui.text import panel, tinted
 
 SHOWN = 12
 

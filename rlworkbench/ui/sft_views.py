@@ -6,11 +6,10 @@ import plotly.graph_objects as go
 from IPython.display import HTML
 
 from rlworkbench.core.records import Rollout
-from rlworkbench.evaluation.confidence import reliability
-from rlworkbench.experiments.generalisation import Generalisation
+from rlworkbench.experiments.generalisation import Generalisation, reliability
 from rlworkbench.policy.model import Policy
 from rlworkbench.ui.figures import COLOURS, figure
-from rlworkbench.ui.markup import panel, tinted
+from rlworkbench.ui.text import panel, tinted
 
 
 def loss_mask(policy: Policy, rollouts: Sequence[Rollout]) -> HTML:

@@ -8,10 +8,8 @@ from hypothesis import strategies as st
 from scipy.stats import entropy as scipy_entropy
 
 import rlworkbench as rw
-from rlworkbench.adakp import scoring
-from rlworkbench.adakp.cache import Cache
-from rlworkbench.adakp.entropy import bucket_entropy, tail_bound
-from rlworkbench.adakp.scoring import Proxy
+from rlworkbench.adakp import proxy
+from rlworkbench.adakp.proxy import Cache, Proxy, bucket_entropy, tail_bound
 from rlworkbench.adakp.settings import Hinting
 from rlworkbench.core.records import Sampling
 from rlworkbench.policy.model import Reference
@@ -133,7 +131,7 @@ def test_pairs_are_batched_and_problems_are_read_only_as_needed(policy):
 
 
 def test_an_interrupted_pass_goes_on_where_it_stopped(policy, tmp_path, monkeypatch):
-    monkeypatch.setattr(scoring, "_BATCH", 12)
+    monkeypatch.setattr(proxy, "_BATCH", 12)
     whole, first, second = Counting(policy), Counting(policy, 2), Counting(policy)
     expected = scores(policy, sampler=whole)
     with pytest.raises(KeyboardInterrupt):

@@ -6,12 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rlworkbench as rw
-from rlworkbench.adakp.baselines import AtRandom, by_css, by_leave_one_out
+from rlworkbench.adakp.baselines import AtRandom, by_css, by_leave_one_out, css_candidates, removals
 from rlworkbench.adakp.mechanisms import schedule, smooth, to_retire, to_revive, top_share, withdraw
 from rlworkbench.adakp.online import AdaKP
-from rlworkbench.adakp.scoring import HintScore, Scored
+from rlworkbench.adakp.proxy import HintScore, Scored
 from rlworkbench.adakp.settings import Hinting
-from rlworkbench.adakp.subsets import css_candidates, removals
 
 PROBLEM = rw.Problem("q", "1", tuple("abcde"))
 SCORES = dict(zip("abcde", (0.3, 0.2, 0.1, -0.1, -0.2), strict=True))

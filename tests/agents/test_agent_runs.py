@@ -8,11 +8,10 @@ from safetensors.torch import load_file
 
 import rlworkbench as rw
 from rlworkbench import Problem, UserError
-from rlworkbench.agents.credit import SeparateCredit
-from rlworkbench.agents.curriculum import Curriculum, closed_gates
+from rlworkbench.agents.method import Curriculum, SeparateCredit, closed_gates
 from rlworkbench.core.records import Group, Reward, Rollout, Sampling, Status, Turn, Verdict
-from rlworkbench.evaluation.accuracy import Evaluation
 from rlworkbench.policy.scoring import token_logprobs
+from rlworkbench.training.accuracy import Evaluation
 from rlworkbench.training.methods import METHODS
 
 SMALL = {"steps": 2, "prompts_per_step": 4, "eval_problems": 6, "eval_samples": 1, "eval_every": 0}

@@ -14,22 +14,20 @@ from rlworkbench.agents.dialect import Dialect
 from rlworkbench.agents.episode import Action, Episode
 from rlworkbench.agents.play import Agent
 from rlworkbench.agents.settings import Rules
+from rlworkbench.agents.tools import as_tool, find_tools
 from rlworkbench.core.records import Sampling
 from rlworkbench.core.thinking import opened_thinking, without_thinking
 from rlworkbench.pocket.tokenizer import phrase_tokenizer
 from rlworkbench.policy.chat import Chat
 from rlworkbench.policy.conversation import demonstration
-from rlworkbench.r2po.replies import Reply
+from rlworkbench.r2po.prompts import Reply
 from rlworkbench.rlvr.functions import find_rule
 from rlworkbench.rlvr.grader import Grader
 from rlworkbench.rlvr.verifiers.tool_calls import Call
-from rlworkbench.sdpo.context import Reprompter
-from rlworkbench.sdpo.reprompt import Budget, reprompt_for
-from rlworkbench.tasks.order import Shuffled
+from rlworkbench.sdpo.reprompter import Reprompter
+from rlworkbench.sdpo.reprompts import Budget, reprompt_for
 from rlworkbench.tasks.task import find_verifier
-from rlworkbench.tasks.toolbox import find_tools
-from rlworkbench.tasks.tools import as_tool
-from rlworkbench.training.collectors import Demonstrations
+from rlworkbench.training.collectors import Demonstrations, Shuffled
 
 TEMPLATES = Path(find_spec("trl").origin).with_name("chat_templates")
 STOPS = {

@@ -6,18 +6,18 @@ from fractions import Fraction
 import pytest
 
 from rlworkbench import Problem, Status, UserError
+from rlworkbench.agents import errands
 from rlworkbench.agents.dialect import Dialect
 from rlworkbench.agents.episode import NOT_A_GOAL, OFF_GOAL, Action, Episode
 from rlworkbench.agents.play import Agent, expert, scripted
 from rlworkbench.agents.settings import Rules
+from rlworkbench.agents.tools import arithmetic, find_tools
 from rlworkbench.rlvr.functions import find_rule
 from rlworkbench.rlvr.grader import Grader
 from rlworkbench.rlvr.tool_use import TOOL_REWARDS, expert_calls
 from rlworkbench.rlvr.verifiers.code import all_tests, visible_tests
 from rlworkbench.rlvr.verifiers.tool_calls import Call
-from rlworkbench.tasks import errands
 from rlworkbench.tasks.task import find_verifier, load_task
-from rlworkbench.tasks.toolbox import arithmetic, find_tools
 
 CALL = Call("calculator", {"expression": "6*7"})
 SUM = Problem("What is 6*7?", "42", extra={"calls": [vars(CALL)]})

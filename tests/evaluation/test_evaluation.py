@@ -2,8 +2,8 @@ import pytest
 
 from rlworkbench import Problem, Status, Verdict, load_recipe
 from rlworkbench.core.records import TOO_LONG, Group, Rollout
-from rlworkbench.evaluation.accuracy import Evaluation, split_gain
 from rlworkbench.experiments.inference import sample_heldout, search_heldout
+from rlworkbench.training.accuracy import Evaluation, split_gain
 
 
 def evaluation(*statuses):

@@ -6,8 +6,14 @@ import pytest
 import rlworkbench as rw
 from rlworkbench import Problem, Status, UserError, Verdict
 from rlworkbench.core.records import Group, Rollout
-from rlworkbench.evaluation.confidence import abstaining, calibration_error, vote
-from rlworkbench.evaluation.duplicates import near_duplicates, shingles, similarity
+from rlworkbench.experiments.generalisation import (
+    abstaining,
+    calibration_error,
+    near_duplicates,
+    shingles,
+    similarity,
+    vote,
+)
 from rlworkbench.rlvr.components import false_equations
 from rlworkbench.tasks import generated, market
 from rlworkbench.tasks.variations import VARIATIONS, swapped_numbers

@@ -5,8 +5,8 @@ import pytest
 import rlworkbench as rw
 from rlworkbench.course.studies.catalogue import STUDIES
 from rlworkbench.course.studies.recording import load_study
-from rlworkbench.experiments.bench import Bench, lab_recipe
-from rlworkbench.experiments.ranking import CONTROLS, STUDENT
+from rlworkbench.sdpo.bench import Bench, lab_recipe
+from rlworkbench.sdpo.ranking import CONTROLS, STUDENT
 from rlworkbench.tasks import market
 
 pytestmark = pytest.mark.slow

@@ -11,8 +11,8 @@ from rlworkbench.grpo.objective import PolicyGradient
 from rlworkbench.policy.sampler import TransformersSampler
 from rlworkbench.policy.scoring import plain_logits, response_logits, token_logprobs
 from rlworkbench.sdpo import losses
-from rlworkbench.sdpo.context import Reprompter, as_the_teacher_reads
 from rlworkbench.sdpo.objective import SelfDistillation
+from rlworkbench.sdpo.reprompter import Reprompter, as_the_teacher_reads
 from rlworkbench.sdpo.settings import Distillation
 from rlworkbench.sdpo.teachers import TEACHERS, ema_update
 from rlworkbench.tasks import market

@@ -9,8 +9,8 @@ from rlworkbench import RepromptTemplate, pocket
 from rlworkbench.grpo.losses import truncated_importance
 from rlworkbench.policy.scoring import plain_logits
 from rlworkbench.sdpo import losses
-from rlworkbench.sdpo.context import as_the_teacher_reads
-from rlworkbench.sdpo.reprompt import reprompt_for
+from rlworkbench.sdpo.reprompter import as_the_teacher_reads
+from rlworkbench.sdpo.reprompts import reprompt_for
 from rlworkbench.tasks import market
 from rlworkbench.training.learner import Learner
 

@@ -7,7 +7,7 @@ from tokenizers.processors import TemplateProcessing
 
 from rlworkbench import Problem, UserError, check_answer, load_policy
 from rlworkbench.core.records import Rollout, Sampling
-from rlworkbench.policy import cpu_kernels, scoring, small_decoder, small_llama
+from rlworkbench.policy import cpu_kernels, scoring, small_llama
 from rlworkbench.policy.chat import Chat
 from rlworkbench.policy.sampler import TransformersSampler
 
@@ -70,7 +70,7 @@ def small(request, tiny_model, seed):
 def test_the_small_decoder_draws_what_the_plain_sampler_draws(small, seed):
     sampling = Sampling(12, 0.3 + seed / 2, frozenset(range(0, 400, 7)))
     prompts, uniforms = PROMPTS * 3, torch.rand(3 * len(PROMPTS), 12)
-    ids, logprobs, lengths = small_decoder.decode(small, prompts, uniforms, sampling)
+    ids, logprobs, lengths = small_llama.decode(small, prompts, uniforms, sampling)
     plain = TransformersSampler(small)._decode(prompts, uniforms, sampling, True)
     assert (ids, lengths) == (plain[0], plain[2])
     assert len(set(lengths)) > 1
@@ -163,7 +163,7 @@ def test_without_the_private_operators_the_public_route_agrees(
         return [r.response_ids for r in rollouts], scoring.token_logprobs(policy, rollouts)
 
     folder = tiny_model("llama", hidden_size=128, intermediate_size=128)
-    monkeypatch.setattr("rlworkbench.policy.saving_memory.CHUNK", 5000)
+    monkeypatch.setattr("rlworkbench.policy.recomputing.CHUNK", 5000)
     tuned = sampled_and_scored()
     monkeypatch.setattr(cpu_kernels, operator, fault)
     cpu_kernels.has_onednn.cache_clear()
@@ -178,7 +178,7 @@ def test_the_tuned_path_samples_and_learns_as_the_plain_one(tiny_model, monkeypa
     folder = tiny_model("llama", hidden_size=128, intermediate_size=128)
     tuned = load_policy(folder, lora_rank=lora_rank, device="cpu")
     monkeypatch.setattr("rlworkbench.policy.model.speed_up", lambda model: None)
-    monkeypatch.setattr("rlworkbench.policy.saving_memory.CHUNK", 5000)
+    monkeypatch.setattr("rlworkbench.policy.recomputing.CHUNK", 5000)
     plain = load_policy(folder, lora_rank=lora_rank, device="cpu")
     for policy in (tuned, plain):
         TransformersSampler(policy).sample([(5,)], Sampling(8), 0)  # no copy may outlive this

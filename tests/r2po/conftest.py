@@ -1,7 +1,7 @@
 import pytest
 
-from rlworkbench.r2po.answerers.simulation import Simulation
-from rlworkbench.r2po.replies import Reply
+from rlworkbench.r2po.prompts import Reply
+from rlworkbench.r2po.simulation import Simulation
 
 
 @pytest.fixture

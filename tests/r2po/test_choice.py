@@ -7,8 +7,7 @@ import torch
 
 import rlworkbench as rw
 from rlworkbench import ui
-from rlworkbench.r2po.choice_prompts import EVIDENCE, case_evidence, choice_prompt
-from rlworkbench.r2po.choices import Choices
+from rlworkbench.r2po.choice import EVIDENCE, Choices, case_evidence, choice_prompt
 from rlworkbench.r2po.choosing import Chooser
 from rlworkbench.r2po.settings import ChoiceSettings
 

@@ -17,11 +17,10 @@ import torch
 
 import rlworkbench as rw
 from rlworkbench import UserError
-from rlworkbench.policy import growing
-from rlworkbench.r2po.answerers import find_answerer
+from rlworkbench.r2po import local_model
+from rlworkbench.r2po.clients import find_answerer
 from rlworkbench.r2po.folder import iteration_file
-from rlworkbench.r2po.prompts import Request
-from rlworkbench.r2po.replies import ask
+from rlworkbench.r2po.prompts import Request, ask
 from rlworkbench.r2po.search import replay_search
 from rlworkbench.r2po.settings import SearchSettings
 
@@ -145,10 +144,10 @@ def test_addresses(mock):
     assert [path for path, _, _ in mock.seen] == ["/v1/models"] * 2
 
 
-@pytest.mark.parametrize("reader", [growing.Tree, growing.Apart])
+@pytest.mark.parametrize("reader", [local_model.Tree, local_model.Apart])
 @torch.no_grad()
 def test_growing_sequences_get_the_logits_of_a_plain_pass(policy, reader, monkeypatch):
-    monkeypatch.setattr(growing, "_CHUNK", 3)
+    monkeypatch.setattr(local_model, "_CHUNK", 3)
     read, sequences = reader(policy), {0: (5, 6, 7, 8), 1: (5, 6, 9), 2: (5, 6), 3: (5, 6, 9)}
     for more in ((), (10,), (11, 12), ()):
         sequences = {n: ids + tuple(t + n % 2 for t in more) for n, ids in sequences.items()}

@@ -4,9 +4,9 @@ import regex
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlworkbench.r2po.answerers.local import list_pattern
-from rlworkbench.r2po.replies import MAX_REPLY, Malformed, Reply, read_params
-from rlworkbench.r2po.worlds.policies import Space
+from rlworkbench.r2po.local_model import list_pattern
+from rlworkbench.r2po.policies import Space
+from rlworkbench.r2po.prompts import MAX_REPLY, Malformed, Reply, read_params
 
 LINEAR, TABLE = Space(3, -6, 6, False), Space(3, 0, 2, True)
 spaces = st.sampled_from([LINEAR, TABLE])

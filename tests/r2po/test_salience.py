@@ -10,13 +10,13 @@ import pytest
 import rlworkbench as rw
 from rlworkbench import UserError
 from rlworkbench.core import store
-from rlworkbench.r2po.answerers.simulation import simulated_critic
 from rlworkbench.r2po.cases import good_case
+from rlworkbench.r2po.episodes import play
 from rlworkbench.r2po.evidence import THREE, Showing, evidence_pack
-from rlworkbench.r2po.replies import read_params
+from rlworkbench.r2po.prompts import read_params
 from rlworkbench.r2po.salience import CONDITIONS, CONTROL, salience_counts
 from rlworkbench.r2po.settings import ProbeSettings
-from rlworkbench.r2po.worlds.episodes import play
+from rlworkbench.r2po.simulation import simulated_critic
 
 HOW = ProbeSettings.checked(environment="FrozenLake")
 WORLD, WRECKED = HOW.world(), f"PARAMS: {[3] * 16}"

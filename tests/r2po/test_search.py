@@ -8,12 +8,12 @@ import pytest
 
 import rlworkbench as rw
 from rlworkbench import UserError
+from rlworkbench.r2po.environments import WORLDS
+from rlworkbench.r2po.episodes import Episode, Trial
 from rlworkbench.r2po.evidence import THREE, Showing, calibrated_threshold, evidence_pack
 from rlworkbench.r2po.folder import iteration_file
 from rlworkbench.r2po.search import replay_search
 from rlworkbench.r2po.settings import BASELINES, VARIANTS
-from rlworkbench.r2po.worlds.catalogue import WORLDS
-from rlworkbench.r2po.worlds.episodes import Episode, Trial
 
 FIXTURE = Path(__file__).parents[1] / "data/search-v1"
 

@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlworkbench import UserError, search_policy
-from rlworkbench.r2po.worlds import batches, pong
-from rlworkbench.r2po.worlds.catalogue import WORLDS, find_world
-from rlworkbench.r2po.worlds.episodes import play, trajectory
-from rlworkbench.r2po.worlds.policies import Space
+from rlworkbench.r2po import environments, episodes
+from rlworkbench.r2po.environments import WORLDS, find_world
+from rlworkbench.r2po.episodes import play, trajectory
+from rlworkbench.r2po.policies import Space
 
 BALANCED = (0, 0, 0, 0, 0, 1, 0, 1, 0, 0)
 FOLLOWER = (1, -1, 0, 0, 0, 0, -1, 1, 0, *[0] * 9)  # up when the paddle is below the ball
@@ -51,7 +51,7 @@ def test_parameter_counts_are_the_papers():
 @pytest.mark.parametrize("name", WORLDS)
 @pytest.mark.slow
 def test_batches_play_the_episodes_that_gymnasium_plays(name, monkeypatch):
-    monkeypatch.setattr(batches, "largest", lambda world: 7)
+    monkeypatch.setattr(episodes, "largest", lambda world: 7)
     world, rng = WORLDS[name], np.random.default_rng(0)
     world = world if world.goal != "score" else replace(world, max_steps=20)
     policies = [world.space.random(rng) for _ in range(2)]
@@ -101,9 +101,9 @@ def test_a_time_limit_is_never_a_failure():
 
 def test_pong():
     assert play(WORLDS["Pong"], [FOLLOWER], range(20))[0].returns == [3] * 20
-    after, reward, ended = pong.advance(np.array([300, 15, 319, -5, 1, 300.0]), 2)
+    after, reward, ended = environments.advance(np.array([300, 15, 319, -5, 1, 300.0]), 2)
     assert (after[3], after[4], reward, ended) == (5, 2.5, 1, False)
-    after, reward, ended = pong.advance(np.array([300, 0, 2, -5, -5, 300.0]), 2)
+    after, reward, ended = environments.advance(np.array([300, 0, 2, -5, -5, 300.0]), 2)
     assert (after[2], after[4], reward, ended) == (3, 5, 0, True)
 
 

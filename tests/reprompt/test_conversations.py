@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 import rlworkbench as rw
 from rlworkbench import Problem, RepromptTemplate, UserError
 from rlworkbench.core.records import Message
-from rlworkbench.experiments.bench import Bench, lab_recipe
-from rlworkbench.sdpo.reprompt import PRESETS, Budget, find_template, reprompt_for
+from rlworkbench.sdpo.bench import Bench, lab_recipe
+from rlworkbench.sdpo.reprompts import Budget, reprompt_for
+from rlworkbench.sdpo.template_files import PRESETS, find_template
 
 DATA = Path(__file__).parents[1] / "data"
 EXAMPLES = tuple(

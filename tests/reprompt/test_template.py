@@ -5,8 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlworkbench import RepromptTemplate, UserError
-from rlworkbench.sdpo.reprompt import Budget, reprompt_for
-from rlworkbench.sdpo.reprompt.assembly import without_thinking
+from rlworkbench.sdpo.reprompts import Budget, reprompt_for, without_thinking
 
 PLAIN = {
     "reprompt_template": "{prompt}|{solution}|{feedback}|end",

@@ -14,10 +14,10 @@ from omegaconf import OmegaConf
 
 import rlworkbench as rw
 from rlworkbench.export import check, configs
-from rlworkbench.export.imports import copy_with_imports
+from rlworkbench.export.environment import copy_with_imports
 from rlworkbench.export.job import Job
-from rlworkbench.training.parts import Parts
 from rlworkbench.training.recipe import at_full_size
+from rlworkbench.training.setup import Parts
 
 DATA = Path(__file__).parents[1] / "data"
 

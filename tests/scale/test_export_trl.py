@@ -14,7 +14,7 @@ from rlworkbench.core.records import Group, Rollout
 from rlworkbench.export import check, trl_job
 from rlworkbench.export.job import Job
 from rlworkbench.sdpo.feedback import with_feedback
-from rlworkbench.training.parts import Parts
+from rlworkbench.training.setup import Parts
 
 pytestmark = pytest.mark.slow
 

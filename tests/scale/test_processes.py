@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rlworkbench as rw
-from rlworkbench.training.team import shares
+from rlworkbench.training.process_group import shares
 
 TORCHRUN = ["torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
 

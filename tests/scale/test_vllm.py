@@ -10,14 +10,13 @@ import pytest
 import torch
 
 import rlworkbench as rw
-from rlworkbench.adakp.scoring import uncertainty
+from rlworkbench.adakp.proxy import uncertainty
 from rlworkbench.core.records import Rollout, Sampling
 from rlworkbench.policy.hardware import choose_device
 from rlworkbench.policy.model import Reference
 from rlworkbench.policy.sampler import TransformersSampler
 from rlworkbench.policy.scoring import Predictions, entropy, scored
-from rlworkbench.policy.vllm_engine import why_unavailable
-from rlworkbench.policy.vllm_sampler import VllmSampler
+from rlworkbench.policy.vllm_sampler import VllmSampler, why_unavailable
 from rlworkbench.tasks import market
 
 pytestmark = [pytest.mark.vllm, pytest.mark.slow]

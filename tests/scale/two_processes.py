@@ -8,8 +8,8 @@ import torch
 from safetensors.torch import load_file
 
 import rlworkbench as rw
+from rlworkbench.training.process_group import join
 from rlworkbench.training.session import Session
-from rlworkbench.training.team import join
 
 FOLDER, DEVICE, FIRST = Path(sys.argv[1]), sys.argv[2], join()[0] == 0
 SMALL = {"prompts_per_step": 5, "eval_problems": 4, "eval_samples": 1, "eval_every": 0}

@@ -12,7 +12,7 @@ from rlworkbench.rlvr.verifiers.code_tests import tests_in as read_tests
 from rlworkbench.sdpo.feedback import find_feedback, first_mistake
 from rlworkbench.tasks import market
 from rlworkbench.tasks.task import find_verifier, load_task
-from rlworkbench.training.parts import Parts
+from rlworkbench.training.setup import Parts
 
 BASKET = market.basket("pear", "saffron", "kite")
 

@@ -12,13 +12,13 @@ from transformers import AutoModelForCausalLM
 
 import rlworkbench as rw
 from rlworkbench.core.records import Rollout, Sampling
-from rlworkbench.experiments.bench import Bench, lab_recipe
-from rlworkbench.policy import hardware, model, room, saving
+from rlworkbench.policy import hardware, memory, model, saving
 from rlworkbench.policy.hardware import GIB, Machine
 from rlworkbench.policy.memory import sampling_bytes
 from rlworkbench.policy.sampler import TransformersSampler
 from rlworkbench.policy.scoring import token_logprobs
-from rlworkbench.training.estimate import estimate
+from rlworkbench.sdpo.bench import Bench, lab_recipe
+from rlworkbench.training.memory_planner import estimate
 from rlworkbench.training.settings import Resources
 
 # Qwen3-4B's proportions: its heads are together wider than the model.
@@ -78,7 +78,7 @@ def test_a_training_step_takes_what_was_counted(qwen, lora_rank, checkpointing, 
     sizes = {"max_prompt_length": 16, "max_completion_length": 48}
     recipe = rw.load_recipe({"model": qwen, "beta": 0}, **how | sizes)
     found = estimate(recipe, Resources(512, 1, checkpointing), Machine("cuda", 1, True, 1))
-    ratio = (found.total - room.RUNTIME) * GIB / real
+    ratio = (found.total - memory.RUNTIME) * GIB / real
     assert 0.95 < ratio < 1.3
 
 

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import rlworkbench as rw
-from rlworkbench.experiments.bench import Bench, lab_recipe
 from rlworkbench.policy.scoring import token_logprobs
+from rlworkbench.sdpo.bench import Bench, lab_recipe
 from rlworkbench.tasks import market
 from rlworkbench.tasks.task import load_task
 

@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import load_file
 
 import rlworkbench as rw
-from rlworkbench.experiments.hints import by_good
+from rlworkbench.adakp.bench import by_good
 from rlworkbench.tasks import market
 
 pytestmark = pytest.mark.slow

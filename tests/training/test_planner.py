@@ -11,14 +11,14 @@ import pytest
 import rlworkbench as rw
 from rlworkbench.course import start_lesson
 from rlworkbench.course.launch import lessons
-from rlworkbench.policy import hardware, room, vllm_engine
+from rlworkbench.policy import hardware, memory, vllm_sampler
 from rlworkbench.policy.hardware import Machine
-from rlworkbench.r2po.answerers import local
+from rlworkbench.r2po import local_model
 from rlworkbench.r2po.settings import Asking
-from rlworkbench.sdpo.reprompt import RepromptTemplate
-from rlworkbench.training import resources
-from rlworkbench.training.parts import Parts
-from rlworkbench.training.resources import PRESETS, plan
+from rlworkbench.sdpo.template import RepromptTemplate
+from rlworkbench.training import memory_planner
+from rlworkbench.training.memory_planner import PRESETS, plan
+from rlworkbench.training.setup import Parts
 
 MACHINES = {
     "T4": PRESETS["16gb"].machine,
@@ -38,9 +38,9 @@ def on(monkeypatch):
         monkeypatch.setattr(hardware, "available_devices", lambda: [machine.kind, "cpu"])
         return machine
 
-    monkeypatch.delenv(vllm_engine.PYTHON, raising=False)
-    monkeypatch.setattr(vllm_engine, "find_spec", lambda _: True)
-    monkeypatch.setattr(room, "free_memory", lambda: None)
+    monkeypatch.delenv(vllm_sampler.PYTHON, raising=False)
+    monkeypatch.setattr(vllm_sampler, "find_spec", lambda _: True)
+    monkeypatch.setattr(memory, "free_memory", lambda: None)
     monkeypatch.setattr("rlworkbench.policy.model._load", lambda *_: pytest.fail("a download"))
     return pretend
 
@@ -82,7 +82,7 @@ def test_every_full_size_cell_fits_every_machine_as_the_docs_say(on, asked, caps
             exec(cell, {"lesson": lesson, "lab": SimpleNamespace(template=RepromptTemplate)})
             ran, said = asked.pop(), capsys.readouterr().out + caplog.text
             if isinstance(model := ran, str):
-                text = entry(model, local.estimate(model, machine))
+                text = entry(model, local_model.estimate(model, machine))
             else:
                 model, found = ran.model, plan(ran, machine)
                 text = entry(model, found.estimate, ", vLLM" * (found.resources.sampler == "vllm"))
@@ -106,16 +106,18 @@ def test_every_full_size_cell_fits_every_machine_as_the_docs_say(on, asked, caps
         ("T4", "sdpo-code", {}, {"model": "Qwen/Qwen3-1.7B"}),
         ("24 GB", "grpo-gsm8k", {"lora_rank": 0}, {"lora_rank": 16}),
         ("T4", "grpo-gsm8k", {"micro_batch_tokens": 65536}, {"micro_batch_tokens": None}),
-        ("24 GB", "sdpo-code", {resources._SHARE: 0.3}, {resources._SHARE: None}),
+        ("24 GB", "sdpo-code", {memory_planner._SHARE: 0.3}, {memory_planner._SHARE: None}),
         ("Mac", "grpo-gsm8k", {"model": "Qwen/Qwen3-4B"}, {"model": "Qwen/Qwen3-1.7B"}),
     ],
 )
 def test_what_cannot_fit_is_refused_with_a_setting_that_fits(on, name, recipe, settings, advice):
     on(name)
-    with pytest.raises(rw.UserError, match=f"{re.escape(room.advice(advice))}.*check_memory=false"):
+    with pytest.raises(
+        rw.UserError, match=f"{re.escape(memory.advice(advice))}.*check_memory=false"
+    ):
         _ = Parts(rw.load_recipe(recipe, **settings), use="training").policy
     for mended in (advice, {"check_memory": False}):
-        resources.prepare(rw.load_recipe(recipe, **settings | mended), "training")
+        memory_planner.prepare(rw.load_recipe(recipe, **settings | mended), "training")
 
 
 def test_host_ram_is_counted():
@@ -126,15 +128,15 @@ def test_host_ram_is_counted():
 
 def test_vllm_gets_a_share_that_holds_its_model_or_gives_way_and_is_closed(on, caplog, monkeypatch):
     closed = []
-    monkeypatch.setattr(resources, "close_engine", lambda: closed.append(True))
+    monkeypatch.setattr(memory_planner, "close_engine", lambda: closed.append(True))
     on("80 GB")
-    how = resources.prepare(rw.load_recipe("sdpo-code"), "training")
+    how = memory_planner.prepare(rw.load_recipe("sdpo-code"), "training")
     assert how.sampler == "vllm" and how.vllm_gpu_memory_utilization * 79 > 7.49 + 0.56
     closed.clear()
-    resources.prepare(rw.load_recipe("sdpo-code", seed=1), "training")
+    memory_planner.prepare(rw.load_recipe("sdpo-code", seed=1), "training")
     assert not closed
     on("T4")
-    how = resources.prepare(rw.load_recipe("sdpo-code", model="Qwen/Qwen3-1.7B"), "training")
+    how = memory_planner.prepare(rw.load_recipe("sdpo-code", model="Qwen/Qwen3-1.7B"), "training")
     assert how.sampler == "builtin" and "vLLM cannot run this here" in caplog.text and closed
 
 
@@ -147,25 +149,27 @@ def test_a_family_that_vllm_refuses_in_float16_is_known_by_its_config(
     model = str(tiny_model(family, intermediate_size=32, num_key_value_heads=2, head_dim=16))
     for name, sampler in (("24 GB", "vllm"), ("T4", on_a_t4)):
         on(name)
-        how = resources.prepare(rw.load_recipe("grpo-gsm8k", model=model), "training")
+        how = memory_planner.prepare(rw.load_recipe("grpo-gsm8k", model=model), "training")
         assert how.sampler == sampler
     if on_a_t4 == "builtin":
-        insisting = rw.load_recipe("grpo-gsm8k", model=model, **{resources._SHARE: 0.3})
-        with pytest.raises(rw.UserError, match=f"refuses float16.*leave out {resources._SHARE}"):
-            resources.prepare(insisting, "training")
+        insisting = rw.load_recipe("grpo-gsm8k", model=model, **{memory_planner._SHARE: 0.3})
+        with pytest.raises(
+            rw.UserError, match=f"refuses float16.*leave out {memory_planner._SHARE}"
+        ):
+            memory_planner.prepare(insisting, "training")
 
 
 def test_a_cpu_is_never_refused_and_its_settings_are_left_alone():
     recipe = rw.load_recipe(
         "grpo-gsm8k", model="Qwen/Qwen2.5-7B-Instruct", lora_rank=0, device="cpu"
     )
-    assert resources.prepare(recipe, "training") == resources.Resources(sampler="vllm")
+    assert memory_planner.prepare(recipe, "training") == memory_planner.Resources(sampler="vllm")
 
 
 def test_the_local_critic_is_refused_before_its_download(on):
     on("T4")
     with pytest.raises(rw.UserError, match=r"set llm=Qwen/Qwen3-1\.7B"):
-        local.Local("Qwen/Qwen3-4B", Asking(environment="CartPole-v1"))
+        local_model.Local("Qwen/Qwen3-4B", Asking(environment="CartPole-v1"))
 
 
 def test_a_named_setting_beats_the_trial_and_a_smaller_model(on, asked):

@@ -4,7 +4,7 @@ import torch
 import rlworkbench as rw
 from rlworkbench.core.records import Group, Problem, Reward, Rollout, Sampling
 from rlworkbench.grpo.objective import PolicyGradient
-from rlworkbench.policy import vllm_engine
+from rlworkbench.policy import vllm_sampler
 from rlworkbench.policy.memory import size_of
 from rlworkbench.policy.sampler import TransformersSampler
 from rlworkbench.policy.scoring import token_logprobs
@@ -55,15 +55,15 @@ def test_out_of_memory_names_a_setting_and_the_run_resumes(
 
 
 def test_without_vllm_the_built_in_sampler_trains_and_says_so(quick, finished, monkeypatch, caplog):
-    monkeypatch.delenv(vllm_engine.PYTHON, raising=False)
-    monkeypatch.setattr(vllm_engine, "find_spec", lambda _: None)
+    monkeypatch.delenv(vllm_sampler.PYTHON, raising=False)
+    monkeypatch.setattr(vllm_sampler, "find_spec", lambda _: None)
     run = rw.train(quick, sampler="vllm", progress=False)
     assert caplog.text.count("vLLM is not installed") == 1 and run.info["sampler"] == "builtin"
     assert run.metrics["reward"].tolist() == finished.metrics["reward"].tolist()
 
 
 def test_an_engine_that_cannot_start_gives_its_reason(quick, monkeypatch):
-    monkeypatch.setenv(vllm_engine.PYTHON, "no-such-python")
+    monkeypatch.setenv(vllm_sampler.PYTHON, "no-such-python")
     with pytest.raises(rw.UserError, match=r"vLLM failed.*no-such-python.*sampler=builtin"):
         rw.train(quick, sampler="vllm", progress=False)
     rw.close_engine()

@@ -6,7 +6,7 @@ import torch
 from safetensors.torch import load_file
 
 import rlworkbench as rw
-from rlworkbench.experiments.bench import Bench, lab_recipe
+from rlworkbench.sdpo.bench import Bench, lab_recipe
 from rlworkbench.tasks import market
 
 pytestmark = pytest.mark.slow

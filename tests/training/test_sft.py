@@ -8,7 +8,7 @@ import rlworkbench as rw
 from rlworkbench import Problem, Status, UserError
 from rlworkbench.policy.memory import TRAINED, Size, memory, size_of, trained_parameters
 from rlworkbench.tasks import market
-from rlworkbench.tasks.augmentations import AUGMENTATIONS, augmented
+from rlworkbench.tasks.variations import AUGMENTATIONS, augmented
 from rlworkbench.training.learner import Learner
 
 SMALL = {"steps": 1, "prompts_per_step": 6, "eval_problems": 2, "progress": False}

@@ -7,9 +7,9 @@ import ipywidgets as widgets
 import pytest
 
 import rlworkbench as rw
-from rlworkbench.sdpo.reprompt import PRESETS
+from rlworkbench.sdpo.template_files import PRESETS
 from rlworkbench.tasks import market
-from rlworkbench.ui.background import Latest
+from rlworkbench.ui.jobs import Latest
 
 pytestmark = pytest.mark.slow
 

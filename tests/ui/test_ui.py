@@ -1,8 +1,8 @@
 import pytest
 
 from rlworkbench import ui
-from rlworkbench.r2po.worlds.catalogue import find_world
-from rlworkbench.r2po.worlds.episodes import play
+from rlworkbench.r2po.environments import find_world
+from rlworkbench.r2po.episodes import play
 from rlworkbench.ui.figures import styles
 
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlworkbench import Status, check_answer
-from rlworkbench.core.sandbox import Worker
+from rlworkbench.core.sandbox.worker import Worker
 from rlworkbench.rlvr.verifiers import answer as answer_module
 from rlworkbench.rlvr.verifiers import comparison
 from rlworkbench.rlvr.verifiers.extraction import NoAnswer, final_answer

@@ -7,10 +7,10 @@ import nbformat
 import pytest
 
 import rlworkbench as rw
-from rlworkbench.core.sandbox import isolation, programs
+from rlworkbench.agents.tools import find_tools
+from rlworkbench.core.sandbox import programs
 from rlworkbench.course import own_code
 from rlworkbench.tasks.task import find_verifier
-from rlworkbench.tasks.toolbox import find_tools
 
 PROBLEM = rw.Problem("Write f.", "", extra={"tests": ["assert f() == 1"]})
 
@@ -74,5 +74,5 @@ def test_a_sandbox_that_hides_nothing_is_not_trusted(no_sandbox):
 
 def test_no_path_becomes_part_of_a_seatbelt_rule(tmp_path):
     odd = tmp_path / '") (allow default) ("'
-    _, _, rules, *parameters = isolation.seatbelt(odd, [])
+    _, _, rules, *parameters = programs.seatbelt(odd, [])
     assert "(allow default)" not in rules and f"SCRATCH={odd.resolve()}" in parameters

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from rlworkbench import load_recipe
 from rlworkbench.rlvr.verifiers.tool_calls import check_tool_call
-from rlworkbench.training.parts import Parts
+from rlworkbench.training.setup import Parts
 
 CALL = {"name": "price", "arguments": {"good": "saffron", "count": 17}}
 GOLD = json.dumps(CALL)

@@ -7,8 +7,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from rlworkbench import check_answer
-from rlworkbench.rlvr.verifiers.json_values import check_json
-from rlworkbench.rlvr.verifiers.phrases import check_phrase
+from rlworkbench.rlvr.verifiers.phrases import check_json, check_phrase
 from rlworkbench.tasks.task import by_its_kind, kind_of
 
 # A response, the gold answers that pay it, and some that must not.

@@ -10,7 +10,7 @@ from rlworkbench.experiments.hacks import happy_customer
 from rlworkbench.policy.sampler import TransformersSampler
 from rlworkbench.rlvr.functions import FunctionReward
 from rlworkbench.tasks import market
-from rlworkbench.tasks.order import Shuffled
+from rlworkbench.training.collectors import Shuffled
 from rlworkbench.training.recipe import load_recipe
 from rlworkbench.training.run import Run
 from rlworkbench.training.session import Session

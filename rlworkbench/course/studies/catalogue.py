@@ -10,9 +10,10 @@ from rlworkbench.course.studies.searching import ChoiceStudy, CritiqueStudy, Pro
 from rlworkbench.course.studies.training import GateStudy, RankingStudy, SelectionStudy, Study
 from rlworkbench.experiments import hacks
 from rlworkbench.experiments.hacks import coin_flip
+from rlworkbench.r2po.environments import WORLDS
 from rlworkbench.r2po.settings import BASELINES, VARIANTS
-from rlworkbench.r2po.worlds.catalogue import WORLDS
-from rlworkbench.sdpo.reprompt import PRESETS, RepromptTemplate
+from rlworkbench.sdpo.template import RepromptTemplate
+from rlworkbench.sdpo.template_files import PRESETS
 from rlworkbench.training.recipe import load_recipe
 
 

@@ -10,16 +10,15 @@ import pandas as pd
 from rlworkbench.core.folders import runs_folder
 from rlworkbench.core.store import fingerprint
 from rlworkbench.course.studies.recording import Recorded, as_csv, from_csv
-from rlworkbench.experiments.searches import Searches, compare_searches
-from rlworkbench.r2po.answerers import find_answerer
 from rlworkbench.r2po.cases import good_case
-from rlworkbench.r2po.choice_prompts import EVIDENCE, WORDINGS, case_evidence, choice_prompt
-from rlworkbench.r2po.choices import Choices
+from rlworkbench.r2po.choice import EVIDENCE, WORDINGS, Choices, case_evidence, choice_prompt
+from rlworkbench.r2po.clients import find_answerer
+from rlworkbench.r2po.comparison import Searches, compare_searches
+from rlworkbench.r2po.episodes import play
 from rlworkbench.r2po.evidence import Showing
 from rlworkbench.r2po.probe import probe_choice, probe_salience, revisions
 from rlworkbench.r2po.salience import Salience
 from rlworkbench.r2po.settings import VARIANTS, ChoiceSettings, ProbeSettings, SearchSettings
-from rlworkbench.r2po.worlds.episodes import play
 
 
 @dataclass(frozen=True)

@@ -9,17 +9,16 @@ from typing import Any
 import pandas as pd
 
 from rlworkbench import pocket
+from rlworkbench.adakp.bench import HintBench, Selection, try_selections
 from rlworkbench.adakp.gate import Gate, decide
+from rlworkbench.adakp.method import gate
 from rlworkbench.course.studies.recording import Recorded, as_csv, from_csv
 from rlworkbench.experiments.comparison import Comparison
 from rlworkbench.experiments.hacks import coin_flip
-from rlworkbench.experiments.hint_selection import Selection, try_selections
-from rlworkbench.experiments.hints import HintBench
-from rlworkbench.experiments.ranking import Ranking, rank_templates
 from rlworkbench.experiments.seeds import compare
 from rlworkbench.rlvr.functions import find_rule
-from rlworkbench.sdpo.reprompt import RepromptTemplate
-from rlworkbench.training.hints import gate
+from rlworkbench.sdpo.ranking import Ranking, rank_templates
+from rlworkbench.sdpo.template import RepromptTemplate
 from rlworkbench.training.learner import Learner
 from rlworkbench.training.recipe import Recipe, load_recipe
 

@@ -4,14 +4,17 @@ import re
 from functools import lru_cache
 
 from rlworkbench.core.records import Status, Verdict
-from rlworkbench.core.sandbox import WorkerError
+from rlworkbench.core.sandbox.worker import WorkerError
 from rlworkbench.core.thinking import opened_thinking
 from rlworkbench.rlvr.verifiers.comparison import Comparison, spellings, stated_number
-from rlworkbench.rlvr.verifiers.extraction import final_answer
-from rlworkbench.rlvr.verifiers.json_values import check_json, is_json
-from rlworkbench.rlvr.verifiers.markers import SOURCES, Answer, Rank
-from rlworkbench.rlvr.verifiers.numbers import read_number, same_number
-from rlworkbench.rlvr.verifiers.text import plain_characters, strip_markup
+from rlworkbench.rlvr.verifiers.extraction import SOURCES, Answer, Rank, final_answer
+from rlworkbench.rlvr.verifiers.numbers import (
+    plain_characters,
+    read_number,
+    same_number,
+    strip_markup,
+)
+from rlworkbench.rlvr.verifiers.phrases import check_json, is_json
 from rlworkbench.rlvr.verifiers.values import MAX_ANSWER, SEVERAL, NoAnswer, only_words
 
 _ENDS_IN_WORDS = re.compile(r"\d.* [^\W\d][^\d\\]*$|\d ?(?:%|[a-z]{2,})$")

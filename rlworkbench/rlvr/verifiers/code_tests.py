@@ -1,15 +1,236 @@
-"""A problem's tests, as people write them: Python with asserts, or standard input and output."""
+"""Python tests, split so that what is expected never enters the solution's process.
+
+`assert call == literal` is a call and a value. Any other test becomes a judge: the same program,
+with each call of the solution replaced by `_result("that call")`. judge.py runs it, apart.
+"""
 
 import ast
+import builtins
 import json
 import math
-from collections.abc import Mapping
+import re
+import sys
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from rlworkbench.core.decoding import column_key
 from rlworkbench.core.printed import texts
-from rlworkbench.rlvr.verifiers.asserts import UNREADABLE, parse, split_tests
+
+UNREADABLE = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError, OverflowError)
+_CONVERSIONS = ("list", "tuple", "set", "dict", "sorted", "len", "str")
+_IMPORTS = ast.Import | ast.ImportFrom
+
+
+@dataclass(frozen=True)
+class Split:
+    call: str
+    expected: str = ""
+    judge: str = ""
+    imports: str = ""  # that the calls need
+
+
+def parse(source: str) -> list[ast.stmt]:
+    for text in (source.strip(), "\n".join(map(str.strip, source.split("\n")))):
+        try:
+            return ast.parse(text).body
+        except UNREADABLE:  # perhaps only because its lines are indented
+            continue
+    raise ValueError(f"the test {source[:80]!r} is not Python")
+
+
+def split_tests(source: list[ast.stmt], given: list[ast.stmt], entry: str) -> list[Split]:
+    """`given` is trusted code that the tests may use: imports, and a stub's other functions."""
+    statements = [*_opened(source, entry)]
+    program = [s for s in statements if not isinstance(s, (ast.Assert, _IMPORTS))]
+    imports = _imports([*given, *statements])
+    helpers = [s for s in given if isinstance(s, ast.FunctionDef) and s.name != entry]
+    variables = _names_set(program)
+    outsource = _Outsource(
+        variables | {helper.name for helper in helpers}, _names_set(imports), entry
+    )
+    needed = "\n".join(map(ast.unparse, imports))
+
+    def judged(tests: list[ast.stmt]) -> Split:
+        outsource.calls.clear()
+        body = [outsource.visit(test) for test in tests]
+        if not outsource.calls:
+            return Split("")
+        judge = "\n".join(map(ast.unparse, [*imports, *helpers, *body]))
+        return Split(outsource.calls[0].replace("_VALUE_", "..."), "", judge, needed)
+
+    found, rest = [], []
+    for statement in statements:
+        if not isinstance(statement, ast.Assert) or variables & _names_read(statement):
+            rest += [] if isinstance(statement, _IMPORTS) else [statement]
+        elif plain := _call_and_literal(statement.test):
+            found.append(Split(*plain, imports=needed))
+        else:
+            found.append(judged([statement]))
+    if any(isinstance(node, ast.Assert) for statement in rest for node in ast.walk(statement)):
+        found.append(judged(rest))
+    found = [test for test in found if test.call]  # `assert True` tests nothing
+    if found and not outsource.anchored and all(test.judge for test in found):
+        raise ValueError("its tests compare the solution only with itself")
+    return found
+
+
+def _opened(statements: Iterable[ast.stmt], entry: str) -> Iterator[ast.stmt]:
+    """With the bodies of `check(candidate)` and of `test_...()` in place of those functions."""
+    for statement in statements:
+        match statement:
+            case ast.FunctionDef(name=name) if name == "check" or re.match("test_|test$", name):
+                candidate = [argument.arg for argument in statement.args.args]
+                if candidate and not entry:
+                    raise ValueError(f"the test {name}() needs an entry_point column")
+                for node in ast.walk(statement):
+                    if isinstance(node, ast.Name) and node.id in candidate:
+                        node.id = entry
+                yield from statement.body
+            case ast.Expr(ast.Call(ast.Name(name))) if re.match("check$|test_|test$|print$", name):
+                continue
+            case ast.If(ast.Compare(ast.Name("__name__"))):
+                yield from _opened(statement.body, entry)
+            case ast.ClassDef(bases=bases) if "TestCase" in "".join(map(ast.unparse, bases)):
+                raise ValueError("its tests are unittest's. Write them as asserts")
+            case _:
+                yield statement
+
+
+def _imports(statements: list[ast.stmt]) -> list[ast.stmt]:
+    """Those that are written, and the `math` of a `math.isclose` that nothing imports."""
+    found = [
+        s for s in statements if isinstance(s, _IMPORTS) and "__future__" not in ast.unparse(s)
+    ]
+    for module in re.findall(r"(?m)^(?:import|from) (\w+)", "\n".join(map(ast.unparse, found))):
+        if module not in sys.stdlib_module_names:
+            raise ValueError(f"its tests need {module}, which is not in the standard library")
+    nodes = [node for statement in statements for node in ast.walk(statement)]
+    owners = {ast.unparse(node.value) for node in nodes if isinstance(node, ast.Attribute)}
+    missing = (owners & sys.stdlib_module_names) - _names_set(statements)
+    return [*found, *(ast.Import([ast.alias(name)]) for name in sorted(missing))]
+
+
+def _names_set(trees: Iterable[ast.AST]) -> set[str]:
+    names = set()
+    for node in (node for tree in trees for node in ast.walk(tree)):
+        match node:
+            case (
+                ast.Name(name, ast.Store())
+                | ast.FunctionDef(name)
+                | ast.ClassDef(name)
+                | ast.arg(name)
+            ):
+                names.add(name)
+            case ast.alias(name, other):
+                names.add(other or name.partition(".")[0])
+    return names
+
+
+def _names_read(tree: ast.AST) -> set[str]:
+    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+
+
+def _call_and_literal(test: ast.expr) -> tuple[str, str] | None:
+    match test:
+        case ast.Compare(left, [ast.Eq() | ast.Is()], [right]):
+            for call, value in ((left, right), (right, left)):
+                if _is_literal(value) and _names_read(call) and not _compares(call):
+                    return ast.unparse(call), ast.unparse(value)
+        case ast.Call() as call if not _compares(call):
+            return f"bool({ast.unparse(call)})", "True"
+        case ast.UnaryOp(ast.Not(), ast.Call() as call) if not _compares(call):
+            return f"bool({ast.unparse(call)})", "False"
+    return None
+
+
+def _compares(call: ast.expr) -> bool:
+    """As `math.isclose(f(1), 2.0)` does, with the expected value inside the call."""
+    text = ast.unparse(call)
+    inside = isinstance(call, ast.Compare) or re.match(r"(?:all|any|bool)\(.*[=<>]", text)
+    return bool(inside or re.match(r"[\w.]*(?:isclose|allclose)\(|abs\(.* - ", text))
+
+
+def _is_literal(node: ast.expr) -> bool:
+    try:
+        ast.literal_eval(node)
+    except UNREADABLE:
+        return False
+    return True
+
+
+class _Outsource(ast.NodeTransformer):
+    """A name that neither Python nor the tests define is the solution's."""
+
+    def __init__(self, variables: set[str], modules: set[str], entry: str) -> None:
+        self.variables, self.modules, self.entry = set(variables), modules, entry
+        self.results: set[str] = set()  # the variables that hold what the solution gave
+        self.calls: list[str] = []
+        self.anchored = False  # whether any assert holds a result against something else
+
+    def is_theirs(self, node: ast.AST) -> bool:
+        match node:
+            case ast.Name(name):
+                ours = name in self.variables or name in self.modules or hasattr(builtins, name)
+                return name == self.entry or not ours
+            case ast.Call(ast.Name(name), [argument], []) if name in _CONVERSIONS:
+                return self.is_theirs(argument)  # a generator must become a list over there
+            case ast.Call(inner) | ast.Attribute(inner) | ast.Subscript(inner):
+                return self.is_theirs(inner)
+        return False
+
+    def visit(self, node: ast.AST) -> ast.AST:
+        match node:
+            case ast.Assert(test):
+                sides = [test.left, *test.comparators] if isinstance(test, ast.Compare) else []
+                self.anchored |= not (sides and all(map(self.is_theirs, sides)))
+                self.variables |= _names_set([test])  # a comprehension's variables
+                text = ast.unparse(test)
+                return ast.parse(
+                    f"_assert(lambda: {ast.unparse(self.visit(test))}, {text!r})"
+                ).body[0]
+            case ast.Expr(ast.Call() as call) if self.is_theirs(call) or self.is_a_method(call):
+                raise ValueError(
+                    f"the test {ast.unparse(call)[:60]!r} changes an object, which cannot pass "
+                    "between processes. Put it in a test_setup_code column"
+                )
+            case ast.Assign(targets, value) if self.is_theirs(value):
+                self.results |= _names_set(targets)
+            case ast.expr() if self.is_theirs(node):
+                values = self.take_values(node)
+                self.calls.append(ast.unparse(node))
+                return ast.Call(ast.Name("_result"), [ast.Constant(self.calls[-1]), *values], [])
+        return self.generic_visit(node)
+
+    def is_a_method(self, call: ast.Call) -> bool:
+        owner = call.func.value if isinstance(call.func, ast.Attribute) else None
+        return isinstance(owner, ast.Name) and owner.id in self.results
+
+    def take_values(self, node: ast.expr) -> list[ast.expr]:
+        """Arguments that use the tests' variables are worked out by the judge, and sent as data."""
+        if not isinstance(node, ast.Call | ast.Attribute | ast.Subscript):
+            return []
+        if not isinstance(node, ast.Call):
+            return self.take_values(node.value)
+        values = self.take_values(node.func)
+
+        def sent(argument: ast.expr) -> ast.expr:
+            if self.is_theirs(argument):
+                values.extend(self.take_values(argument))
+            elif (_names_read(argument) - _names_set([argument])) & self.variables:
+                values.append(self.visit(argument))  # type: ignore[arg-type]
+                return ast.Name("_VALUE_")
+            return argument
+
+        for place, argument in enumerate(node.args):
+            if isinstance(argument, ast.Starred):
+                argument.value = sent(argument.value)
+            else:
+                node.args[place] = sent(argument)
+        for keyword in node.keywords:
+            keyword.value = sent(keyword.value)
+        return values
+
 
 COLUMNS = ("tests", "visible_tests", "test_list", "test_cases", "public_test_cases")
 HIDDEN_COLUMNS = ("hidden_tests", "challenge_test_list", "private_test_cases")

@@ -5,17 +5,23 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
 
-from rlworkbench.core.sandbox import Worker
+from rlworkbench.core.sandbox.worker import Worker
 from rlworkbench.rlvr.verifiers.numbers import (
     Number,
     read_number,
     same_number,
     same_words,
+    strip_markup,
     worked_out,
 )
-from rlworkbench.rlvr.verifiers.shapes import RELATION, is_equation, items_of, option_of, right_side
-from rlworkbench.rlvr.verifiers.text import strip_markup
-from rlworkbench.rlvr.verifiers.values import only_words
+from rlworkbench.rlvr.verifiers.values import (
+    RELATION,
+    is_equation,
+    items_of,
+    only_words,
+    option_of,
+    right_side,
+)
 
 _WORKER = Worker("rlworkbench.rlvr.verifiers.symbolic_worker")
 _WORD = re.compile(r"(?<![\\a-zA-Z])(?!sqrt|sin|cos|tan|log|exp|and)[a-zA-Z]{4,}|[^\x00-\u03ff]")

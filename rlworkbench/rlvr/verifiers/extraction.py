@@ -1,23 +1,241 @@
-"""Pick the one final answer of a response. Nothing here sees the gold answer."""
+"""The places where a response marks an answer, and how firmly each does so."""
 
 import re
+from collections import deque
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from enum import IntEnum
 
 from rlworkbench.core.thinking import opened_thinking, without_thinking
-from rlworkbench.rlvr.verifiers.markers import CORRECTION, SOURCES, Answer, Rank, marked_answers
-from rlworkbench.rlvr.verifiers.numbers import known_unit, read_number, same_number
-from rlworkbench.rlvr.verifiers.shapes import items_of, option_of
-from rlworkbench.rlvr.verifiers.text import plain_characters, strip_markup
+from rlworkbench.rlvr.verifiers.numbers import (
+    known_unit,
+    plain_characters,
+    read_number,
+    same_number,
+    strip_markup,
+)
 from rlworkbench.rlvr.verifiers.values import (
+    MAX_ANSWER,
     PROSE,
     VALUE,
     NoAnswer,
     exact_value,
+    items_of,
     last_value,
+    only_words,
+    option_of,
     stated_numbers,
+    stated_value,
     words_after,
 )
+
+_MARKERS_READ = 32  # counted from the end
+
+
+class Rank(IntEnum):
+    """A marker counts only if there is none of a lower number."""
+
+    stated = 0  # \boxed{5}; "So the answer is 5"
+    words = 1  # "The answer is Paris", but also "The answer is positive"
+    mentioned = 2  # "Let us check the answer: 5 * 2 = 10"
+    remark = 3  # "The answer is valid", which is an answer only where there is no other
+
+
+@dataclass(frozen=True)
+class Answer:
+    text: str
+    source: str  # where it was found, for the evidence
+    marked: bool = True
+    start: int = 0
+    end: int = 0
+    rank: Rank = Rank.stated
+    fault: str = ""  # why the marker holds no answer
+    # The same answer at other lengths: with the words after its number, or before its rounding.
+    in_full: str = ""
+    after: str = ""
+    exact: str = ""
+
+
+_MARKER = re.compile(
+    r"(?:(?=[\\<#答最])|\b(?=[af])|^)"
+    r"(?:(?P<box>\\(?:boxed|fbox|framebox)(?![a-z]))"
+    r"|(?P<tags><answer>)(?:\s*A:)?"
+    r"|(?P<hashes>(?<!#)####(?!#))"
+    r"|(?P<label>(?:final[ _]answer|answer)[*_ ]{0,4}(?:[:=]|- |—)"
+    r"|^[*#_ ]{0,8}(?:final )?answer[*_ ]*$"
+    r"|^[* ]{0,4}(?-i:A):|(?:答案|答)[* ]{0,3}:)"
+    r"|(?P<phrase>\banswer(?: to (?:the|this|your) (?:question|problem))?[*_]{0,2}"
+    r" (?:is|should be|would be|must be)\b:?|\bfinal answer(?=[* ]{1,4}[-$\d])"
+    r"|\bactually,? it(?:'s| is| should be)(?= [-$\d])"
+    r"|答案(?:应该?|就)?[是为為]:?|(?:最终|最終|最后)结果[是为:]))",
+    re.IGNORECASE | re.MULTILINE,
+)
+_HINT = re.compile(r"box|answer|####|a:|actually|答|结果")  # every marker has one; a quicker search
+SOURCES = {
+    "box": "the box",
+    "tags": "the answer tags",
+    "hashes": "the #### marker",
+    "label": "an answer label",
+    "phrase": "an answer phrase",
+}
+CORRECTION = re.compile(
+    r"\b(?:wait|no|sorry|oops|actually|rather|instead|mistake|wrong|error|redo|correct\w*)\b"
+    r"|不对|错",
+    re.IGNORECASE,
+)
+_CLOSING_TAG = re.compile(r"</answer>", re.IGNORECASE)
+_CLAUSE_END = re.compile(
+    r"[.!?](?=[*_$\"')]*(?:\s|$))(?<!\d!)|\d!(?=\s|$)|[,;] ?(?=[^\W\d]{2})(?!or\b|and \d|或)"
+    r"| \((?=[^\W\d]{2})(?!or\b)| (?:because|since|as|which|so|after|when)\b| - (?=[a-z]{3})|—"
+)
+_LEAD_IN = re.compile(
+    r"\W*(?:$|[\u4e00-\u9fff]{2}|(?:therefore|so|thus|hence|then|now|well|first|let|we|i|altogether"
+    r"|overall|\w{4,}ly|in|of|on|at|as|for|by|if|after|when|since|with|\w+ing|based|below|simple"
+    r"|easy|the (?:same|following))\b)",
+    re.IGNORECASE,
+)
+_ABOUT_THE_ANSWER = re.compile(
+    r"(?:not|(?:in)?correct|right|wrong|reasonable|consistent|valid|unclear|unknown"
+    r"|obtained|found|calculated|given|rounded|verified|confirmed)\b"
+)
+_VERDICT = re.compile(r"(?:not )?[a-z]+[*_ ]*")
+# What stands before "answer" when the answer is a clause's subject, or what a step arrives at.
+_OPENS_A_CLAUSE = re.compile(
+    r"(?:^|[^a-z\s-]|(?<![a-z])-|\n|\b(?:so|thus|hence|therefore|then|and|but|that|think|believe"
+    r"|means|maybe|perhaps|or|actually|wait|now|is|here's|gives?|gets?|got|have|obtain|at|reach))"
+    r"\s*(?:(?:the|my|our|final|correct(?:ed)?|right|real|true|actual|new|revised|best)\s+)*$",
+    re.IGNORECASE,
+)
+_CHECKING = re.compile(r"check|verif|test|confirm|substitut|plug|验", re.IGNORECASE)
+
+
+def marked_answers(text: str) -> Iterator[Answer]:
+    """Last first. A marker around another, as in "The answer is \\boxed{5}", is left out."""
+    if not (hint := _HINT.search(text.lower())):
+        return
+    inner, start = len(text), max(0, hint.start() - 20) if text.isascii() else 0
+    for marker in reversed(deque(_MARKER.finditer(text, start), maxlen=_MARKERS_READ)):
+        answer = _read(text, marker)
+        if answer and answer.end <= inner:
+            inner = answer.start if answer.rank == Rank.stated else inner
+            yield answer
+
+
+def _read(text: str, marker: re.Match[str]) -> Answer | None:
+    kind = marker.lastgroup or ""
+    found, end, fault = "", marker.end(kind), ""
+    try:
+        read = _box if kind == "box" else _tags if kind == "tags" else _clause
+        if not (content := read(text, end, kind)):
+            return None
+        found, end = content
+    except NoAnswer as reason:
+        fault = str(reason)
+    if not found:
+        fault = fault or f"{SOURCES[kind]} holds nothing"
+    elif kind != "box" and found.count("{") > found.count("}"):
+        fault = f"the answer after {SOURCES[kind]} is cut off"
+    rank = Rank.stated if kind in ("box", "tags") else _rank(text, marker, found, end)
+    if rank is None:
+        return None
+    answer = Answer(found, SOURCES[kind], True, marker.start(), end, rank, fault)
+    if kind == "box":
+        return replace(answer, after=words_after(text, end))
+    said = text[marker.end(kind) : marker.end(kind) + MAX_ANSWER].lstrip()
+    sentence = strip_markup(re.split(r"(?i)</answer>|\n|[.!?](?:\s|$)", said)[0])
+    _, is_inside, rest = sentence.partition(found or "\0")
+    return replace(answer, in_full=sentence, after=words_after(rest, 0) if is_inside else "")
+
+
+def _rank(text: str, marker: re.Match[str], found: str, end: int) -> Rank | None:
+    """None for words that only lead up to a later number."""
+    before = text[max(0, marker.start() - 80) : marker.start()]
+    sentence = re.split(r"[.!?]\s|\n", before)[-1]
+    if marker.lastgroup == "phrase" and _ABOUT_THE_ANSWER.match(found):
+        return Rank.remark
+    if only_words(found):
+        leads_on = len(found.split()) > 3 or _LEAD_IN.match(found) or text[end - 1] == ":"
+        if leads_on and VALUE.search(text, end):
+            return None
+        decides = found.lower() in ("yes", "no", "true", "false") or CORRECTION.search(sentence)
+        return Rank.stated if decides and not leads_on else Rank.words
+    if marker.lastgroup == "hashes" or not sentence:
+        return Rank.stated
+    checks = _CHECKING.search(sentence)
+    if checks and "=" in text[marker.end() : end]:
+        return Rank.mentioned
+    is_final = marker[0].lower().startswith(("final", "actually")) and not checks
+    return Rank.stated if is_final or _OPENS_A_CLAUSE.search(sentence) else Rank.mentioned
+
+
+def _box(text: str, start: int, kind: str) -> tuple[str, int]:
+    if text.rfind("<answer>", 0, start) > text.rfind("</answer>", 0, start):
+        _closing_tag(text, start)  # a box inside tags that never close is cut off too
+    content, end = braced(text, start)
+    return strip_markup(content), end
+
+
+def braced(text: str, start: int) -> tuple[str, int]:
+    window = text[start : start + MAX_ANSWER + 2]
+    if bare := re.match(r" +([^\s{$]+)", window):  # \boxed 5
+        return bare[1], start + bare.end()
+    depth = 0
+    if window.lstrip().startswith("{"):
+        for brace in re.finditer(r"\\.|[{}]", window):
+            depth += {"{": 1, "}": -1}.get(brace[0], 0)
+            if depth == 0:
+                return window[window.index("{") + 1 : brace.start()], start + brace.end()
+    raise NoAnswer(f"the last box does not close within {MAX_ANSWER:,} characters")
+
+
+def _tags(text: str, start: int, kind: str) -> tuple[str, int]:
+    closing = _closing_tag(text, start)
+    return stated_value(text[start : closing.start()]), closing.end()
+
+
+def _closing_tag(text: str, start: int) -> re.Match[str]:
+    closing = _CLOSING_TAG.search(text, start, start + MAX_ANSWER + len("</answer>"))
+    if not closing:
+        raise NoAnswer(f"the last answer tag does not close within {MAX_ANSWER:,} characters")
+    return closing
+
+
+def _clause(text: str, start: int, kind: str) -> tuple[str, int] | None:
+    """From the first line after a marker that holds more than markup."""
+    match = re.match(
+        r"(?:[\s*_:]|(?<=\n)>|\\\[|\$\$|```\w*)*([^\n]*)", text[start : start + MAX_ANSWER]
+    )
+    assert match
+    line, start = _CLOSING_TAG.split(match[1])[0], start + match.start(1)
+    length = _clause_end(line)
+    if match.end() == MAX_ANSWER and length == len(line):
+        raise NoAnswer(f"the answer is longer than {MAX_ANSWER:,} characters")
+    after = text[start + len(line) : start + len(line) + 200]
+    if kind == "hashes":  # a Markdown heading
+        is_marker = not (after.strip() and re.match(r"(?:\d+[.)] )?\**[^\W\d]{2}", line))
+        is_marker = is_marker or line.strip().lower() in ("yes", "no", "true", "false")
+    elif kind == "label":  # a list of options, or "Answer:" in front of the working
+        working = len(PROSE.findall(line[:length])) > 3 and re.search(r"\d", line[length:] + after)
+        is_marker = not (after.lstrip().startswith("B:") or (working and not VALUE.match(line)))
+    else:
+        is_marker = not _ABOUT_THE_ANSWER.match(line) or bool(_VERDICT.fullmatch(line[:length]))
+    return (stated_value(line[:length]), start + length) if is_marker else None
+
+
+def _clause_end(line: str) -> int:
+    """Where the answer's clause ends. Punctuation inside brackets belongs to the answer."""
+    for match in _CLAUSE_END.finditer(line):
+        head = line[: match.start()]
+        if sum(map(head.count, "([{")) > sum(map(head.count, ")]}")):
+            continue
+        leads_on = not re.search(r"\d", head) and (len(head.split()) > 2 or _LEAD_IN.match(head))
+        if match[0][0] in ",; " and leads_on and re.search(r"\d", line):
+            continue  # "Therefore, she has 5"
+        if match[0][0] == "." and re.search(r"\b(?:Mrs?|Ms|Dr|Rs|approx)$", head):
+            continue
+        return match.start() + match[0][0].isdigit()
+    return len(line)
+
 
 MAX_RESPONSE = 1_000_000  # characters
 

@@ -9,7 +9,7 @@ from latex2sympy2_extended import NormalizationConfig
 from math_verify import LatexExtractionConfig, grader, parse, verify
 from sympy.parsing import sympy_parser
 
-from rlworkbench.core.sandbox import serve
+from rlworkbench.core.sandbox.worker import serve
 
 # Units are left alone here: math-verify's list of them would read 2m as 2.
 _LATEX = LatexExtractionConfig(

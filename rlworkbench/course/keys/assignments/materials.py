@@ -8,7 +8,7 @@ from itertools import combinations
 from typing import Any
 
 from rlworkbench.core.records import Problem
-from rlworkbench.sdpo.reprompt import RepromptTemplate
+from rlworkbench.sdpo.template import RepromptTemplate
 from rlworkbench.tasks import market
 
 TESTS = 100

@@ -1,0 +1,96 @@
+"""The debugging assistant's world: a small program with one bug, and five tools."""
+
+import builtins
+import inspect
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from rlworkbench.agents.tools import Tool, ToolError, Workspace, as_tool, best_passages
+from rlworkbench.core.records import Problem
+from rlworkbench.rlvr.verifiers.code import code_block, visible_tests
+
+BUGS = Path(__file__).with_name("bugs.json")  # function: [the right text, the wrong text]
+MAX_PROGRAM = 100_000  # characters
+
+
+def is_bug(problem: Problem) -> bool:
+    return isinstance(problem.column("buggy_code"), str)
+
+
+def with_bugs(code_problems: Sequence[Problem]) -> list[Problem]:
+    """The built-in code problems' solutions, each with its bug put in."""
+    bugs, found = json.loads(BUGS.read_text("utf-8")), []
+    for problem in code_problems:
+        code = code_block(problem.solution) or ""
+        if (name := re.findall(r"def (\w+)", code)[0]) not in bugs:
+            continue
+        right, wrong = bugs[name]
+        steps = {"read_code": {}, "edit": {"old": wrong, "new": right}, "run_tests": {}}
+        calls = [{"name": tool, "arguments": arguments} for tool, arguments in steps.items()]
+        extra = {
+            **problem.extra,
+            "buggy_code": code.replace(right, wrong),
+            "specification": problem.prompt.replace("Write a Python function", "I asked for"),
+            "calls": calls,
+        }
+        prompt = f"The function `{name}` has a bug. Fix it with the tools, then say so."
+        found.append(replace(problem, prompt=prompt, extra=extra))
+    return found
+
+
+def read_code(workspace: Workspace) -> str:
+    """Show the program as it is now."""
+    return str(workspace.notes.get("code", workspace.problem.column("buggy_code")))
+
+
+def search_docs(query: str) -> str:
+    """Search the documentation of Python's built-in functions and types."""
+    return best_passages(query, _documentation())
+
+
+def edit(old: str, new: str, workspace: Workspace) -> str:
+    """Replace the one place where the program has the text `old` with `new`."""
+    code = read_code(workspace)
+    if (places := code.count(old)) != 1:
+        raise ToolError(f"that text is in the program {places} times, and should be once.")
+    if len(code) + len(new) > MAX_PROGRAM:
+        raise ToolError(f"a program has at most {MAX_PROGRAM:,} characters.")
+    workspace.notes["code"] = code.replace(old, new)
+    return "Edited."
+
+
+def run_tests(workspace: Workspace) -> str:
+    """Run the visible tests."""
+    return visible_tests(submission(workspace), workspace.problem).evidence
+
+
+def ask(question: str, workspace: Workspace) -> str:
+    """Ask the user what the program should do."""
+    problem = workspace.problem
+    return str(problem.column("specification") or problem.prompt)
+
+
+def submission(workspace: Workspace) -> str:
+    """What is judged is the program, whatever the last message says about it."""
+    return f"```python\n{read_code(workspace).rstrip()}\n```"
+
+
+@cache
+def tools() -> list[Tool]:
+    return [*map(as_tool, (read_code, search_docs, edit, run_tests, ask))]  # type: ignore[arg-type]
+
+
+@cache
+def _documentation() -> list[str]:
+    things = {name: thing for name, thing in vars(builtins).items() if name.islower()}
+    for kind in (str, list, dict, set):
+        things |= {f"{kind.__name__}.{name}": thing for name, thing in vars(kind).items()}
+    return [
+        f"{name}: {' '.join((inspect.getdoc(thing) or '').split())[:240]}"
+        for name, thing in things.items()
+        if "_" not in name and (inspect.isroutine(thing) or inspect.isclass(thing))
+    ]

@@ -1,0 +1,245 @@
+"""A typed function as a tool: described to the model, checked, and run within limits."""
+
+import ast
+import ctypes
+import inspect
+import json
+import operator
+import re
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from contextvars import copy_context
+from dataclasses import dataclass, field
+from fractions import Fraction
+from functools import cached_property
+from typing import Any, get_type_hints
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
+
+from rlworkbench.core.errors import UserError, one_line, unknown
+from rlworkbench.core.keys import without_keys
+from rlworkbench.core.printed import texts
+from rlworkbench.core.records import Problem
+from rlworkbench.core.sandbox.programs import NoSandbox, require_sandbox
+from rlworkbench.core.user_code import keys_of
+from rlworkbench.core.user_files import resolve
+from rlworkbench.core.user_functions import awaited, function_name
+from rlworkbench.rlvr.verifiers.code import run_script
+
+
+class ToolError(Exception):
+    """A failure whose message is shown to the model as it is."""
+
+
+class BadArguments(ToolError):
+    """The call does not fit the tool's signature, so the tool was not run."""
+
+
+class Untyped(str):
+    """An argument that was written between tags, where 3, null and [1] are all just text."""
+
+
+@dataclass
+class Workspace:
+    """A tool that has a parameter of this type gets it from the episode, not from the model."""
+
+    problem: Problem
+    notes: dict[str, Any] = field(default_factory=dict)  # they last for one episode
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    function: Callable[..., Any]
+    parameters: type[BaseModel]
+    workspace: str = ""  # the parameter that takes it
+
+    @cached_property
+    def schema(self) -> dict[str, Any]:
+        """In the layout that chat templates read."""
+        found = self.parameters.model_json_schema()
+        for described in (found, *found["properties"].values()):
+            described.pop("title", None)
+        del found["additionalProperties"]
+        function = {"name": self.name, "description": self.description, "parameters": found}
+        return {"type": "function", "function": function}
+
+    @cached_property
+    def signature(self) -> str:
+        properties = self.schema["function"]["parameters"]["properties"]
+        listed = (f"{name}: {about.get('type', 'any')}" for name, about in properties.items())
+        return f"{self.name}({', '.join(listed)})"
+
+    def checked(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Each argument as its parameter's type."""
+        typed = {name: self._typed(name, value) for name, value in arguments.items()}
+        try:
+            checked = self.parameters.model_validate(typed)
+        except ValidationError:
+            raise BadArguments(f"wrong arguments for {self.signature}.") from None
+        return {str(self.parameters.model_fields[key].alias): value for key, value in checked}
+
+    def _typed(self, name: str, value: Any) -> Any:
+        """Between tags, a parameter that takes text gets text, and any other gets JSON."""
+        if not isinstance(value, Untyped):
+            return value
+        about = self.schema["function"]["parameters"]["properties"].get(name, {})
+        types = {each.get("type") for each in about.get("anyOf", [about])}
+        if "null" in types and value in ("null", "None"):
+            return None
+        with suppress(ValueError, RecursionError):
+            return str(value) if "string" in types else json.loads(value)
+        return str(value)
+
+    def run(self, arguments: Mapping[str, Any], workspace: Workspace, seconds: float) -> str:
+        """The result as text. Whatever goes wrong is a `ToolError`."""
+        given = self.checked(arguments)
+        given |= {self.workspace: workspace} if self.workspace else {}
+        try:
+            return _within(seconds, lambda: _as_text(awaited(self.function(**given))))
+        except ToolError as error:
+            raise ToolError(without_keys(str(error), keys_of(self.function))) from None
+
+
+def as_tool(function: Callable[..., Any], name: str = "") -> Tool:
+    """Its name, its docstring and its parameters' types tell the model how to call it."""
+    name = name or function_name(function)
+    if not name.isidentifier() or name == "answer":
+        raise UserError(f"A tool is a `def`, with any name but answer. {name} is not.")
+    fields: dict[str, Any] = {}
+    workspace = ""
+    try:
+        types = get_type_hints(function, include_extras=True)
+        for key, parameter in inspect.signature(function).parameters.items():
+            named = parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+            if key not in types or not named:
+                raise TypeError(f"{key} should be a named parameter with a type, as in {key}: str")
+            default = ... if parameter.default is parameter.empty else parameter.default
+            if types[key] is Workspace:
+                workspace = key
+            else:  # under an alias, since pydantic keeps names such as `json` for itself
+                fields[f"field{len(fields)}"] = (types[key], Field(default, alias=key))
+        config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+        parameters = create_model(name, __config__=config, **fields)
+        description = " ".join((inspect.getdoc(function) or name).split("\n\n")[0].split())
+        tool = Tool(name, description, function, parameters, workspace)
+        _ = tool.schema
+    except Exception as error:  # pydantic has an error for each kind of type that JSON lacks
+        raise UserError(f"{name}() cannot be a tool ({one_line(error)}).") from error
+    return tool
+
+
+def _as_text(result: Any) -> str:
+    text = (
+        result if isinstance(result, str) else json.dumps(result, default=str, ensure_ascii=False)
+    )
+    return text.encode(errors="replace").decode()  # a tokenizer refuses a lone surrogate
+
+
+def _within(seconds: float, work: Callable[[], str]) -> str:
+    """Late Python code is stopped. A late system call is left to end by itself."""
+    outcome: list[str | BaseException] = []
+
+    def run() -> None:
+        try:
+            outcome.append(work())
+        except BaseException as error:  # sys.exit() too
+            outcome.append(error)
+
+    thread = threading.Thread(target=copy_context().run, args=[run], daemon=True)
+    thread.start()
+    thread.join(seconds)
+    if not outcome:
+        stop = ctypes.py_object(SystemExit)
+        ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident or 0), stop)
+        raise ToolError(f"no result after {seconds:g} seconds.")
+    if isinstance(result := outcome[0], str):
+        return result
+    raise result if isinstance(result, ToolError | NoSandbox) else ToolError(one_line(result))
+
+
+MAX_EXPRESSION = 200  # characters
+NOT_ARITHMETIC = "write numbers with + - * / and brackets."
+_OPERATORS: dict[type, Callable[..., Fraction]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.USub: operator.neg,
+}
+
+
+def arithmetic(expression: str) -> Fraction:
+    """The exact value. The text is parsed, and never run."""
+
+    def value(node: ast.expr) -> Fraction:
+        match node:
+            case ast.Constant(number) if type(number) in (int, float):
+                return Fraction(str(number))
+            case ast.BinOp(left, sign, right) if type(sign) in _OPERATORS:
+                return _OPERATORS[type(sign)](value(left), value(right))
+            case ast.UnaryOp(sign, operand) if type(sign) in _OPERATORS:
+                return _OPERATORS[type(sign)](value(operand))
+        raise ToolError(NOT_ARITHMETIC)
+
+    if len(expression) > MAX_EXPRESSION:
+        raise ToolError(f"an expression has at most {MAX_EXPRESSION} characters.")
+    if not re.fullmatch(r"[0-9.+*/()\s-]+", expression):
+        raise ToolError(NOT_ARITHMETIC)
+    try:
+        return value(ast.parse(expression.strip(), mode="eval").body)
+    except SyntaxError:
+        raise ToolError(NOT_ARITHMETIC) from None
+    except ZeroDivisionError:
+        raise ToolError("division by zero.") from None
+
+
+def calculator(expression: str) -> str:
+    """Work out an expression such as 12*(3+4)."""
+    value = arithmetic(expression)
+    return str(value) if value.denominator == 1 else f"{float(value):.12g}"
+
+
+def python(code: str) -> str:
+    """Run a Python program, and return what it prints."""
+    printed, fault = run_script(code)
+    if fault:
+        raise ToolError(f"{fault}\n{printed}".rstrip())
+    return printed.rstrip("\n") or "It printed nothing."
+
+
+def search(query: str, workspace: Workspace) -> str:
+    """Find the passages that best match some words."""
+    problem = workspace.problem
+    documents = texts(problem.column("documents")) or problem.knowledge_points
+    return best_passages(query, map(str, documents))
+
+
+def best_passages(query: str, passages: Iterable[str], count: int = 3) -> str:
+    """Those that share the most words with the query, and in a tie the shortest."""
+
+    def words(text: str) -> set[str]:
+        return set(re.findall(r"\w+", text.casefold()))
+
+    wanted = words(query)
+    ranked = sorted((-len(wanted & words(text)), len(text), text) for text in passages)
+    return "\n".join(text for shared, _, text in ranked[:count] if shared) or "Nothing was found."
+
+
+TOOLS: dict[str, Callable[..., str]] = {f.__name__: f for f in (search, calculator, python)}
+
+
+def find_tools(specs: Iterable[str | Callable[..., Any]]) -> tuple[Tool, ...]:
+    """Each is a built-in name, a function, or `file.py:function`."""
+    tools: dict[str, Tool] = {}
+    for spec in map(resolve, specs):
+        if isinstance(spec, str) and spec not in TOOLS:
+            raise unknown("tool", spec, TOOLS)
+        if spec in ("python", python):
+            require_sandbox()  # now, and not at the model's first call
+        tool = as_tool(TOOLS[spec] if isinstance(spec, str) else spec)
+        if tools.setdefault(tool.name, tool) is not tool:
+            raise UserError(f"Two tools are called {tool.name}.")
+    return tuple(tools.values())

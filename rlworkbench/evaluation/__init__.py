@@ -1,1 +1,0 @@
-"""Measure a policy by sampling from it. Nothing here changes a weight."""

@@ -1,1 +1,0 @@
-"""The ten environments, their policies, and playing episodes in them."""

@@ -1,0 +1,139 @@
+"""Test time: how many attempts until one hard question is first solved."""
+
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pandas as pd
+from tqdm.auto import tqdm
+
+from rlworkbench.core.errors import UserError, require_known, unknown
+from rlworkbench.core.records import Group, Messages, Problem, Rollout, transcript
+from rlworkbench.core.stats import Interval, share_interval
+from rlworkbench.core.store import derive_seed
+from rlworkbench.policy.hardware import threads_for
+from rlworkbench.policy.sampler import sample_groups
+from rlworkbench.sdpo.feedback import with_feedback
+from rlworkbench.training.collectors import Shuffled
+from rlworkbench.training.learner import Learner
+from rlworkbench.training.recipe import Recipe, RecipeLike, load_recipe
+
+METHODS = ("self-distillation", "best-of-k", "multi-turn")
+
+
+@dataclass(frozen=True, repr=False)
+class Discovery:
+    results: pd.DataFrame  # method, problem, prompt, and the first success: attempt and response
+    attempts: int
+
+    def __repr__(self) -> str:
+        return str(self.table().to_string(index=False))
+
+    @property
+    def methods(self) -> list[str]:
+        return list(self.results["method"].unique())
+
+    def at(self, method: str, k: int) -> Interval:
+        """discovery@k: the share of problems first solved within k attempts."""
+        if method not in self.methods:
+            raise unknown("method", method, self.methods)
+        if not 1 <= k <= self.attempts:
+            raise UserError(f"discovery@{k} needs k between 1 and the {self.attempts} attempts.")
+        first = self.results[self.results["method"] == method]["attempt"]
+        return share_interval(float((first <= k).mean()), len(first))
+
+    def table(self, *ks: int) -> pd.DataFrame:
+        return pd.DataFrame(
+            {"method": m} | {f"discovery@{k}": str(self.at(m, k)) for k in ks or [self.attempts]}
+            for m in self.methods
+        )
+
+
+def discover(
+    recipe: RecipeLike,
+    problems: int | Sequence[Problem] = 16,
+    attempts: int = 128,
+    *,
+    methods: Sequence[str] = METHODS,
+    progress: bool = True,
+    **overrides: Any,
+) -> Discovery:
+    """Attack each problem alone, from the initial weights. A number takes that many test problems.
+
+    Self-distillation updates after every `num_generations` attempts. Success is the verifier's.
+    """
+    require_known("method", methods, METHODS)
+    alone = {"prompts_per_step": 1, "teacher_eval_every": 0, "hints": "none", "curriculum": False}
+    search = _Search(load_recipe(recipe, **overrides | alone | {"method": "sdpo"}), attempts)
+    chosen = search.task.test[: max(0, problems)] if isinstance(problems, int) else problems
+    if not all(isinstance(problem, Problem) for problem in chosen):
+        raise UserError("`problems` is a number, or a list of `Problem`s as `load_problems` gives.")
+    if not chosen or attempts < 1 or not methods:
+        raise UserError("Discovery needs at least one problem, one attempt and one method.")
+    ways: dict[str, Callable[[Problem, int], list[Rollout]]] = dict(
+        zip(METHODS, (search.self_distil, search.best_of_k, search.multi_turn), strict=True)
+    )
+    rows = []
+    with threads_for(search.policy.model):
+        for number, problem in enumerate(tqdm(chosen, "problems", disable=not progress)):
+            seed = derive_seed(search.recipe.seed, "discovery", number)
+            for method in methods:
+                tried = enumerate(ways[method](problem, seed)[:attempts], 1)
+                first = next(((n, r.text) for n, r in tried if r.correct), (None, None))
+                rows.append((method, number, problem.prompt, *first))
+    columns = ["method", "problem", "prompt", "attempt", "response"]
+    return Discovery(pd.DataFrame(rows, columns=columns).astype({"attempt": float}), attempts)
+
+
+class _Search(Learner):
+    """Each way returns its attempts in order, and stops at a success or at the limit."""
+
+    def __init__(self, recipe: Recipe, attempts: int) -> None:
+        super().__init__(recipe)
+        self.attempts = attempts
+
+    def _going(self, tried: Sequence[Rollout]) -> bool:
+        return len(tried) < self.attempts and not any(rollout.correct for rollout in tried)
+
+    def self_distil(self, problem: Problem, seed: int) -> list[Rollout]:
+        """The one training loop, with this problem as its whole training set."""
+        alone = self.without_long_prompts(replace(self.task, train=[problem])).train
+        self.loop.selector, self.fresh.seed = Shuffled(alone, seed), seed
+        initial, tried = deepcopy(self.loop.state_dict()), list[Rollout]()
+        while self._going(tried):
+            tried += [rollout for group in self.loop.step()[0] for rollout in group.rollouts]
+        self.loop.load_state_dict(initial)
+        return tried
+
+    def best_of_k(self, problem: Problem, seed: int) -> list[Rollout]:
+        tried: list[Rollout] = []
+        while self._going(tried):
+            size, stream = min(64, self.attempts - len(tried)), derive_seed(seed, len(tried))
+            (group,) = sample_groups(self.sampler, [problem], size, self.recipe.sampling, stream)
+            if not group.rollouts:
+                break
+            tried += self.grader.grade(group).rollouts
+        return tried
+
+    def multi_turn(self, problem: Problem, seed: int) -> list[Rollout]:
+        """Every different piece of feedback so far is in the prompt. The oldest is cut first."""
+        reprompter = self.reprompter
+        template = replace(self.recipe.template, reprompt_truncation="left")
+        tried: list[Rollout] = []
+        while self._going(tried):
+            so_far = Group(problem, (Rollout((), (), (), (), feedback=_all_feedback(tried)),))
+            ids = reprompter.encode(problem, reprompter.reprompt(template, so_far, 0).content)
+            answers = self.sampler.sample(
+                [ids], self.recipe.sampling, derive_seed(seed, len(tried))
+            )
+            graded = self.grader.grade(Group(problem, tuple(answers)))
+            tried += with_feedback(graded, self.feedback).rollouts
+        return tried
+
+
+def _all_feedback(tried: Sequence[Rollout]) -> str | Messages:
+    distinct = dict.fromkeys(rollout.feedback for rollout in tried if rollout.feedback)
+    if any(isinstance(said, str) for said in distinct):
+        return "\n".join(map(transcript, distinct))
+    return tuple(turn for said in distinct if not isinstance(said, str) for turn in said)

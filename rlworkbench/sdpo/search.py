@@ -1,0 +1,149 @@
+"""Search for a better reprompt template: first its shape, and then its wording."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from os import PathLike
+from typing import Any
+
+import pandas as pd
+from tqdm.auto import tqdm
+
+from rlworkbench.core.errors import UserError
+from rlworkbench.core.records import Message, Messages
+from rlworkbench.policy.hardware import threads_for
+from rlworkbench.sdpo.bench import Bench, Problems, lab_recipe
+from rlworkbench.sdpo.ranking import Ranking, TemplateTrial, Watcher, rank_on, require_some
+from rlworkbench.sdpo.template import RepromptTemplate
+from rlworkbench.sdpo.template_files import PRESETS, TemplateLike, find_template
+from rlworkbench.training.recipe import RecipeLike
+
+FOUND, START = "found", "start"
+SHAPES = (
+    "examples-as-turns", "question-last", "system-help", "retry-dialogue", "sibling-as-turn",
+    "bare", "default",
+)  # fmt: skip
+
+
+def _turns(template: RepromptTemplate) -> Messages:
+    text = template.reprompt_template
+    return (Message("user", text),) if isinstance(text, str) else text
+
+
+def _ending_with(line: str, template: RepromptTemplate) -> RepromptTemplate:
+    if isinstance(template.reprompt_template, str):  # which TRL and verl can still express
+        return replace(template, reprompt_template=f"{template.reprompt_template}\n\n{line}")
+    *earlier, last = template.reprompt_template
+    ending = Message("user", f"{last.content}\n\n{line}")
+    return replace(template, reprompt_template=(*earlier, ending))
+
+
+def _with_system(line: str, template: RepromptTemplate) -> RepromptTemplate:
+    turns = _turns(template)
+    if turns[0].role == "system":
+        turns = (Message("system", f"{turns[0].content}\n\n{line}"), *turns[1:])
+    else:
+        turns = (Message("system", f"{{system}} {line}"), *turns)
+    return replace(template, reprompt_template=turns)
+
+
+def _with_heading(heading: str, template: RepromptTemplate) -> RepromptTemplate:
+    return replace(template, feedback_template=f"\n\n{heading}\n{{feedback_raw}}\n\n")
+
+
+def _with_both_parts(template: RepromptTemplate) -> RepromptTemplate:
+    return replace(template, environment_feedback_only_without_solution=False)
+
+
+# Each is tried on the best template so far, and kept if it helps.
+WORDINGS: dict[str, Callable[[RepromptTemplate], RepromptTemplate]] = {
+    "system: copy the pattern": partial(_with_system, "Follow the pattern of the examples."),
+    "ending: answer only": partial(_ending_with, "Reply with the answer only."),
+    "system: answer only": partial(_with_system, "Reply with the answer and nothing else."),
+    "ending: same format": partial(_ending_with, "Reply in the same format."),
+    "heading: examples": partial(_with_heading, "Examples:"),
+    "feedback beside a sibling": _with_both_parts,
+    "ending: one line": partial(_ending_with, "Use this to answer in one short line."),
+    "heading: remember": partial(_with_heading, "Remember this:"),
+    "ending: step by step": partial(_ending_with, "Think step by step."),
+}
+
+
+@dataclass(frozen=True, repr=False)
+class TemplateSearch:
+    template: RepromptTemplate  # the best on the problems that chose it
+    tried: pd.DataFrame  # in order: change, accuracy, kept
+    ranking: Ranking  # of "found", "start" and the controls, on test problems
+    cost: str
+
+    def __repr__(self) -> str:
+        lines = [self.cost, self.tried.to_string(index=False), "", "On test problems:"]
+        return "\n".join([*lines, repr(self.ranking), self.ranking.verdict(FOUND, START)])
+
+
+def search_templates(
+    start: TemplateLike | None = None,
+    *,
+    recipe: RecipeLike | None = None,
+    model: str | PathLike[str] | None = None,
+    problems: Problems | None = None,
+    budget: int = 12,
+    count: int = 32,
+    samples: int = 4,
+    progress: bool = True,
+    **settings: Any,
+) -> TemplateSearch:
+    """Try up to `budget` templates besides `start`, which by default is the recipe's.
+
+    They are compared on `count` validation problems, and the best is reported on test problems.
+    """
+    loaded = lab_recipe(recipe, model, problems, **settings)
+    first = loaded.template if start is None else find_template(start)
+    return search(Bench(loaded), first, budget, count, samples, progress)
+
+
+def search(
+    bench: Bench,
+    start: RepromptTemplate,
+    budget: int = 12,
+    count: int = 32,
+    samples: int = 4,
+    progress: bool = False,
+    watch: Watcher | None = None,
+) -> TemplateSearch:
+    require_some(count, samples)
+    if budget < 1:
+        raise UserError("A search needs a budget of at least one template.")
+    task = bench.task
+    if len(task.test) < 2:
+        raise UserError("A search reports on test problems, so it needs 10 problems or more.")
+    choosing = [*task.validation, *task.train][:count]  # a small file has few validation problems
+    best, best_accuracy, rows, seen = start, -1.0, [], set[object]()
+
+    def candidates() -> Iterator[tuple[str, RepromptTemplate]]:
+        yield START, start
+        yield from ((f"shape: {name}", PRESETS[name]) for name in SHAPES)
+        yield from ((name, reword(best)) for name, reword in WORDINGS.items())
+
+    with bench.lock, threads_for(bench.policy.model):
+        trial = TemplateTrial(bench, bench.attempts(choosing, "choosing"), samples)
+        for change, template in tqdm(candidates(), "search", disable=not progress, leave=False):
+            prompts = trial.failures_read(partial(trial.true, template))
+            if prompts in seen:  # the teacher could not tell it from an earlier one
+                continue
+            if len(seen) > budget:
+                break
+            if watch:
+                watch(change, len(seen), budget + 1)
+            seen.add(prompts)
+            accuracy = trial.accuracy(prompts)
+            rows.append({"change": change, "accuracy": accuracy, "kept": accuracy > best_accuracy})
+            if accuracy > best_accuracy:
+                best, best_accuracy = template, accuracy
+        tested = bench.attempts(task.test[:count], "reporting")
+        ranking = rank_on(bench, tested, {FOUND: best, START: start}, samples, progress, watch)
+    cost = (
+        f"Tried {len(rows) - 1} of a budget of {budget} templates, each with {samples} answers to "
+        f"{len(trial.groups)} problems that are not test problems."
+    )
+    return TemplateSearch(best, pd.DataFrame(rows), ranking, cost)
