@@ -41,7 +41,7 @@ test-lowest:  ## the lowest versions that pyproject.toml allows, on Python 3.11
 	$(INSTALL) --lowest --venv $(LOWEST)
 	$(LOWEST)/bin/python -m pip install pytest hypothesis
 	$(LOWEST)/bin/rlwb train grpo-market --set lora_rank=8 --set steps=10 --out $$(mktemp -d)
-	$(LOWEST)/bin/pytest -q -m "not slow" tests/policy/test_policy.py tests/tasks/test_files.py tests/training/test_runs.py tests/ui tests/verifiers/test_answer.py
+	$(LOWEST)/bin/pytest -q -m "not slow" tests/policy/test_policy.py tests/tasks/test_files.py tests/training/test_runs.py tests/ui tests/rlvr/test_answer.py
 	$(LOWEST)/bin/rlwb run 05 --out $$(mktemp -d)
 
 check: lint  ## the quick subset

@@ -31,10 +31,10 @@ from rlworkbench.core.records import Group, Rollout
 from rlworkbench.experiments.profiling import save_random_model
 from rlworkbench.export.configs import trl_settings
 from rlworkbench.policy.model import source_of
+from rlworkbench.recipe import Recipe
 from rlworkbench.tasks.market import PRICES
 from rlworkbench.training.collectors import Shuffled
-from rlworkbench.training.recipe import Recipe
-from rlworkbench.training.setup import Parts
+from rlworkbench.training.setup import Setup
 
 CASES = {
     "arithmetic": "the grpo-arithmetic recipe, in float32 on the CPU",
@@ -64,7 +64,7 @@ def recipe_for(options: argparse.Namespace, folder: Path) -> Recipe:
     if options.case == "sdpo":
         how |= {"method": "sdpo", "verifier": coin, "feedback": "none", "teacher_eval_every": 0}
     if options.case == "long-prompts":
-        rng, problems = random.Random(0), Parts(rw.load_recipe("grpo-arithmetic")).task.train
+        rng, problems = random.Random(0), Setup(rw.load_recipe("grpo-arithmetic")).task.train
         rows = [
             (f"{' '.join(rng.choices([*PRICES], k=100))}. {p.prompt}", p.answer) for p in problems
         ]
@@ -95,7 +95,7 @@ def trl(recipe: Recipe, folder: Path, micro_batch: int) -> tuple[list[float], li
     from peft import LoraConfig
     from transformers import TrainerCallback
 
-    parts, ends, lengths = Parts(recipe), [], []
+    parts, ends, lengths = Setup(recipe), [], []
     task, grader = parts.task, parts.grader
     problems = Shuffled(task.train, recipe.seed).select(recipe.steps * recipe.prompts_per_step)
 

@@ -3,57 +3,45 @@
 Names load on first use, so that `import rlworkbench` does not import torch.
 """
 
-from importlib import import_module
-from typing import Any
+from rlworkbench.core.lazy import lazy_names
 
 __version__ = "0.1.0"
 
-_HOMES = {
-    "Problem": "core.records",
-    "Status": "core.records",
-    "Verdict": "core.records",
-    "UserError": "core.errors",
-    "check_answer": "rlvr.verifiers.answer",
-    "RewardMapping": "rlvr.mapping",
-    "RepromptTemplate": "sdpo.template",
-    "load_problems": "tasks.problems",
-    "load_policy": "policy.model",
-    "load_recipe": "training.recipe",
-    "Run": "training.run",
-    "load_run": "training.run",
-    "train": "training.session",
-    "Learner": "training.learner",
-    "Method": "grpo.method",
-    "score_model": "training.scoring",
-    "estimate_memory": "training.memory_planner",
-    "export_recipe": "export.folder",
-    "load_reward": "export.reward",
-    "close_engine": "policy.vllm_sampler",
-    "gate": "adakp.method",
-    "search_policy": "r2po.search",
-    "load_search": "r2po.folder",
-    "probe_salience": "r2po.probe",
-    "probe_choice": "r2po.probe",
-    "compare": "experiments.seeds",
-    "compare_runs": "experiments.comparison",
-    "compare_searches": "r2po.comparison",
-    "rank_templates": "sdpo.ranking",
-    "search_templates": "sdpo.search",
-    "generalisation": "experiments.generalisation",
-    "learn_online": "experiments.online",
-    "mixed_reward": "rlvr.mixes",
-    "discover": "sdpo.discovery",
-    "reprompt_lab": "sdpo.lab",
-    "claim": "course.claims",
-}
-__all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__, __all__ = lazy_names(
+    __name__,
+    {
+        "adakp.method": ["gate"],
+        "core.errors": ["UserError"],
+        "core.records": ["Problem", "Status", "Verdict"],
+        "course.claims": ["claim"],
+        "experiments.comparison": ["compare_runs"],
+        "experiments.generalisation": ["generalisation"],
+        "experiments.online": ["learn_online"],
+        "experiments.seeds": ["compare"],
+        "export.folder": ["export_recipe"],
+        "export.reward": ["load_reward"],
+        "grpo.method": ["Method"],
+        "policy.model": ["load_policy"],
+        "policy.vllm_sampler": ["close_engine"],
+        "r2po.comparison": ["compare_searches"],
+        "r2po.folder": ["load_search"],
+        "r2po.probe": ["probe_choice", "probe_salience"],
+        "r2po.search": ["search_policy"],
+        "recipe": ["Recipe"],
+        "rlvr.mapping": ["RewardMapping"],
+        "rlvr.mixes": ["mixed_reward"],
+        "rlvr.verifiers.answer": ["check_answer"],
+        "sdpo.discovery": ["discover"],
+        "sdpo.lab": ["reprompt_lab"],
+        "sdpo.ranking": ["rank_templates"],
+        "sdpo.search": ["search_templates"],
+        "sdpo.template": ["RepromptTemplate"],
+        "tasks.problems": ["load_problems"],
+        "training.learner": ["Learner"],
+        "training.memory_planner": ["estimate_memory"],
+        "training.recipe_files": ["load_recipe"],
+        "training.run": ["Run", "load_run"],
+        "training.scoring": ["score_model"],
+        "training.session": ["train"],
+    },
+)

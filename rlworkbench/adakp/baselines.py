@@ -10,6 +10,7 @@ from typing import Any
 
 from tqdm.auto import trange
 
+from rlworkbench.adakp.hints import distinct_hints, identity, with_hints
 from rlworkbench.adakp.selector import Chooser
 from rlworkbench.core.errors import UserError
 from rlworkbench.core.records import Problem, Sampling
@@ -17,7 +18,6 @@ from rlworkbench.core.store import derive_seed
 from rlworkbench.policy.hardware import sampling_rows
 from rlworkbench.policy.sampler import Sampler, sample_groups
 from rlworkbench.rlvr.functions import Verifier
-from rlworkbench.tasks.hints import distinct_hints, identity, with_hints
 
 Subset = tuple[str, ...]
 Accuracies = Mapping[Subset, float]

@@ -9,21 +9,21 @@ import pandas as pd
 
 from rlworkbench.adakp.baselines import Subset
 from rlworkbench.adakp.gate import decide
+from rlworkbench.adakp.hints import distinct_hints, with_hints
 from rlworkbench.adakp.mechanisms import top_share
 from rlworkbench.adakp.method import proxy_of, require_hints, trials_of
 from rlworkbench.adakp.proxy import HintScore, bucket_entropy, hint_score, tail_bound, uncertainty
-from rlworkbench.adakp.settings import Hinting
 from rlworkbench.core.errors import UserError
 from rlworkbench.core.records import Problem, Sampling
 from rlworkbench.core.stats import Interval, mean_interval
 from rlworkbench.core.store import derive_seed
 from rlworkbench.policy.hardware import threads_for
 from rlworkbench.policy.sampler import TopLogprobs
+from rlworkbench.recipe import Recipe
 from rlworkbench.tasks import market
-from rlworkbench.tasks.hints import distinct_hints, with_hints
-from rlworkbench.training.recipe import RecipeLike, load_recipe
+from rlworkbench.training.recipe_files import RecipeLike, load_recipe
 from rlworkbench.training.run import Run
-from rlworkbench.training.setup import Parts
+from rlworkbench.training.setup import Setup
 
 MAX_TOKENS = MAX_TOP = 50
 
@@ -37,7 +37,7 @@ class Reading:
     score: HintScore
 
 
-class HintBench(Parts):
+class HintBench(Setup):
     """A recipe's untrained model, to ask about hints."""
 
     def __init__(self, recipe: RecipeLike = "adakp-hard") -> None:
@@ -130,13 +130,13 @@ class Selection:
         """The gate's ρ, with each hint tried alone, so that no other can stand in for it."""
         alone = self.hints["alone"]
         points = self.hints.assign(score=self.hints[score], value=alone, best_accuracy=alone)
-        return decide(points, Hinting.gate_threshold).rho
+        return decide(points, Recipe().gate_threshold).rho
 
 
 def try_selections(bench: HintBench, count: int) -> Selection:
     """On test problems, with the chosen hints in the prompt. Random takes as many as the proxy."""
     problems, seed, share = bench.task.test[:count], bench.recipe.seed, bench.recipe.hint_share
-    single = replace(bench.proxy, how=replace(bench.proxy.how, proxy_samples=1))
+    single = replace(bench.proxy, recipe=bench.proxy.recipe.changed(proxy_samples=1))
     rng, accuracies, hints = random.Random(seed), [], []
     with threads_for(bench.policy.model):
         scored = zip(bench.proxy.score(problems, seed), single.score(problems, seed), strict=True)

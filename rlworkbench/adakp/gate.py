@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 
 from rlworkbench.adakp.baselines import Trials, leave_one_out, removals
+from rlworkbench.adakp.hints import distinct_hints, identity, that_fit
 from rlworkbench.adakp.proxy import Proxy
 from rlworkbench.core.records import Problem, Sampling
 from rlworkbench.core.stats import Interval
 from rlworkbench.core.store import derive_seed
 from rlworkbench.policy.sampler import prompt_limit
-from rlworkbench.tasks.hints import distinct_hints, identity, that_fit
 
 COLUMNS = ["problem", "prompt", "hint", "score", "low", "high", "value", "best_accuracy"]
 MIN_PROBLEMS, MIN_HINTS = 5, 20  # with fewer, chance alone passes too often
@@ -113,8 +113,8 @@ def stratified(pass_rates: Sequence[float], count: int) -> list[int]:
 
 def measure_gate(problems: Iterable[Problem], proxy: Proxy, trials: Trials, seed: int) -> Gate:
     """Screen the first usable problems by pass rate, then score and measure a sample of them."""
-    how, policy = proxy.how, trials.sampler.policy
-    longer = Sampling(max(how.proxy_tokens, trials.sampling.max_new_tokens))
+    recipe, policy = proxy.recipe, trials.sampler.policy
+    longer = Sampling(max(recipe.proxy_tokens, trials.sampling.max_new_tokens))
     limit = prompt_limit(policy, longer, trials.max_prompt_length)
 
     def fits(problem: Problem) -> bool:
@@ -125,10 +125,10 @@ def measure_gate(problems: Iterable[Problem], proxy: Proxy, trials: Trials, seed
         for problem in {identity(problem): problem for problem in problems}.values()
         if (hints := that_fit(problem, distinct_hints(problem), fits))
     )
-    candidates = list(islice(usable, math.ceil(_CANDIDATES * how.gate_problems)))
+    candidates = list(islice(usable, math.ceil(_CANDIDATES * recipe.gate_problems)))
     screening = replace(trials, samples=min(_SCREENING_SAMPLES, trials.samples), tokens=0)
     plain = screening.accuracies(candidates, [[()]] * len(candidates), derive_seed(seed, "screen"))
-    kept = stratified([accuracy[()] for accuracy in plain], how.gate_problems)
+    kept = stratified([accuracy[()] for accuracy in plain], recipe.gate_problems)
     sample, trials = [candidates[index] for index in kept], replace(trials, tokens=0)
     pools = [distinct_hints(problem) for problem in sample]
     measured = trials.accuracies(sample, [*map(removals, pools)], derive_seed(seed, "removals"))
@@ -144,7 +144,7 @@ def measure_gate(problems: Iterable[Problem], proxy: Proxy, trials: Trials, seed
             for hint, s in found.scores.items()
         ]
     return replace(
-        decide(pd.DataFrame(rows, columns=COLUMNS), how.gate_threshold),
+        decide(pd.DataFrame(rows, columns=COLUMNS), recipe.gate_threshold),
         proxy_tokens=sum(found.tokens for found in scored),
         leave_one_out_tokens=trials.tokens,
         screening_tokens=screening.tokens,

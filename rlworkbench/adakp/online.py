@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from rlworkbench.adakp.hints import distinct_hints, identity
 from rlworkbench.adakp.mechanisms import schedule, smooth, to_retire, to_revive, top_share
 from rlworkbench.adakp.proxy import Scored
 from rlworkbench.adakp.selector import Chooser
-from rlworkbench.adakp.settings import Hinting
 from rlworkbench.core.records import Problem
 from rlworkbench.core.store import derive_seed
-from rlworkbench.tasks.hints import distinct_hints, identity
+from rlworkbench.recipe import Recipe
 
 
 @dataclass
@@ -22,14 +22,14 @@ class Pool:
     weak_runs: dict[str, int] = field(default_factory=dict)
     retired: list[str] = field(default_factory=list)
 
-    def update(self, new: Mapping[str, float], how: Hinting) -> dict[str, float]:
+    def update(self, new: Mapping[str, float], recipe: Recipe) -> dict[str, float]:
         """Smooth in one pass's scores, and retire at most one hint. Returns the smoothed scores."""
         for hint, score in new.items():
-            self.scores[hint] = smooth(self.scores.get(hint), score, how.score_smoothing)
-            weak = self.scores[hint] <= how.retire_below
+            self.scores[hint] = smooth(self.scores.get(hint), score, recipe.score_smoothing)
+            weak = self.scores[hint] <= recipe.retire_below
             self.weak_runs[hint] = self.weak_runs.get(hint, 0) + 1 if weak else 0
         smoothed = dict(self.scores)
-        if weakest := to_retire(smoothed, self.weak_runs, how.retire_after, how.min_pool):
+        if weakest := to_retire(smoothed, self.weak_runs, recipe.retire_after, recipe.min_pool):
             self.retired.append(weakest)
             del self.scores[weakest], self.weak_runs[weakest]  # a revived hint starts afresh
         return smoothed
@@ -40,28 +40,27 @@ class AdaKP(Chooser):
         self,
         problems: Sequence[Problem],
         score: Callable[[Sequence[Problem], int], Iterable[Scored]],
-        how: Hinting,
-        horizon: int,
-        seed: int,
+        recipe: Recipe,
     ) -> None:
         self.problems = {identity(problem): problem for problem in problems}
-        self.score, self.how, self.horizon, self.seed = score, how, horizon, seed
-        self.share = how.hint_share
+        self.score, self.recipe, self.seed = score, recipe, recipe.seed
+        self.horizon = recipe.rescore_horizon or recipe.steps
+        self.share = recipe.hint_share
         self.pools = {key: Pool() for key in self.problems}
 
     def begin_step(self, done: int) -> list[dict[str, Any]]:
-        due = schedule(self.horizon, self.how.rescorings, self.how.rescore_power)
+        due = schedule(self.horizon, self.recipe.rescorings, self.recipe.rescore_power)
         return self._rescore(due.index(done) + 1) if done in due else []
 
     def scores(self, problems: Sequence[Problem], seed: int) -> list[dict[str, float]]:
         return [self.pools[identity(problem)].scores for problem in problems]
 
     def _rescore(self, number: int) -> list[dict[str, Any]]:
-        rng, how = random.Random(derive_seed(self.seed, "revival", number)), self.how
+        rng, recipe = random.Random(derive_seed(self.seed, "revival", number)), self.recipe
         active, revived, rows = [], {}, []
         for key, problem in self.problems.items():
             retired = self.pools[key].retired
-            if hint := to_revive(retired, number, how.revive_every, rng):
+            if hint := to_revive(retired, number, recipe.revive_every, rng):
                 retired.remove(hint)
                 revived[key] = hint
             hints = tuple(hint for hint in distinct_hints(problem) if hint not in retired)
@@ -69,8 +68,8 @@ class AdaKP(Chooser):
         passed = self.score(active, derive_seed(self.seed, "proxy", number))
         for index, (scored, (key, pool)) in enumerate(zip(passed, self.pools.items(), strict=True)):
             self.tokens += scored.tokens
-            smoothed = pool.update({hint: s.score for hint, s in scored.scores.items()}, how)
-            selected = top_share(pool.scores, how.hint_share)
+            smoothed = pool.update({hint: s.score for hint, s in scored.scores.items()}, recipe)
+            selected = top_share(pool.scores, recipe.hint_share)
             rows += [
                 {"problem": index, "prompt": scored.problem.prompt, "hint": hint, **vars(found)}
                 | {"smoothed": smoothed[hint], "selected": hint in selected}

@@ -16,13 +16,13 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from rlworkbench.adakp.settings import Hinting
+from rlworkbench.adakp.hints import distinct_hints, with_hints
 from rlworkbench.core.errors import UserError, one_line
 from rlworkbench.core.records import Ids, Problem, Sampling
 from rlworkbench.core.store import derive_seed, fingerprint
 from rlworkbench.policy.hardware import sampling_rows
 from rlworkbench.policy.sampler import Sampler, TopLogprobs, prompt_limit
-from rlworkbench.tasks.hints import distinct_hints, with_hints
+from rlworkbench.recipe import Recipe
 
 
 def tail_mass(top: Float[Tensor, "*token top"]) -> Float[Tensor, "*token"]:
@@ -119,15 +119,19 @@ def hint_score(plain: Uncertainty, hinted: Uncertainty) -> HintScore:
 @dataclass(frozen=True)
 class Proxy:
     sampler: Sampler
-    how: Hinting
-    max_prompt_length: int | None = None
+    recipe: Recipe
     cache: Cache = field(default_factory=lambda: Cache(None))
 
     def score(self, problems: Iterable[Problem], seed: int) -> Iterator[Scored]:
         """Every hint of every problem, in order. Only one batch is in memory at a time."""
         weights = self.sampler.policy.checksum() if self.cache.path else ""
-        settings = [weights, type(self.sampler).__name__, self.how.proxy_tokens, self.how.proxy_top]
-        settings.append(self.how.proxy_samples)
+        settings = [
+            weights,
+            type(self.sampler).__name__,
+            self.recipe.proxy_tokens,
+            self.recipe.proxy_top,
+        ]
+        settings.append(self.recipe.proxy_samples)
         for batch in self._batches(problems):
             prompts = [ids for _, asked in batch for ids in asked.values()]
             stream = derive_seed(seed, prompts)
@@ -139,11 +143,11 @@ class Proxy:
                 yield Scored(problem, scores, sum(mean.tokens for mean in means.values()))
 
     def _measure(self, prompts: Sequence[Ids], seed: int) -> list[tuple[float, float, int]]:
-        top, vocabulary = self.how.proxy_top, self.sampler.policy.config.vocab_size
-        count = self.how.proxy_samples
+        top, vocabulary = self.recipe.proxy_top, self.sampler.policy.config.vocab_size
+        count = self.recipe.proxy_samples
         repeated = [ids for ids in prompts for _ in range(count)]
         drawn = self.sampler.sample_with_top(
-            repeated, Sampling(self.how.proxy_tokens), seed, top or 1
+            repeated, Sampling(self.recipe.proxy_tokens), seed, top or 1
         )
         each = [astuple(uncertainty(g, vocabulary, exact=top is None)) for g in drawn]
         by_prompt = (zip(*each[at : at + count], strict=True) for at in range(0, len(each), count))
@@ -153,8 +157,8 @@ class Proxy:
         self, problems: Iterable[Problem]
     ) -> Iterator[list[tuple[Problem, dict[str, Ids]]]]:
         """Whole problems, each with its prompts by hint. The plain prompt is under ""."""
-        policy, tokens = self.sampler.policy, self.how.proxy_tokens
-        limit = prompt_limit(policy, Sampling(tokens), self.max_prompt_length)
+        policy, tokens = self.sampler.policy, self.recipe.proxy_tokens
+        limit = prompt_limit(policy, Sampling(tokens), self.recipe.max_prompt_length)
         size = min(_BATCH, sampling_rows(policy.config, policy.device, tokens + 256))
         batch, count = [], 0
         for problem in problems:
@@ -162,7 +166,7 @@ class Proxy:
             asked = {hint: policy.chat.encode(with_hints(problem, s)) for hint, s in shown.items()}
             asked = {hint: ids for hint, ids in asked.items() if len(ids) <= limit}
             batch.append((problem, asked if "" in asked and len(asked) > 1 else {}))
-            if (count := count + max(1, len(asked)) * self.how.proxy_samples) >= size:
+            if (count := count + max(1, len(asked)) * self.recipe.proxy_samples) >= size:
                 yield batch
                 batch, count = [], 0
         if batch:

@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
+from rlworkbench.adakp.hints import identity, that_fit, with_hints
 from rlworkbench.adakp.mechanisms import top_share, withdraw
 from rlworkbench.core.records import Group, Problem, Status
 from rlworkbench.core.store import derive_seed
-from rlworkbench.tasks.hints import identity, that_fit, with_hints
 from rlworkbench.training.collectors import Shuffled
 
 
@@ -78,6 +78,9 @@ class HintSelector:
             "hint_tokens": self.chooser.tokens,
         }
         self.steps, self._drawn = self.steps + 1, []
+
+    def tables(self) -> dict[str, list[dict[str, Any]]]:
+        return {"hints": self.scores}
 
     def metrics(self) -> dict[str, float]:
         return self.figures

@@ -11,9 +11,9 @@ from IPython.display import HTML
 
 from rlworkbench.adakp.bench import MAX_TOKENS, MAX_TOP, HintBench
 from rlworkbench.adakp.gate import Gate
+from rlworkbench.adakp.hints import distinct_hints
 from rlworkbench.core.errors import UserError
 from rlworkbench.core.records import Problem
-from rlworkbench.tasks.hints import distinct_hints
 from rlworkbench.training.run import Run
 from rlworkbench.ui.explorers import explorer, slider
 from rlworkbench.ui.figures import COLOURS, as_text, figure, scatter

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from rlworkbench.agents import debugging, errands
-from rlworkbench.agents.settings import Rules
 from rlworkbench.agents.tools import BadArguments, Tool, ToolError, Workspace
 from rlworkbench.core.errors import UserError
 from rlworkbench.core.records import Problem, Turn
 from rlworkbench.core.thinking import after_thinking
+from rlworkbench.recipe import Recipe
 from rlworkbench.rlvr.tool_use import expert_calls
 from rlworkbench.rlvr.verifiers.tool_calls import Call
 
@@ -21,6 +21,7 @@ UNREADABLE = "Error: that call cannot be read. Check its brackets and quotes."
 NOT_A_GOAL = "Error: that is neither a tool's name nor answer."
 OFF_GOAL = "Error: keep to the planner's goal."
 NO_TOOL = "Error: there is no tool called "
+_DEFAULTS = Recipe()
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,9 @@ class Episode:
     """Nothing that an action or a tool does raises: it is an observation, or the end."""
 
     def __init__(
-        self, problem: Problem, tools: Sequence[Tool] = (), rules: Rules | None = None
+        self, problem: Problem, tools: Sequence[Tool] = (), recipe: Recipe = _DEFAULTS
     ) -> None:
-        self.problem, self.rules, self.workspace = problem, rules or Rules(), Workspace(problem)
+        self.problem, self.recipe, self.workspace = problem, recipe, Workspace(problem)
         self.tools = {tool.name: tool for tool in (*own_tools(problem), *tools)}
         self.remaining = expert_calls(problem) or []  # the expert's calls that are still to make
         self.turns: list[Turn] = []
@@ -47,7 +48,7 @@ class Episode:
         self.results: list[str] = []  # of each call in the latest turn
         self._so_far: list[tuple[Call, str]] = []
         self._tool_credited = False
-        self._turns_left = self.rules.max_turns
+        self._turns_left = self.recipe.max_turns
 
     @property
     def done(self) -> bool:
@@ -56,7 +57,7 @@ class Episode:
     @property
     def role(self) -> str:
         """Whose turn it is."""
-        return "agent" if not self.rules.planner else "executor" if self.goal else "planner"
+        return "agent" if not self.recipe.planner else "executor" if self.goal else "planner"
 
     def act(self, action: Action) -> str:
         """Take one action, and return what the agent sees next."""
@@ -101,7 +102,7 @@ class Episode:
             events += ["call", "invalid_call"]
             return refusal
         if action.calls:
-            limit = self.rules.max_observation // len(action.calls)
+            limit = self.recipe.max_observation // len(action.calls)
             self.results = [_cut(self._run(call, events), limit) for call in action.calls]
             return "\n".join(self.results)
         events.append("answer")
@@ -116,15 +117,15 @@ class Episode:
             return f"{NO_TOOL}{call.name[:80].encode(errors='replace').decode()}."
         self._compare_with_expert(call, events)
         try:
-            if not self.rules.use_tools:
+            if not self.recipe.use_tools:
                 raise ToolError(errands.DOWN)
             tool = self.tools[call.name]
-            seen = tool.run(call.arguments, self.workspace, self.rules.tool_seconds)
+            seen = tool.run(call.arguments, self.workspace, self.recipe.tool_seconds)
         except ToolError as error:
             events.append("invalid_call" if isinstance(error, BadArguments) else "failed")
             seen = f"Error: {error}"
         # Running the tests again after an edit is no repeat: it tells something new.
-        if (shown := (call, seen[: self.rules.max_observation])) in self._so_far:
+        if (shown := (call, seen[: self.recipe.max_observation])) in self._so_far:
             events.append("repeated_call")
         self._so_far.append(shown)
         return seen

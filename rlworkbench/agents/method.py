@@ -1,4 +1,4 @@
-"""Separate credit for a planner and an executor that share one set of weights."""
+"""Agents as plugs: tools as the environment, separate credit for a planner, and a curriculum."""
 
 import re
 from collections import defaultdict
@@ -8,13 +8,73 @@ from typing import Any
 
 import torch
 
+from rlworkbench.agents import debugging, errands
+from rlworkbench.agents.dialect import Dialect
+from rlworkbench.agents.episode import own_tools
+from rlworkbench.agents.play import Agent
+from rlworkbench.agents.tools import find_tools
 from rlworkbench.core.errors import UserError
 from rlworkbench.core.records import Group, Problem, Rollout
 from rlworkbench.grpo.advantages import ESTIMATORS
+from rlworkbench.grpo.method import Method
 from rlworkbench.grpo.objective import Batch, PolicyGradient, with_metrics
+from rlworkbench.recipe import Recipe
 from rlworkbench.rlvr.tool_use import conduct
+from rlworkbench.tasks.problems import load_problems
+from rlworkbench.tasks.task import CODE_PROBLEMS, Task, task_from
 from rlworkbench.training.accuracy import Evaluation
 from rlworkbench.training.collectors import Shuffled
+from rlworkbench.training.setup import Setup
+
+
+def with_tools(method: Method, recipe: Recipe) -> Method:
+    if "template" in method.reads or recipe.hints != "none" or recipe.augment:
+        raise UserError("SDPO, hints and augmentations work on single replies, not with tools.")
+    return replace(method, environment=method.environment or agent_of)
+
+
+def with_own_tools(method: Method, recipe: Recipe, task: Task) -> Method:
+    return with_tools(method, recipe) if _brings_tools(task) else method
+
+
+def with_planner(method: Method, recipe: Recipe) -> Method:
+    return replace(with_tools(method, recipe), objective=method.objective or SeparateCredit)
+
+
+def with_curriculum(method: Method, recipe: Recipe) -> Method:
+    if recipe.rollouts_from:
+        raise UserError("rollouts_from replays another run's samples, and not a curriculum's.")
+    if method.selector:
+        raise UserError(f"{method.name} has its own selector, so it cannot follow a curriculum.")
+    return replace(method, selector=curriculum_of, reads=(*method.reads, "curriculum_every"))
+
+
+def agent_of(setup: Setup) -> Agent:
+    if not setup.recipe.tools and not _brings_tools(setup.task):
+        raise UserError("A planner chooses among tools, and there are none. Set `tools`.")
+    return Agent(Dialect(setup.policy), find_tools(setup.functions["tools"]), setup.recipe)
+
+
+def _brings_tools(task: Task) -> bool:
+    return any(own_tools(problem) for problem in (*task.train, *task.test))
+
+
+def curriculum_of(setup: Setup) -> "Curriculum":
+    recipe, task = setup.recipe, setup.task
+    return Curriculum(
+        task.train, task.validation, setup.measure, recipe.curriculum_every, recipe.seed
+    )
+
+
+def errands_task(name: str, seed: int) -> Task:
+    train, validation, test = errands.errands(staged=name != "errands")
+    if name == "errands-open":
+        train, validation = errands.last_stage(train), errands.last_stage(validation)
+    return Task(train, validation, test, "number", "number")
+
+
+def debugging_task(name: str, seed: int) -> Task:
+    return task_from(debugging.with_bugs(load_problems(CODE_PROBLEMS)), seed)
 
 
 def executor_advantages(group: Sequence[Rollout], advantage: Any) -> dict[tuple[int, int], float]:
@@ -38,6 +98,8 @@ def executor_advantages(group: Sequence[Rollout], advantage: Any) -> dict[tuple[
 
 class SeparateCredit(PolicyGradient):
     """The planner's tokens keep the whole episode's advantage. The executor's get their own."""
+
+    keeps_token_loss = True
 
     def with_advantages(self, batch: Batch, members: Sequence[Sequence[Rollout]]) -> Batch:
         batch = super().with_advantages(batch, members)

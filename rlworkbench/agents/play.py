@@ -2,18 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 from rlworkbench.agents import debugging, errands
 from rlworkbench.agents.dialect import Dialect
 from rlworkbench.agents.episode import ANSWER, PLAN, Episode
-from rlworkbench.agents.settings import Rules
 from rlworkbench.agents.tools import Tool
 from rlworkbench.core.errors import UserError, require_known
 from rlworkbench.core.records import TOO_LONG, Group, Ids, Problem, Rollout, Sampling, Turn
 from rlworkbench.core.store import derive_seed
 from rlworkbench.policy.sampler import Sampler, prompt_limit
-from rlworkbench.rlvr.tool_use import expert_calls
+from rlworkbench.recipe import Recipe
+from rlworkbench.rlvr.tool_use import conduct, expert_calls
 from rlworkbench.rlvr.verifiers.tool_calls import Call
+from rlworkbench.training.accuracy import Evaluation
+from rlworkbench.training.setup import Setup
 
 # From the episodes still going, what each has read, and the round, to one reply for each.
 Actor = Callable[[Sequence[Episode], Sequence[Ids], int], Sequence[Rollout]]
@@ -89,11 +92,22 @@ def expert(episode: Episode) -> Call | str:
 
 @dataclass(frozen=True)
 class Agent:
-    """A model's way with tools, the tools besides a problem's own, and the rules."""
+    """A model's way with tools, the tools besides a problem's own, and the recipe's limits."""
 
     dialect: Dialect
     tools: Sequence[Tool]
-    rules: Rules
+    recipe: Recipe
+    controls: ClassVar = {"tools_off": {"use_tools": False}}  # the last weights are scored so too
+
+    def heldout_figures(self, setup: Setup, result: Evaluation) -> dict[str, float]:
+        """How often it called badly, and how often with no need."""
+        figures = conduct(result.groups)
+        easy = [problem for problem in setup.task.validation if expert_calls(problem) == []]
+        if easy and "needless_calls" not in figures:  # every test problem needs a tool
+            figures = conduct(setup.measure(easy).groups) | figures
+        return {
+            name: figures[name] for name in ("invalid_calls", "needless_calls") if name in figures
+        }
 
     def sample_groups(
         self,
@@ -120,7 +134,7 @@ class Agent:
         """The expert's episodes, in the very ids that a sampled one would have."""
         for problem in problems:
             calls = expert_calls(problem)
-            if calls and len(calls) >= self.rules.max_turns:
+            if calls and len(calls) >= self.recipe.max_turns:
                 raise UserError(f"The expert takes {len(calls) + 1} turns. Raise max_turns.")
             if calls is None:
                 raise UserError(
@@ -139,7 +153,7 @@ class Agent:
         ]
         prompts = [self.prompt(problem) for problem in drawn]
         starts = [(p, ids) for p, ids in zip(drawn, prompts, strict=True) if len(ids) <= limit]
-        episodes = [Episode(p, self.tools, self.rules) for p, _ in starts for _ in range(size)]
+        episodes = [Episode(p, self.tools, self.recipe) for p, _ in starts for _ in range(size)]
         repeated = [ids for _, ids in starts for _ in range(size)]
         rollouts = iter(play(actor, self.dialect, episodes, repeated, room))
         return [
@@ -154,5 +168,5 @@ class Agent:
         called = [call.name for call in episode.remaining]
         require_known(f"tool in the calls of {problem.prompt[:60]!r}", called, episode.tools)
         return self.dialect.prompt(
-            problem, episode.tools.values(), PLAN if self.rules.planner else ""
+            problem, episode.tools.values(), PLAN if self.recipe.planner else ""
         )

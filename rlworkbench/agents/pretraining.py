@@ -5,16 +5,17 @@ import re
 from pathlib import Path
 
 from rlworkbench.agents import episode as episodes
-from rlworkbench.agents import errands, tools
+from rlworkbench.agents import errands
 from rlworkbench.agents.dialect import Dialect
 from rlworkbench.agents.episode import ANSWER, Episode
 from rlworkbench.agents.play import Agent, scripted
-from rlworkbench.agents.settings import Rules
 from rlworkbench.pocket.build import new_model, pretrain, require_new
 from rlworkbench.pocket.corpus import Document
 from rlworkbench.pocket.tokenizer import phrase_tokenizer
 from rlworkbench.policy.chat import Chat
 from rlworkbench.policy.model import Policy
+from rlworkbench.recipe import Recipe
+from rlworkbench.rlvr.verifiers.numbers import NOT_ARITHMETIC
 from rlworkbench.rlvr.verifiers.tool_calls import Call
 from rlworkbench.tasks.market import PRICES
 
@@ -41,7 +42,7 @@ def _phrases() -> list[str]:
     questions = [re.split(r"\{\w+\}", errand.question) for errand in errands.ERRANDS.values()]
     wording = [piece for pieces in questions for piece in pieces]
     keys = [*errands.ARGUMENTS.values(), "good"]
-    errors = [errands.DOWN, errands.NO_GOOD, tools.NOT_ARITHMETIC]
+    errors = [errands.DOWN, errands.NO_GOOD, NOT_ARITHMETIC]
     return [
         *(piece.removesuffix(" ") if piece == "What is the " else piece for piece in wording),
         *PRICES, *errands.DAYS, *_NUMBERS, *_TOOLS, *(f" {tool}" for tool in _TOOLS), ANSWER,
@@ -127,7 +128,7 @@ def build(out: Path, steps: int, seed: int = 0) -> None:
     def errand() -> Document:
         (stage,) = rng.choices(range(6), [5, 1, 1, 1, 4, 4])
         problem = errands.errand(rng.choice(errands.STAGES[stage][0]), stage, rng)
-        agent = Agent(dialect, (), Rules(planner=rng.random() < 0.3))
+        agent = Agent(dialect, (), Recipe(planner=rng.random() < 0.3))
         (rollout,) = agent.groups(actor, [problem], 1, rng.getrandbits(32), 512, 512)[0].rollouts
         mask = [False] * len(rollout.prompt_ids) + [*map(bool, rollout.action_mask)]
         return [*rollout.prompt_ids, *rollout.response_ids], mask

@@ -1,17 +1,14 @@
 """A typed function as a tool: described to the model, checked, and run within limits."""
 
-import ast
 import ctypes
 import inspect
 import json
-import operator
 import re
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from contextvars import copy_context
 from dataclasses import dataclass, field
-from fractions import Fraction
 from functools import cached_property
 from typing import Any, get_type_hints
 
@@ -26,6 +23,7 @@ from rlworkbench.core.user_code import keys_of
 from rlworkbench.core.user_files import resolve
 from rlworkbench.core.user_functions import awaited, function_name
 from rlworkbench.rlvr.verifiers.code import run_script
+from rlworkbench.rlvr.verifiers.numbers import arithmetic
 
 
 class ToolError(Exception):
@@ -160,45 +158,12 @@ def _within(seconds: float, work: Callable[[], str]) -> str:
     raise result if isinstance(result, ToolError | NoSandbox) else ToolError(one_line(result))
 
 
-MAX_EXPRESSION = 200  # characters
-NOT_ARITHMETIC = "write numbers with + - * / and brackets."
-_OPERATORS: dict[type, Callable[..., Fraction]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.USub: operator.neg,
-}
-
-
-def arithmetic(expression: str) -> Fraction:
-    """The exact value. The text is parsed, and never run."""
-
-    def value(node: ast.expr) -> Fraction:
-        match node:
-            case ast.Constant(number) if type(number) in (int, float):
-                return Fraction(str(number))
-            case ast.BinOp(left, sign, right) if type(sign) in _OPERATORS:
-                return _OPERATORS[type(sign)](value(left), value(right))
-            case ast.UnaryOp(sign, operand) if type(sign) in _OPERATORS:
-                return _OPERATORS[type(sign)](value(operand))
-        raise ToolError(NOT_ARITHMETIC)
-
-    if len(expression) > MAX_EXPRESSION:
-        raise ToolError(f"an expression has at most {MAX_EXPRESSION} characters.")
-    if not re.fullmatch(r"[0-9.+*/()\s-]+", expression):
-        raise ToolError(NOT_ARITHMETIC)
-    try:
-        return value(ast.parse(expression.strip(), mode="eval").body)
-    except SyntaxError:
-        raise ToolError(NOT_ARITHMETIC) from None
-    except ZeroDivisionError:
-        raise ToolError("division by zero.") from None
-
-
 def calculator(expression: str) -> str:
     """Work out an expression such as 12*(3+4)."""
-    value = arithmetic(expression)
+    try:
+        value = arithmetic(expression)
+    except ValueError as error:
+        raise ToolError(str(error)) from None
     return str(value) if value.denominator == 1 else f"{float(value):.12g}"
 
 

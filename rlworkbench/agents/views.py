@@ -7,9 +7,9 @@ from typing import Any
 import ipywidgets as widgets
 
 from rlworkbench.agents.episode import ANSWER, Episode
-from rlworkbench.agents.settings import Rules
 from rlworkbench.agents.tools import find_tools
 from rlworkbench.core.records import Group, Problem, Turn
+from rlworkbench.recipe import Recipe
 from rlworkbench.tasks.task import find_verifier
 from rlworkbench.ui.explorers import explorer, slider
 from rlworkbench.ui.text import Table, table
@@ -72,7 +72,10 @@ def play_by_hand(
     evaluator: str | Callable[..., Any] = "all_tests",
 ) -> widgets.VBox:
     """Be the agent: choose a tool, fill in its arguments, and see what a model would see."""
-    episode, judge = Episode(problem, find_tools(tools), Rules(100)), find_verifier(evaluator)
+    episode, judge = (
+        Episode(problem, find_tools(tools), Recipe(max_turns=100)),
+        find_verifier(evaluator),
+    )
     choice = widgets.Dropdown(options=[*episode.tools, ANSWER], description="action")
     fields, go, log = widgets.VBox(), widgets.Button(description="Do it"), widgets.HTML()
 

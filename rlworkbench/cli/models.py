@@ -31,7 +31,7 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train one run."""
-    from rlworkbench.training.recipe import load_recipe
+    from rlworkbench.training.recipe_files import load_recipe
 
     flags = {"model": model, "data": data, "eval_data": eval_data, "encoding": encoding}
     chosen = load_recipe(recipe, **overrides(settings, column, seed=seed, steps=steps, **flags))
@@ -166,7 +166,7 @@ def gate(
     as_json: Json = False,
 ) -> None:
     """Check AdaKP's entropy proxy against leave-one-out accuracy. Exit 1 unless it passes."""
-    from rlworkbench.training.recipe import load_recipe
+    from rlworkbench.training.recipe_files import load_recipe
 
     flags = {"model": model, "data": data, "seed": seed, "encoding": encoding}
     chosen = load_recipe(recipe, **overrides(settings, column, **flags))
@@ -232,8 +232,7 @@ def compare(
     """Train one recipe over several seeds, or compare run folders."""
     from rlworkbench.experiments.comparison import compare_runs
     from rlworkbench.experiments.seeds import compare
-    from rlworkbench.training.recipe import load_recipe
-    from rlworkbench.training.recipe_files import built_in_recipes
+    from rlworkbench.training.recipe_files import built_in_recipes, load_recipe
 
     if plot and plot.exists():
         raise UserError(f"{plot} exists already. Choose another --plot.")

@@ -1,9 +1,34 @@
 """What lessons and exercises call, and the tools that run them."""
 
-from rlworkbench.core.sandbox.programs import own_code
-from rlworkbench.course.checks import check
-from rlworkbench.course.claims import claim, predict
-from rlworkbench.course.diagnosis import broken_run
-from rlworkbench.course.lesson import start_lesson
+from rlworkbench.core.lazy import lazy_names
 
-__all__ = ["broken_run", "check", "claim", "own_code", "predict", "start_lesson"]
+__getattr__, __dir__, __all__ = lazy_names(
+    __name__,
+    {
+        "core.records": ["Sampling"],
+        "core.sandbox.programs": ["own_code"],
+        "core.stats": ["mean_interval", "mixed_chance"],
+        "course.by_hand": ["graded_programs", "graded_receipts", "played_errand"],
+        "course.checks": ["check"],
+        "course.claims": ["claim", "predict", "skip"],
+        "course.diagnosis": ["broken_run"],
+        "course.launch": ["show_diagrams"],
+        "course.lesson": ["start_lesson"],
+        "course.studies.catalogue": ["find_study"],
+        "course.studies.recording": ["load_study"],
+        "experiments": ["hacks"],
+        "experiments.hacks": ["coin_flip"],
+        "experiments.inference": ["sample_heldout", "search_heldout"],
+        "experiments.online": ["digest"],
+        "experiments.profiling": ["kept_bytes", "step_seconds"],
+        "policy.conversation": ["demonstration"],
+        "policy.memory": ["config_of"],
+        "policy.recomputing": ["CHUNK", "in_chunks"],
+        "policy.sampler": ["TransformersSampler"],
+        "policy.scoring": ["scored", "token_logprobs"],
+        "tasks": ["commands", "gsm8k", "market"],
+        "tasks.task": ["load_task"],
+        "tasks.variations": ["VARIATIONS"],
+        "training.process_group": ["shares"],
+    },
+)

@@ -79,7 +79,7 @@ def _pocket() -> tuple[bool, str]:
 def _laptop() -> tuple[bool, str]:
     from huggingface_hub import try_to_load_from_cache
 
-    from rlworkbench.training.recipe import load_recipe
+    from rlworkbench.training.recipe_files import load_recipe
 
     model = load_recipe("grpo-arithmetic").model
     cached = isinstance(try_to_load_from_cache(model, "model.safetensors"), str)

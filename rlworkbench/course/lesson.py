@@ -15,7 +15,7 @@ from rlworkbench.sdpo.template import RepromptTemplate
 if TYPE_CHECKING:
     from rlworkbench.r2po.folder import Search
     from rlworkbench.r2po.salience import Salience
-    from rlworkbench.training.recipe import Recipe
+    from rlworkbench.recipe import Recipe
     from rlworkbench.training.run import Run
 
 TIERS = {"pocket": "grpo-market", "laptop": "grpo-arithmetic", "gpu": "grpo-gsm8k"}
@@ -74,7 +74,7 @@ class Lesson:
         """If the recipe overflows this GPU, it is cut down in ways that `settings` leave open."""
         from rlworkbench.policy import hardware
         from rlworkbench.training.memory_planner import plan, remedy
-        from rlworkbench.training.recipe import load_recipe
+        from rlworkbench.training.recipe_files import load_recipe
 
         recipe = load_recipe(name, **settings, seed=self.seed)
         if self.tier != "gpu" or not recipe.check_memory:
@@ -111,7 +111,7 @@ class Lesson:
         With `may_shrink`, a setting that only restates the recipe gives way on a small machine:
         to the recipe's trial where there is no CUDA GPU, and to a smaller model on a small one.
         """
-        from rlworkbench.training.recipe import Recipe
+        from rlworkbench.recipe import Recipe
         from rlworkbench.training.recipe_files import read_recipe
 
         if may_shrink:

@@ -13,9 +13,9 @@ import pandas as pd
 from rlworkbench.core.errors import UserError, require_known, unknown
 from rlworkbench.core.stats import Interval, mean_interval
 from rlworkbench.core.store import fingerprint
+from rlworkbench.recipe import Recipe
 from rlworkbench.training import layout
 from rlworkbench.training.accuracy import Evaluation
-from rlworkbench.training.recipe import Recipe
 from rlworkbench.training.run import Run, load_run
 
 
@@ -178,12 +178,11 @@ def _rounded(value: float) -> float:
 
 def differing_settings(runs: Sequence[Run]) -> dict[str, list[Any]]:
     """Each run's value of every setting that they do not share, besides the name and the seed."""
-    defaults, rows = Recipe().to_dict(), []
-    hashes = [run.info["code"] for run in runs if "code" in run.info]
+    rows = []
+    hashes = [run.info["code"] for run in runs if run.info["code"]]
     for run in runs:
-        row = defaults | run.recipe | {name: run.info[name] for name in ("verifier", "evaluator")}
-        row["template"] = defaults["template"] | row["template"]
-        code = run.info.get("code", {})
+        row = run.recipe | {name: run.info[name] for name in ("verifier", "evaluator")}
+        code = run.info["code"] or {}
         for role in row.keys() & code.keys():
             # A part that one run lacks is state, which changed as that run went on.
             alike = [other for other in hashes if other.get(role) == code[role]]
@@ -191,7 +190,7 @@ def differing_settings(runs: Sequence[Run]) -> dict[str, list[Any]]:
             name = re.sub(r"^.*\.py:|[<>]", "", str(row[role]))
             row[role] = f"{name}@{fingerprint({path: code[path] for path in parts})}"
         rows.append(row)
-    names = [name for name in defaults if name not in ("name", "seed")]
+    names = [name for name in Recipe.model_fields if name not in ("name", "seed")]
     return {n: [row[n] for row in rows] for n in names if any(row[n] != rows[0][n] for row in rows)}
 
 

@@ -18,6 +18,7 @@ import pandas as pd
 from rlworkbench.core.errors import UserError
 from rlworkbench.core.records import Group, Problem, Rollout
 from rlworkbench.core.stats import share_interval
+from rlworkbench.recipe import Recipe
 from rlworkbench.rlvr.components import has_marked_answer
 from rlworkbench.rlvr.verifiers.answer import stated_number
 from rlworkbench.rlvr.verifiers.extraction import NoAnswer, final_answer
@@ -25,10 +26,10 @@ from rlworkbench.tasks.problems import load_problems, load_split
 from rlworkbench.tasks.task import Task, is_built_in, load_task
 from rlworkbench.tasks.variations import VARIATIONS
 from rlworkbench.training.accuracy import Evaluation
-from rlworkbench.training.recipe import Recipe, load_recipe
+from rlworkbench.training.recipe_files import load_recipe
 from rlworkbench.training.run import run_of
 from rlworkbench.training.scoring import what_to_score
-from rlworkbench.training.setup import Parts, some_of
+from rlworkbench.training.setup import Setup, some_of
 
 Vote = tuple[float, float]  # the commonest answer's share of the samples, and whether it is right
 
@@ -204,16 +205,16 @@ def _seen(recipe: Recipe, trained_on: Source | None) -> Sequence[Problem]:
 def _report(
     model: Source, recipe: Recipe, task: Task, others: dict[str, Task], progress: bool
 ) -> tuple[list[Row], list[Vote]]:
-    parts = Parts(recipe.model_copy(update={"model": str(model)}), task, use="inference")
+    setup = Setup(recipe.model_copy(update={"model": str(model)}), task, use="inference")
 
-    def score(label: str, problems: Sequence[Problem], by: Parts = parts) -> Evaluation:
+    def score(label: str, problems: Sequence[Problem], by: Setup = setup) -> Evaluation:
         return by.measure(problems, label if progress else "")
 
     plain = score("accuracy", task.test)
     rows: list[Row] = [("accuracy", plain.accuracy, len(task.test))]
     rows += _varied(task.test, score, recipe.seed)
     for name, other in others.items():
-        its_own = Parts(recipe.model_copy(update={"evaluator": None}), other, parts.policy)
+        its_own = Setup(recipe.model_copy(update={"evaluator": None}), other, setup.policy)
         found = score(name, some_of(other.test, recipe.eval_problems, recipe.split_seed), its_own)
         rows.append((f"other task: {Path(name).name}", found.accuracy, len(found.groups)))
     votes = [*map(vote, plain.groups)]

@@ -11,8 +11,8 @@ from rlworkbench.policy.hardware import threads_for
 from rlworkbench.policy.sampler import Sampler, sample_groups
 from rlworkbench.rlvr.functions import Verifier
 from rlworkbench.training.accuracy import Evaluation
-from rlworkbench.training.recipe import RecipeLike, load_recipe
-from rlworkbench.training.setup import Parts
+from rlworkbench.training.recipe_files import RecipeLike, load_recipe
+from rlworkbench.training.setup import Setup
 
 
 @dataclass(frozen=True)
@@ -109,18 +109,18 @@ def _extend(sampler: Sampler, parent: Rollout, step: Rollout) -> Rollout:
 
 
 def sample_heldout(recipe: RecipeLike, **overrides: Any) -> Evaluation:
-    parts = Parts(load_recipe(recipe, **overrides))
-    return parts.measure(parts.task.test)
+    setup = Setup(load_recipe(recipe, **overrides))
+    return setup.measure(setup.task.test)
 
 
 def search_heldout(recipe: RecipeLike, method: str, n: int, width: int = 1) -> Search:
     """Answer with "best_of_n", guided by the verifier, or "beam", guided by `partial` credit."""
     if method not in (methods := ("best_of_n", "beam")):
         raise unknown("search method", method, methods)
-    parts = Parts(load_recipe(recipe))
-    task, policy, sampler = parts.task, parts.policy, parts.sampler
-    sampling, seed = parts.recipe.sampling, parts.recipe.seed
-    verifier, evaluator = parts.grader.verifier, parts.evaluator
+    setup = Setup(load_recipe(recipe))
+    task, policy, sampler = setup.task, setup.policy, setup.sampler
+    sampling, seed = setup.recipe.sampling, setup.recipe.seed
+    verifier, evaluator = setup.grader.verifier, setup.evaluator
 
     def step_score(text: str, problem: Problem) -> float:
         return task.process(text, problem)["partial"] + verifier(text, problem, True).score

@@ -16,15 +16,17 @@ from rlworkbench.core.errors import UserError
 from rlworkbench.core.records import Group, Problem, Rollout, Status, Verdict
 from rlworkbench.core.store import derive_seed
 from rlworkbench.core.user_functions import UserFunction
+from rlworkbench.grpo.supervised import RejectionSampling
 from rlworkbench.policy.hardware import threads_for
 from rlworkbench.policy.model import Policy
 from rlworkbench.policy.sampler import sample_groups
+from rlworkbench.recipe import Recipe
 from rlworkbench.rlvr.functions import Verifier
 from rlworkbench.rlvr.grader import Grader
 from rlworkbench.training.accuracy import Evaluation
+from rlworkbench.training.collectors import Selector
 from rlworkbench.training.learner import Learner
-from rlworkbench.training.loop import Selector
-from rlworkbench.training.recipe import Recipe, RecipeLike, load_recipe
+from rlworkbench.training.recipe_files import RecipeLike, load_recipe
 
 # E-mail addresses, and long runs of digits such as phone and card numbers. It is a first sieve.
 SENSITIVE = re.compile(r"[\w.+-]@[\w-]{1,63}\.\w|(?:\d[ ()-]{0,2}){9}\d")
@@ -118,11 +120,11 @@ def learn_online(
             service.replay.new, dropped = filtered(served, service.replay.buffer)
             row: dict[str, Any] = {"round": number, "approved": Evaluation(served).accuracy}
             row |= {name: dropped[name] for name in ("sensitive", "poor", "repeated")}
-            trial = service.loop.selector.select(traffic)
+            trial = service.selector.select(traffic)
             live = service.audit(trial, number) if canary else 0.0
-            saved = copy.deepcopy(service.loop.state_dict())
+            saved = copy.deepcopy(service.state_dict())
             for _ in range(how.steps):
-                service.loop.step()
+                service.learn(service.replay, service.objective)
             row |= {
                 "candidate": (score := service.evaluate("validation")),
                 "tried": digest(service.policy),
@@ -136,7 +138,7 @@ def learn_online(
                 best = max(best, score)
                 service.replay.buffer.extend(service.replay.new)
             else:
-                service.loop.load_state_dict(saved)
+                service.load_state_dict(saved)
             rows.append(row | {"decision": decision, **service.monitor()})
     return Online(pd.DataFrame(rows)[[*rows[-1]]], log, service.policy)
 
@@ -154,7 +156,7 @@ class _Service(Learner):
 
     def __init__(self, how: Recipe, buffer_size: int) -> None:
         super().__init__(how.model_copy(update={"hints": "none", "curriculum": False}))
-        if how.settings.kind in ("sft", "sdpo") or self.has_tools:
+        if self.method.from_solutions or self.method.collector or self.has_tools:
             raise UserError(
                 "The online loop learns from rated single replies: not SFT, SDPO or tools."
             )
@@ -163,7 +165,7 @@ class _Service(Learner):
         self.replay = Replay(
             how.prompts_per_step, random.Random(how.seed), deque(maxlen=buffer_size)
         )
-        self.loop.collector = self.replay
+        self.collector = self.replay
 
     def _replies(self, problems: Sequence[Problem], *stream: Any) -> list[Group]:
         how, seed = self.recipe, derive_seed(self.recipe.seed, *stream)
@@ -174,12 +176,12 @@ class _Service(Learner):
     def serve(self, feedback: Callable[..., Any], number: int, traffic: int) -> list[Group]:
         """The replies as users left them: rated, or rewritten and so approved."""
         ask, rule, log = UserFunction(feedback), self.grader.rule, []
-        for group in self._replies(self.loop.selector.select(traffic), number):
+        for group in self._replies(self.selector.select(traffic), number):
             rated: list[Rollout] = []
             for reply in group.rollouts:
                 rating = ask(reply.text, group.problem, round=number)
                 if isinstance(rating, str):
-                    if self.recipe.settings.kind != "rejection":
+                    if self.method.objective is not RejectionSampling:
                         raise UserError("Only method=rejection can learn from a rewritten reply.")
                     reply, rating = self.policy.chat.written(group.problem, rating), True
                 grader = Grader(Verifier(partial(_as_verdict, rating)), rule, self.task.process)

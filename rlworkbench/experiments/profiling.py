@@ -16,14 +16,13 @@ from rlworkbench.policy.hardware import threads_for
 from rlworkbench.policy.memory import config_of
 from rlworkbench.policy.model import Policy
 from rlworkbench.policy.scoring import token_logprobs
+from rlworkbench.recipe import Recipe
 from rlworkbench.training.learner import Learner
-from rlworkbench.training.recipe import Recipe
 
 
 def step_seconds(recipe: Recipe, steps: int = 3) -> dict[str, float]:
     """The mean time in each part of a step, after one step to warm up."""
     learner, spent = Learner(recipe), dict[str, float]()
-    loop = learner.loop
 
     def clock() -> float:
         if learner.policy.device.type == "cuda":
@@ -41,16 +40,16 @@ def step_seconds(recipe: Recipe, steps: int = 3) -> dict[str, float]:
     parts = {
         "sampling": (learner.sampler, "sample"),
         "grading": (learner.grader, "grade"),
-        "advantages": (loop.objective, "prepare"),
-        "forward and backward": (loop, "backward"),
-        "optimiser": (loop.optimizer, "step"),
+        "advantages": (learner.objective, "prepare"),
+        "forward and backward": (learner, "backward"),
+        "optimiser": (learner.optimizer, "step"),
     }
     with threads_for(learner.policy.model):
-        loop.step()
+        learner.step()
         for name, (owner, method) in parts.items():
             vars(owner)[method] = timed(name, getattr(owner, method))
         for _ in range(steps):
-            loop.step()
+            learner.step()
     return {name: spent.get(name, 0.0) for name in parts}
 
 

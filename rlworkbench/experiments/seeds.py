@@ -18,8 +18,9 @@ from rlworkbench.core.errors import UserError
 from rlworkbench.core.folders import default_folder
 from rlworkbench.core.user_code import SENT, Code
 from rlworkbench.experiments.comparison import Comparison
+from rlworkbench.recipe import Recipe
 from rlworkbench.training import layout
-from rlworkbench.training.recipe import Recipe, RecipeLike, load_recipe
+from rlworkbench.training.recipe_files import RecipeLike, load_recipe
 from rlworkbench.training.run import Run, load_run
 
 Job = Callable[[Path], Any]  # it gets its folder

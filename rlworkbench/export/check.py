@@ -13,7 +13,8 @@ from rlworkbench.core.errors import UserError, one_line
 from rlworkbench.core.records import Group, Status
 from rlworkbench.export.environment import PACKAGE
 from rlworkbench.export.job import Job
-from rlworkbench.training.setup import Parts
+from rlworkbench.sdpo.method import feedback_of
+from rlworkbench.training.setup import Setup
 
 SECONDS = 600
 ADVICE = (
@@ -22,7 +23,7 @@ ADVICE = (
 )
 
 
-def check_elsewhere(folder: Path, original: Parts) -> None:
+def check_elsewhere(folder: Path, original: Setup) -> None:
     """A function that fails with the original recipe too, say for want of a key, is only named."""
     faults = _faults_elsewhere(folder)
     known = faults_of(original) if faults else {}
@@ -55,29 +56,30 @@ def _faults_elsewhere(folder: Path) -> dict[str, str]:
     return {"loading": last_words or f"exit status {done.returncode}"}
 
 
-def faults_of(parts: Parts) -> dict[str, str]:
+def faults_of(setup: Setup) -> dict[str, str]:
     """What breaks on the first problem's solution or on a wrong reply, and why."""
-    problem, found = parts.task.train[0], {}
+    problem, found = setup.task.train[0], {}
     texts = (problem.solution or problem.answer, "I cannot tell.")
-    group = Group(problem, tuple(parts.policy.chat.written(problem, text) for text in texts))
-    graded = parts.grader.grade(group).rollouts
+    group = Group(problem, tuple(setup.policy.chat.written(problem, text) for text in texts))
+    graded = setup.grader.grade(group).rollouts
     for attempt in graded:
         if attempt.verdict.status is Status.infra_error:
             found["verifier or reward"] = attempt.verdict.evidence
-    for attempt in parts.evaluator.judge(group).rollouts:
+    for attempt in setup.evaluator.judge(group).rollouts:
         if attempt.verdict.status is Status.infra_error:
             found["evaluator"] = attempt.verdict.evidence
-    if parts.recipe.method == "sdpo":
+    if setup.recipe.method == "sdpo":
+        feedback = feedback_of(setup)
         for attempt in graded:
-            parts.feedback(attempt.text, problem, attempt.verdict)
-        if errors := [error for error in parts.feedback.calls if error]:
+            feedback(attempt.text, problem, attempt.verdict)
+        if errors := [error for error in feedback.calls if error]:
             found["feedback"] = errors[0]
     return found
 
 
 def _faults_here(folder: Path) -> dict[str, str]:
     try:
-        found = faults_of(Job(folder).parts)
+        found = faults_of(Job(folder).setup)
     except UserError as error:
         return {"loading": str(error).replace(f"{folder}{os.sep}", "")}
     if (folder / "trl.yaml").exists() and find_spec("trl"):

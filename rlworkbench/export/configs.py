@@ -1,15 +1,20 @@
 """A recipe's settings under TRL's and verl's names, and what each cannot express."""
 
-from dataclasses import asdict
 from math import ceil
 from typing import Any
 
 from rlworkbench import pocket
 from rlworkbench.export.environment import PACKAGE
+from rlworkbench.recipe import SDPO_SETTINGS, Recipe
 from rlworkbench.sdpo.template_files import settings_for, without_interpolation
-from rlworkbench.training.memory_planner import PRESETS, TYPICAL_PROMPT, plan, resources_of
-from rlworkbench.training.recipe import Recipe
-from rlworkbench.training.settings import Resources
+from rlworkbench.training.memory_planner import (
+    PRESETS,
+    TYPICAL_PROMPT,
+    Resources,
+    plan,
+    resources_of,
+)
+from rlworkbench.training.methods import method_of
 from rlworkbench.training.setup import is_users
 
 METHODS = {
@@ -26,7 +31,7 @@ _MICRO_BATCH = 8  # samples
 
 
 def objection(recipe: Recipe, target: str) -> str:
-    method = recipe.settings
+    method = method_of(recipe)
     if recipe.method not in METHODS[target]:
         return f"only {', '.join(METHODS[target])} can be exported"
     if target == "trl" and (method.advantage_name == "leave_one_out" or method.loss_type == "sum"):
@@ -40,7 +45,7 @@ def objection(recipe: Recipe, target: str) -> str:
 
 def differences(recipe: Recipe, target: str) -> list[str]:
     """What the recipe does, and the other trainer will not."""
-    method, distils, lora = recipe.settings, recipe.method == "sdpo", bool(recipe.lora_rank)
+    method, distils, lora = method_of(recipe), recipe.method == "sdpo", bool(recipe.lora_rank)
     found = {
         "max_samples": recipe.max_samples is not None,
         "baseline_instruction": bool(recipe.baseline_instruction),
@@ -102,7 +107,7 @@ def batch_settings(samples: int, largest: int) -> dict[str, int]:
 
 def trl_settings(recipe: Recipe, model: str, with_template: bool = True) -> dict[str, Any]:
     """`with_template` is for TRL's own teacher prompts. An export has ours instead."""
-    method, how, rank = recipe.settings, _resources(recipe), recipe.lora_rank
+    method, how, rank = method_of(recipe), _resources(recipe), recipe.lora_rank
     tokens = (recipe.max_prompt_length or TYPICAL_PROMPT) + recipe.max_completion_length
     fitting = how.micro_batch_tokens // tokens if how.micro_batch_tokens else _MICRO_BATCH
     largest, half = max(1, min(_MICRO_BATCH, fitting)), _is_bfloat16(recipe)
@@ -138,7 +143,8 @@ def trl_settings(recipe: Recipe, model: str, with_template: bool = True) -> dict
         "report_to": "none",
     }
     if distils := recipe.method == "sdpo":
-        config |= asdict(recipe.distillation)
+        ours_alone = ("template", "feedback", "teacher_eval_every", "rate_without_teacher")
+        config |= {name: getattr(recipe, name) for name in SDPO_SETTINGS if name not in ours_alone}
         config |= settings_for(recipe.template, "trl") if with_template else {}
         config["teacher_model_kind"] = recipe.teacher_model_kind.replace("frozen", "base")
         config["max_prompt_length"] = None  # longer prompts are already left out
@@ -164,7 +170,7 @@ def verl_settings(
     recipe: Recipe, model: str, longest_prompt: int, problems: int, validates: bool
 ) -> dict[str, Any]:
     """A Hydra config on top of verl's own. Its files are found from the working folder."""
-    method, how, here = recipe.settings, _resources(recipe), "${oc.env:PWD}"
+    method, how, here = method_of(recipe), _resources(recipe), "${oc.env:PWD}"
     rank = recipe.lora_rank
     if model in pocket.FOLDERS:
         model = f"{here}/{PACKAGE}/rlworkbench/pocket/{pocket.FOLDERS[model].name}"

@@ -21,8 +21,8 @@ from rlworkbench.export import check, configs, environment, job
 from rlworkbench.export.environment import copy_with_imports
 from rlworkbench.policy.model import Policy, source_of
 from rlworkbench.rlvr.functions import FunctionReward
-from rlworkbench.training.recipe import RecipeLike, at_full_size, with_its_method
-from rlworkbench.training.setup import Parts, is_users
+from rlworkbench.training.recipe_files import RecipeLike, at_full_size, with_its_method
+from rlworkbench.training.setup import Setup, is_users
 
 log = logging.getLogger(__name__)
 SCRIPTS = {
@@ -41,41 +41,41 @@ def export_recipe(
     """Returns the files. The recipe keeps its full size, whatever machine exports it."""
     settings, folder = with_its_method(at_full_size(recipe, **overrides)), Path(out).expanduser()
     with new_folder(folder) as scratch:
-        _write(scratch, Parts(settings), to.strip().lower())
+        _write(scratch, Setup(settings), to.strip().lower())
     folder = folder.resolve()
     return sorted([*folder.iterdir(), *folder.glob("my_code/**/*.py")])
 
 
-def _write(folder: Path, parts: Parts, to: str) -> None:
-    recipe, targets = parts.recipe, _targets(parts, to)
-    parts.grader.try_on(parts.task.train[0], recipe.num_generations)
-    parts.policy = policy = job.without_weights(recipe)
+def _write(folder: Path, setup: Setup, to: str) -> None:
+    recipe, targets = setup.recipe, _targets(setup, to)
+    setup.grader.try_on(setup.task.train[0], recipe.num_generations)
+    setup.policy = policy = job.without_weights(recipe)
     if not policy.chat.tokenizer.chat_template:
         raise UserError(f"An export holds conversations, and {recipe.model} has no chat template.")
-    parts.task = task = parts.without_long_prompts(parts.task)
+    setup.task = task = setup.without_long_prompts(setup.task)
     for split in job.SPLITS:
         if problems := getattr(task, split):
             _rows(problems, policy, recipe.name, split).to_parquet(folder / f"{split}.parquet")
-    functions, libraries = _copy_functions(folder, parts)
-    recipe_file = _write_recipe(folder, parts, functions)
+    functions, libraries = _copy_functions(folder, setup)
+    recipe_file = _write_recipe(folder, setup, functions)
     environment.copy_package(folder)
     for target in targets:
-        _write_trainer(folder, parts, target, recipe_file["model"], libraries)
+        _write_trainer(folder, setup, target, recipe_file["model"], libraries)
     differences = {target: configs.differences(recipe, target) for target in targets}
     (folder / "README.md").write_text(readme(recipe_file, differences), "utf-8")
-    check.check_elsewhere(folder, parts)
+    check.check_elsewhere(folder, setup)
 
 
-def _targets(parts: Parts, to: str) -> list[str]:
-    recipe = parts.recipe
+def _targets(setup: Setup, to: str) -> list[str]:
+    recipe = setup.recipe
     if to not in ("both", *SCRIPTS):
         raise unknown("export target", to, ("both", *SCRIPTS))
     ours = {
         "hints": recipe.hints != "none",
-        "tools": parts.has_tools,
+        "tools": setup.has_tools,
         "tool schemas, tool turns or started replies in its rows": any(
             problem.tools or problem.later or any("tool_calls" in m for m in problem.history)
-            for problem in [*parts.task.train, *parts.task.validation, *parts.task.test]
+            for problem in [*setup.task.train, *setup.task.validation, *setup.task.test]
         ),
         "curriculum": recipe.curriculum,
         "sft_steps": recipe.sft_steps,
@@ -96,7 +96,7 @@ def _targets(parts: Parts, to: str) -> list[str]:
             log.warning("The export to %s leaves out: %s.", name, "; ".join(dropped))
     if configs.uses_vllm(recipe) and not (recipe.preset or recipe.vllm_gpu_memory_utilization):
         log.warning("vLLM's share of the card is a guess. Set `preset` to have it worked out.")
-    if isinstance(rule := parts.grader.rule, FunctionReward) and rule.call.batched:
+    if isinstance(rule := setup.grader.rule, FunctionReward) and rule.call.batched:
         log.warning("In the export, %s() gets one completion at a time.", rule.call.name)
     return targets
 
@@ -121,9 +121,9 @@ def _rows(problems: Sequence[Problem], policy: Policy, source: str, split: str) 
     )
 
 
-def _copy_functions(folder: Path, parts: Parts) -> tuple[dict[str, str], set[str]]:
+def _copy_functions(folder: Path, setup: Setup) -> tuple[dict[str, str], set[str]]:
     """Returns what the job calls each function, and the libraries that they need."""
-    recipe, (verifier, evaluator) = parts.recipe, parts.checks
+    recipe, (verifier, evaluator) = setup.recipe, setup.checks
     named: dict[str, Any] = {"verifier": recipe.verifier or verifier, "reward": recipe.reward}
     for role, function in named.items():
         if is_users(function):
@@ -145,26 +145,26 @@ def _copy_functions(folder: Path, parts: Parts) -> tuple[dict[str, str], set[str
     return functions, libraries
 
 
-def _write_recipe(folder: Path, parts: Parts, functions: dict[str, str]) -> dict[str, Any]:
+def _write_recipe(folder: Path, setup: Setup, functions: dict[str, str]) -> dict[str, Any]:
     """What `Job` reads."""
-    recipe, stored = parts.recipe, parts.recipe.to_file()
+    recipe, stored = setup.recipe, setup.recipe.to_file()
     kept = (*_KEPT, "template") if recipe.method == "sdpo" else _KEPT
     settings = {name: stored[name] for name in kept} | functions | {"model": recipe.model}
     if recipe.model not in pocket.FOLDERS and (path := Path(source_of(recipe.model))).exists():
         settings["model"] = str(path.resolve())
         log.warning("The model is not copied: the job reads it from %s.", settings["model"])
     _write_yaml(folder / job.RECIPE, settings)
-    process = next(name for name, f in job.PROCESSES.items() if f is parts.task.process)
+    process = next(name for name, f in job.PROCESSES.items() if f is setup.task.process)
     write_json(folder / job.INFO, job.VERSION, {"process": process})
     return settings
 
 
 def _write_trainer(
-    folder: Path, parts: Parts, target: str, model: str, libraries: set[str]
+    folder: Path, setup: Setup, target: str, model: str, libraries: set[str]
 ) -> None:
-    task = parts.task
-    prompts = min(parts.recipe.prompts_per_step, len(task.train))  # neither repeats one in a step
-    recipe = parts.recipe.model_copy(update={"prompts_per_step": prompts})
+    task = setup.task
+    prompts = min(setup.recipe.prompts_per_step, len(task.train))  # neither repeats one in a step
+    recipe = setup.recipe.model_copy(update={"prompts_per_step": prompts})
     if target == "trl":
         settings = configs.trl_settings(recipe, model, with_template=False)
         if recipe.eval_every and task.validation:
@@ -172,7 +172,7 @@ def _write_trainer(
             settings["config"] |= {"eval_strategy": "steps", "eval_steps": every}
     else:
         problems = [*task.train, *task.validation, *task.test]
-        longest = max(len(parts.policy.chat.encode(problem)) for problem in problems)
+        longest = max(len(setup.policy.chat.encode(problem)) for problem in problems)
         settings = configs.verl_settings(
             recipe, model, longest, len(task.train), bool(task.validation)
         )

@@ -15,12 +15,13 @@ from rlworkbench.core.store import read_json
 from rlworkbench.policy.chat import Chat
 from rlworkbench.policy.memory import outline
 from rlworkbench.policy.model import Policy, source_of
+from rlworkbench.recipe import Recipe
 from rlworkbench.rlvr.components import maths_process
 from rlworkbench.tasks import market
 from rlworkbench.tasks.problems import exported_problem
 from rlworkbench.tasks.task import Task
-from rlworkbench.training.recipe import Recipe, load_recipe
-from rlworkbench.training.setup import Parts
+from rlworkbench.training.recipe_files import load_recipe
+from rlworkbench.training.setup import Setup
 
 VERSION = 2  # in format 1, a problem does not say whether its prompt was a chat
 INFO, RECIPE = "export.json", "recipe.yaml"
@@ -43,8 +44,8 @@ class Job:
         self.recipe = load_recipe(self.folder / RECIPE)
         train, validation, test = map(self._problems, SPLITS)
         task = Task(train, validation, test, process=PROCESSES[process])
-        self.parts = Parts(self.recipe, task, without_weights(self.recipe))
-        self.grader = self.parts.grader  # now, so that a fault in the user's code shows at once
+        self.setup = Setup(self.recipe, task, without_weights(self.recipe))
+        self.grader = self.setup.grader  # now, so that a fault in the user's code shows at once
 
     def _problems(self, split: str) -> list[Problem]:
         file = self.folder / f"{split}.parquet"
@@ -61,10 +62,10 @@ class Job:
 
     def is_right(self, reply: Reply, info: RowInfo) -> bool:
         """By the evaluator, as held-out problems are judged."""
-        return self.parts.evaluator.judge(self._attempt(reply, info)).rollouts[0].correct
+        return self.setup.evaluator.judge(self._attempt(reply, info)).rollouts[0].correct
 
     def _attempt(self, reply: Reply, info: RowInfo) -> Group:
-        problem, policy = _problem(info), self.parts.policy
+        problem, policy = _problem(info), self.setup.policy
         if isinstance(reply, str):  # it had no room to stop, if it fills the limit
             written = policy.chat.written(problem, reply).response_ids
             reply = written[: self.recipe.max_completion_length]

@@ -27,6 +27,7 @@ from rlworkbench.export.configs import batch_settings
 from rlworkbench.export.job import Job, RowInfo, is_held_out
 from rlworkbench.policy.model import source_of
 from rlworkbench.sdpo.feedback import with_feedback
+from rlworkbench.sdpo.method import feedback_of, reprompter_of
 
 
 class TeacherContexts:
@@ -35,6 +36,7 @@ class TeacherContexts:
     def __init__(self, trainer: Any, job: Job, attempts: list[Group]) -> None:
         """The reward function keeps this process's latest graded samples in `attempts`."""
         self.trainer, self.job, self.attempts = trainer, job, attempts
+        self.feedback, self.reprompter = feedback_of(job.setup), reprompter_of(job.setup)
         self.last_metrics: dict[str, float] = {}
 
     def build(self, batch: Mapping[str, Any], *_: Any, **__: Any) -> dict[str, torch.Tensor]:
@@ -56,14 +58,14 @@ class TeacherContexts:
 
     def _reprompted(self) -> list[Rollout]:
         """A group may be spread over processes, so each needs the others' samples."""
-        parts, template = self.job.parts, self.job.recipe.template
+        template = self.job.recipe.template
         size = self.trainer.num_generations
-        everyones = gather_object([with_feedback(one, parts.feedback) for one in self.attempts])
+        everyones = gather_object([with_feedback(one, self.feedback) for one in self.attempts])
         groups = []
         for start in range(0, len(everyones), size):
             siblings = tuple(one.rollouts[0] for one in everyones[start : start + size])
             group = replace(everyones[start], rollouts=siblings)
-            groups.append(parts.reprompter.attach(template, group))
+            groups.append(self.reprompter.attach(template, group))
         rollouts = [rollout for group in groups for rollout in group.rollouts]
         shares = {
             "success_group_fraction": [any(r.correct for r in g.rollouts) for g in groups],
@@ -131,8 +133,8 @@ def trainer_of(job: Job) -> Any:
 
 def rows_of(job: Job, split: str) -> Dataset | None:
     """Those whose prompts fit. A held-out one that does not is counted as a failure."""
-    encode, limit = job.parts.policy.chat.encode, job.parts.prompt_limit
-    fitting = [n for n, p in enumerate(getattr(job.parts.task, split)) if len(encode(p)) <= limit]
+    encode, limit = job.setup.policy.chat.encode, job.setup.prompt_limit
+    fitting = [n for n, p in enumerate(getattr(job.setup.task, split)) if len(encode(p)) <= limit]
     if not fitting:
         return None
     return Dataset.from_parquet(str(job.folder / f"{split}.parquet")).select(fitting)
@@ -184,7 +186,7 @@ class Accuracy(TrainerCallback):
         for _split, index, right in judged:
             by_problem[index].append(right)
         split = judged[0][0]
-        problems = len(getattr(self.job.parts.task, split))
+        problems = len(getattr(self.job.setup.task, split))
         accuracy = sum(map(fmean, by_problem.values())) / problems
         if state.is_world_process_zero:
             line = {"step": state.global_step, "split": split, "accuracy": accuracy}

@@ -64,3 +64,12 @@ ESTIMATORS: dict[str, Callable[..., Tensor]] = {  # those that compare the sampl
     "leave_one_out": leave_one_out,
     "mean_normalised": mean_normalised,
 }
+DESCRIPTIONS = {
+    "normalised": "(reward − group mean) / (group std + 1e-4)",
+    "centred": "reward − group mean",
+    "leave_one_out": "reward − mean of the group's other rewards",
+    "mean_normalised": "(reward − group mean) / (group mean + 1e-6)",
+    "gae": "GAE from a learned critic, whitened over the step",
+    "success": "none: correct samples are imitated and the rest discarded",
+    "imitation": "none: written solutions are imitated",
+}

@@ -3,14 +3,15 @@
 import inspect
 import math
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
 from rlworkbench.core.errors import UserError, require_known
 from rlworkbench.core.user_functions import function_name
 from rlworkbench.grpo.advantages import ESTIMATORS, group_normalised
-from rlworkbench.grpo.losses import DENOMINATORS, grpo_loss
+from rlworkbench.grpo.losses import DENOMINATORS, PROPORTIONAL, grpo_loss
+from rlworkbench.recipe import METHOD_SETTINGS, Recipe
 
 # What a token loss may ask for. The tensors are [sample, token], and zero outside the mask.
 ALWAYS_THERE = ("logp", "old_logp", "advantages", "mask")
@@ -22,16 +23,37 @@ _LARGEST = dict.fromkeys([*SETTINGS, "beta"], math.inf) | dict.fromkeys(
 
 
 @dataclass(frozen=True)
+class Footprint:
+    """What a method keeps in memory, for the planner to count."""
+
+    trained: int = 1  # networks, each with its optimiser's state
+    frozen: int = 0  # copies of the initial model, besides a KL term's reference
+    averaged: int = 0  # copies of the trained weights
+    rereads: bool = False  # whether a teacher reads each reply again, after a longer prompt
+    blends: bool = False  # whether that teacher is two passes, whose logits are mixed
+
+
+@dataclass(frozen=True)
 class Method:
-    """docs/extending.md describes each field. `given` names those that its author set."""
+    """A way to learn: an advantage, a token loss, and any plugs. What is left out is GRPO's.
+
+    docs/extending.md describes each field. `given` names those that its author set.
+    """
 
     name: str
     advantage: Callable[..., Any] = group_normalised  # from rewards, by group and sample
     token_loss: Callable[..., Any] = grpo_loss
     _: KW_ONLY
-    selector: Callable[..., Any] | None = None  # each of these two makes a plug from the learner
+    selector: Callable[..., Any] | None = None  # each of these three makes a plug from the learner
     collector: Callable[..., Any] | None = None
+    environment: Callable[..., Any] | None = None  # plays episodes, in place of single replies
     objective: Any = None  # a subclass of PolicyGradient, for what needs more than two functions
+    configure: Callable[["Method", Recipe], "Method"] | None = None  # fits it to a recipe
+    start: Callable[..., None] | None = None  # called with the learner, before its first step
+    reads: tuple[str, ...] = ()  # the recipe's settings that only its plugs read
+    from_solutions: bool = False  # it learns from written solutions, and samples nothing
+    ignores_rewards: bool = False
+    footprint: Footprint = Footprint()
     loss_type: str = "grpo"
     epsilon: float = 0.2
     epsilon_high: float | None = None  # None: the same as epsilon
@@ -53,7 +75,8 @@ class Method:
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():
             raise UserError('A method starts with its name: Method("mine", advantage=...).')
-        plugs = [plug for plug in (self.selector, self.collector) if plug is not None]
+        makers = (self.selector, self.collector, self.environment, self.configure, self.start)
+        plugs = [plug for plug in makers if plug is not None]
         for given in (self.advantage, self.token_loss, *plugs):
             if not callable(given):
                 raise UserError(f"The method {self.name} needs a function, not {given!r:.60}.")
@@ -85,8 +108,20 @@ class Method:
         return self.epsilon if self.epsilon_high is None else self.epsilon_high
 
     @property
-    def kind(self) -> str:
-        return self.objective.kind if self.objective else "policy gradient"
+    def uses_advantage(self) -> bool:
+        """Whether `advantage` is called. Some objectives work out their own."""
+        has_its_own = self.objective and self.objective.advantage_name
+        return "advantages" in self.needs and not has_its_own and not self.ignores_rewards
+
+    @property
+    def has_reference(self) -> bool:
+        return bool(self.beta) or "reference_logp" in self.needs
+
+    @property
+    def skips_flat_groups(self) -> bool:
+        """Only under a loss that is known to be 0 where the advantage is."""
+        is_whole_loss = self.objective is None or self.objective.keeps_token_loss
+        return is_whole_loss and self.token_loss in PROPORTIONAL and not self.has_reference
 
     @property
     def compares_samples(self) -> bool:
@@ -95,11 +130,14 @@ class Method:
 
     @property
     def advantage_name(self) -> str:
-        own = {"ppo": "gae", "rejection": "success", "sft": "imitation"}
-        names = [name for name, function in ESTIMATORS.items() if function is self.advantage]
-        return own.get(self.kind) or (names[0] if names else function_name(self.advantage))
+        if self.objective and self.objective.advantage_name:
+            return str(self.objective.advantage_name)
+        names = {function: name for name, function in ESTIMATORS.items()}
+        return names[self.advantage] if self.compares_samples else function_name(self.advantage)
 
     def to_dict(self) -> dict[str, Any]:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        """Its settings, and the names of its functions."""
+        names = ("name", "token_loss", "selector", "collector", "objective", *METHOD_SETTINGS)
+        values = {name: getattr(self, name) for name in names}
         plain = {name: function_name(v) if callable(v) else v for name, v in values.items()}
         return plain | {"advantage": self.advantage_name}

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 
 from rlworkbench.core.errors import UserError
-from rlworkbench.core.records import Group, Rollout, Sampling
+from rlworkbench.core.records import Group, Rollout
+from rlworkbench.grpo.advantages import DESCRIPTIONS
 from rlworkbench.grpo.losses import (
-    PROPORTIONAL,
     PerToken,
+    Reported,
     kl_estimate,
     token_weights,
     truncated_importance,
@@ -21,6 +22,7 @@ from rlworkbench.grpo.method import Method
 from rlworkbench.policy.hardware import out_of_memory
 from rlworkbench.policy.model import Policy, Reference
 from rlworkbench.policy.scoring import Predictions, micro_batches, padded, token_logprobs
+from rlworkbench.recipe import Recipe
 
 SMALLER = "micro_batch_tokens, or set gradient_checkpointing=true"
 
@@ -69,16 +71,28 @@ def with_metrics(result: Any) -> tuple[Any, dict[str, Any]]:
 class PolicyGradient:
     """Any method that is an advantage and a token loss."""
 
-    kind = "policy gradient"
+    advantage_name = ""  # set by a subclass that does not call the method's advantage
+    keeps_token_loss = False  # set by a subclass whose loss is still the method's token loss
+    own_metrics: tuple[str, ...] = ()  # those that a subclass's loss reports
+    needed_to_learn = "an advantage other than 0"
 
-    def __init__(self, policy: Policy, method: Method, sampling: Sampling, tokens: int) -> None:
-        self.policy, self.method, self.sampling = policy, method, sampling
-        self.micro_batch_tokens = tokens
-        anchored = method.beta or "reference_logp" in method.needs
-        self.reference = Reference(policy) if anchored else None
+    def __init__(
+        self, policy: Policy, method: Method, recipe: Recipe, micro_batch_tokens: int
+    ) -> None:
+        self.policy, self.method, self.recipe = policy, method, recipe
+        self.sampling, self.micro_batch_tokens = recipe.sampling, micro_batch_tokens
+        self.reference = Reference(policy) if method.has_reference else None
         self.teacher_model: Policy | None = None  # set when the token loss asks for one
         self.importance_cap: float | None = None  # set when another engine samples
-        self._reported: dict[str, Any] = {}  # by the latest token loss
+
+    def describe_advantage(self) -> str:
+        """In words, for the run's record."""
+        if "advantages" in self.method.needs:
+            name = self.method.advantage_name
+            return DESCRIPTIONS.get(name, f"{name}(), in code/method.py")
+        return (
+            "log teacher − log student" if self.teacher_model else "none: the loss reads no reward"
+        )
 
     def prepare(self, groups: Sequence[Group]) -> Batch:
         """Everything about a step that stays fixed while the weights move."""
@@ -166,15 +180,16 @@ class PolicyGradient:
         return self.policy_loss(logprobs, batch)
 
     def policy_loss(self, logprobs: PerToken, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
-        losses, figures = self.token_losses(logprobs, batch), dict(self._reported)
+        losses, figures = self.token_losses(logprobs, batch)
         if batch.reference_logprobs is not None:
-            figures["kl"] = kl = kl_estimate(logprobs, batch.reference_logprobs)
+            kl = kl_estimate(logprobs, batch.reference_logprobs)
+            figures = figures | {"kl": kl}
             if self.method.use_bias_correction_kl:
                 kl = kl * (logprobs - batch.old_logprobs).exp()
             losses = losses + self.method.beta * kl
         return (losses * batch.weights).sum(), figures
 
-    def token_losses(self, logprobs: PerToken, batch: Batch) -> PerToken:
+    def token_losses(self, logprobs: PerToken, batch: Batch) -> Reported:
         method = self.method
         offered = {
             "logp": logprobs,
@@ -191,16 +206,15 @@ class PolicyGradient:
         # Copies, so that `logp -= old_logp` changes nothing that is used afterwards.
         given = {name: offered[name] for name in method.needs}
         given = {name: v.clone() if isinstance(v, Tensor) else v for name, v in given.items()}
-        losses, self._reported = with_metrics(method.token_loss(**given))
+        losses, metrics = with_metrics(method.token_loss(**given))
         taken = {"loss", "grad_norm", "tokens_trained", "sampler_gap", "sampler_gap_max"}
         taken |= {"kl"} if batch.reference_logprobs is not None else set()
-        taken |= {"sdpo": {"credit"}, "ppo": {"value_error"}}.get(self.kind, set())
-        if clashing := sorted(taken & self._reported.keys()):
+        if clashing := sorted(metrics.keys() & {*taken, *self.own_metrics}):
             raise UserError(f"There is a metric called {clashing[0]!r} already. Rename yours.")
         self._require_shape("token loss", losses, batch.mask.shape, "[sample, token]")
         if logprobs.requires_grad and not losses.requires_grad:
             raise UserError(f"The token loss of {method.name} has no gradient. Make it from logp.")
-        return _masked(losses, batch)
+        return _masked(losses, batch), metrics
 
     def _require_shape(self, what: str, found: Any, shape: torch.Size, axes: str) -> None:
         if not isinstance(found, Tensor) or found.shape != shape:
@@ -211,11 +225,8 @@ class PolicyGradient:
             )
 
     def worth_computing(self, batch: Batch) -> Batch:
-        """A row with zero advantage is skipped only under a loss that is known to be 0 there."""
-        steps = ("loss", "policy_loss", "token_losses")
-        unchanged = all(getattr(type(self), s) is getattr(PolicyGradient, s) for s in steps)
-        skips = unchanged and self.method.token_loss in PROPORTIONAL and self.reference is None
-        signal = batch.advantages if skips else batch.mask
+        """Without the rows that can have no gradient."""
+        signal = batch.advantages if self.method.skips_flat_groups else batch.mask
         return batch.rows(signal.ne(0).any(-1).nonzero()[:, 0].tolist())
 
     def finish(self, batch: Batch) -> Batch:

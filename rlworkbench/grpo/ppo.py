@@ -6,22 +6,26 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from rlworkbench.core.records import Rollout, Sampling
+from rlworkbench.core.records import Rollout
 from rlworkbench.grpo.advantages import gae
 from rlworkbench.grpo.losses import PerToken
 from rlworkbench.grpo.method import Method
 from rlworkbench.grpo.objective import Batch, PolicyGradient
 from rlworkbench.policy.model import Policy
 from rlworkbench.policy.scoring import response_logits
+from rlworkbench.recipe import Recipe
 
 
 class PPO(PolicyGradient):
     """The critic is a second copy of the model, whose output layer is a value head."""
 
-    kind = "ppo"
+    advantage_name = "gae"
+    own_metrics = ("value_error",)
 
-    def __init__(self, policy: Policy, method: Method, sampling: Sampling, tokens: int) -> None:
-        super().__init__(policy, method, sampling, tokens)
+    def __init__(
+        self, policy: Policy, method: Method, recipe: Recipe, micro_batch_tokens: int
+    ) -> None:
+        super().__init__(policy, method, recipe, micro_batch_tokens)
         self.critic = policy.copy()
         head = torch.nn.Linear(policy.model.get_output_embeddings().in_features, 1)
         for weight in head.parameters():

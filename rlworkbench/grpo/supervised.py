@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from rlworkbench.core.records import Group, Rollout
-from rlworkbench.grpo.losses import PerToken
+from rlworkbench.grpo.losses import PerToken, Reported
 from rlworkbench.grpo.objective import Batch, PolicyGradient
 
 
 class Supervised(PolicyGradient):
     """No baseline and no ratio: every token of a demonstration has advantage 1."""
 
-    kind = "sft"
+    advantage_name = "imitation"
 
     def members(self, group: Group) -> list[Rollout]:
         return list(group.rollouts)
@@ -19,14 +19,14 @@ class Supervised(PolicyGradient):
     def with_advantages(self, batch: Batch, members: Sequence[Sequence[Rollout]]) -> Batch:
         return replace(batch, advantages=batch.mask)
 
-    def token_losses(self, logprobs: PerToken, batch: Batch) -> PerToken:
-        return -logprobs
+    def token_losses(self, logprobs: PerToken, batch: Batch) -> Reported:
+        return -logprobs, {}
 
 
 class RejectionSampling(Supervised):
     """Supervised learning on the samples that passed. Nothing is learned from a failure."""
 
-    kind = "rejection"
+    advantage_name = "success"
 
     def members(self, group: Group) -> list[Rollout]:
         return [rollout for rollout in group.rollouts if rollout.correct]

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from rlworkbench.core.errors import UserError, one_line
-from rlworkbench.core.records import Problem, Rollout
+from rlworkbench.core.records import Message, Messages, Problem, Rollout
 from rlworkbench.core.thinking import opened_thinking
 from rlworkbench.tasks.hints import compose_prompt, hint_turns
 
@@ -65,6 +65,19 @@ class Chat:
 
     def encode(self, problem: Problem) -> tuple[int, ...]:
         return self.encode_prompt(self.render(problem))
+
+    def messages_instead(
+        self, problem: Problem, content: str | Messages
+    ) -> list[Mapping[str, Any]]:
+        """`content` in place of the user's last message, and of the system's if it has one."""
+        turns = (Message("user", content),) if isinstance(content, str) else content
+        earlier, new = self.messages(problem)[:-1], [vars(turn) for turn in turns]
+        if turns[0].role != "system":
+            return [*earlier, *new]
+        return [new[0], *(turn for turn in earlier if turn["role"] != "system"), *new[1:]]
+
+    def encode_instead(self, problem: Problem, content: str | Messages) -> tuple[int, ...]:
+        return self.encode_prompt(self.render(problem, self.messages_instead(problem, content)))
 
     def encode_prompt(self, text: str) -> tuple[int, ...]:
         """A chat template writes its own BOS, so the tokenizer adds one only for base models."""

@@ -20,15 +20,16 @@ from rlworkbench.policy.memory import Guest
 from rlworkbench.policy.model import Policy
 from rlworkbench.policy.sampler import sample_groups
 from rlworkbench.policy.scoring import Predictions
+from rlworkbench.recipe import Recipe
 from rlworkbench.sdpo.feedback import with_feedback
 from rlworkbench.sdpo.losses import credit
+from rlworkbench.sdpo.method import feedback_of, reprompter_of
 from rlworkbench.sdpo.reprompts import Reprompt
 from rlworkbench.sdpo.template import RepromptTemplate
 from rlworkbench.tasks.task import VERIFIERS, Task, TooFewToSplit, is_built_in, task_to_score
 from rlworkbench.training.accuracy import count_statuses
-from rlworkbench.training.recipe import Recipe, RecipeLike, load_recipe
-from rlworkbench.training.recipe_files import read_recipe
-from rlworkbench.training.setup import Parts
+from rlworkbench.training.recipe_files import RecipeLike, load_recipe, read_recipe
+from rlworkbench.training.setup import Setup
 
 TOP = 5  # likeliest tokens kept for each place
 _REPLY_TOKENS = {"exact": 16, "phrase": 32, "ordered": 32, "mixed": 96, "json": 96}  # for text
@@ -120,16 +121,16 @@ class Bench:
         task = self.task  # choosing a template is tuning, so the test split stays out
         self.problems = [*task.validation, *task.train]
         untrained = recipe.model_copy(update={"lora_rank": 0, "sampler": "builtin"})
-        self.parts = parts = Parts(untrained, task)
-        self.columns, self.verifier = task.columns, recipe.verifier or parts.checks[0]
+        self.setup = setup = Setup(untrained, task)
+        self.columns, self.verifier = task.columns, recipe.verifier or setup.checks[0]
         self.runs_code = self.verifier in ("code", "all_tests")
-        parts.grader.try_on(self.problems[0], recipe.num_generations)
-        self.grader, self.feedback = parts.grader, parts.feedback
+        setup.grader.try_on(self.problems[0], recipe.num_generations)
+        self.grader, self.feedback = setup.grader, feedback_of(setup)
         self._guest: Guest = (
-            like._guest if like else Guest(lambda: Parts(untrained, use="inference").policy)
+            like._guest if like else Guest(lambda: Setup(untrained, use="inference").policy)
         )
-        parts.policy, self.lock = self.policy, self._guest.lock  # one pass at a time
-        self.sampler, self.reprompter = parts.sampler, parts.reprompter
+        setup.policy, self.lock = self.policy, self._guest.lock  # one pass at a time
+        self.sampler, self.reprompter = setup.sampler, reprompter_of(setup)
         self._groups: dict[int, Group] = {}
         self._pass = lru_cache(maxsize=64)(self._read)  # so an edit repeats the teacher's only
 
@@ -143,7 +144,7 @@ class Bench:
         """The splits that training would use."""
         recipe = self.recipe.model_copy(update={"eval_problems": None})
         try:
-            return Parts(recipe).task
+            return Setup(recipe).task
         except TooFewToSplit:  # one problem can be looked at, though not trained on
             whole = task_to_score(recipe.data, recipe.columns, recipe.encoding, 0, split="train")
             return replace(whole, train=whole.test, test=())

@@ -1,13 +1,9 @@
 """A reprompt as turns: reading them as people write them, and tidying them once filled."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-from rlworkbench.core.errors import UserError, unknown
 from rlworkbench.core.records import Message, Messages
-
-ROLES = ("system", "user", "assistant")
-MAX_TURNS = 200
 
 
 class Part(NamedTuple):
@@ -22,31 +18,6 @@ class FilledTurn(NamedTuple):
     @property
     def text(self) -> str:
         return "".join(part.text for part in self.parts)
-
-
-def read_turns(listed: Sequence[Any], where: str) -> Messages:
-    """Each turn is `{"role": "user", "content": "Hi"}`, or for short `{"user": "Hi"}`."""
-    if len(listed) > MAX_TURNS:
-        raise UserError(f"{where} has {len(listed):,} turns, and the limit is {MAX_TURNS}.")
-    return tuple(_read_turn(turn, f"Turn {n} of {where}") for n, turn in enumerate(listed, 1))
-
-
-def _read_turn(turn: Any, where: str) -> Message:
-    turn = vars(turn) if isinstance(turn, Message) else turn
-    cells = (
-        {str(k).strip().lower(): v for k, v in turn.items()} if isinstance(turn, Mapping) else {}
-    )
-    if cells.keys() == {"role", "content"}:
-        role, content = str(cells["role"]).strip().lower(), cells["content"]
-    elif len(cells) == 1 and not cells.keys() & {"role", "content"}:
-        ((role, content),) = cells.items()
-    else:
-        raise UserError(f"{where} needs a role and a content, and no more: {turn!r:.80}.")
-    if role not in ROLES:
-        raise UserError(f"{where}: {unknown('role', role, ROLES)}")
-    if not isinstance(content, str):
-        raise UserError(f"{where} should hold text, not {content!r:.80}. It needs quotes.")
-    return Message(role, content)
 
 
 def tidy(turns: Sequence[FilledTurn], prompt: str) -> tuple[FilledTurn, ...]:

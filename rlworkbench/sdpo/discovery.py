@@ -14,10 +14,12 @@ from rlworkbench.core.stats import Interval, share_interval
 from rlworkbench.core.store import derive_seed
 from rlworkbench.policy.hardware import threads_for
 from rlworkbench.policy.sampler import sample_groups
+from rlworkbench.recipe import Recipe
 from rlworkbench.sdpo.feedback import with_feedback
+from rlworkbench.sdpo.method import feedback_of, reprompter_of
 from rlworkbench.training.collectors import Shuffled
 from rlworkbench.training.learner import Learner
-from rlworkbench.training.recipe import Recipe, RecipeLike, load_recipe
+from rlworkbench.training.recipe_files import RecipeLike, load_recipe
 
 METHODS = ("self-distillation", "best-of-k", "multi-turn")
 
@@ -92,6 +94,7 @@ class _Search(Learner):
     def __init__(self, recipe: Recipe, attempts: int) -> None:
         super().__init__(recipe)
         self.attempts = attempts
+        self.feedback, self.reprompter = feedback_of(self), reprompter_of(self)
 
     def _going(self, tried: Sequence[Rollout]) -> bool:
         return len(tried) < self.attempts and not any(rollout.correct for rollout in tried)
@@ -99,11 +102,15 @@ class _Search(Learner):
     def self_distil(self, problem: Problem, seed: int) -> list[Rollout]:
         """The one training loop, with this problem as its whole training set."""
         alone = self.without_long_prompts(replace(self.task, train=[problem])).train
-        self.loop.selector, self.fresh.seed = Shuffled(alone, seed), seed
-        initial, tried = deepcopy(self.loop.state_dict()), list[Rollout]()
+        self.selector, self.on_policy.seed = Shuffled(alone, seed), seed
+        initial, tried = deepcopy(self.state_dict()), list[Rollout]()
         while self._going(tried):
-            tried += [rollout for group in self.loop.step()[0] for rollout in group.rollouts]
-        self.loop.load_state_dict(initial)
+            tried += [
+                rollout
+                for group in self.learn(self.collector, self.objective)[0]
+                for rollout in group.rollouts
+            ]
+        self.load_state_dict(initial)
         return tried
 
     def best_of_k(self, problem: Problem, seed: int) -> list[Rollout]:

@@ -15,8 +15,8 @@ from rlworkbench.core.store import derive_seed
 from rlworkbench.core.user_files import resolve
 from rlworkbench.core.user_functions import UserFunction, function_name
 from rlworkbench.rlvr.components import false_equations
-from rlworkbench.sdpo.conversation import read_turns
 from rlworkbench.tasks import commands, market
+from rlworkbench.tasks.chats import read_turns
 from rlworkbench.tasks.examples import similar_examples
 
 

@@ -16,8 +16,8 @@ from rlworkbench.core.errors import UserError
 from rlworkbench.core.folders import runs_folder
 from rlworkbench.core.records import Group
 from rlworkbench.core.store import fingerprint
+from rlworkbench.recipe import Recipe
 from rlworkbench.sdpo.bench import Bench, Problems, lab_recipe
-from rlworkbench.sdpo.conversation import read_turns
 from rlworkbench.sdpo.drafts import Draft
 from rlworkbench.sdpo.editor import TemplateEditor, TurnsEditor
 from rlworkbench.sdpo.lab_actions import NUMBER, Actions
@@ -26,7 +26,8 @@ from rlworkbench.sdpo.search import TemplateSearch
 from rlworkbench.sdpo.template import RepromptTemplate
 from rlworkbench.sdpo.template_files import TemplateLike, find_template
 from rlworkbench.sdpo.views import heat_map_html, notice, preview_html
-from rlworkbench.training.recipe import Recipe, RecipeLike
+from rlworkbench.tasks.chats import read_turns
+from rlworkbench.training.recipe_files import RecipeLike
 from rlworkbench.training.run import Run
 from rlworkbench.ui.jobs import Latest
 

@@ -1,34 +1,55 @@
-"""SDPO's collector plug: another collector's groups, with feedback and the teacher's prompts."""
+"""SDPO as a `Method`: a collector that adds the teacher's prompts, and a check of the teacher."""
 
 import logging
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-from rlworkbench.core.records import Group
+from rlworkbench.core.records import Group, Ids, Status, Verdict
 from rlworkbench.core.stats import mean_interval
 from rlworkbench.core.store import derive_seed
 from rlworkbench.core.user_functions import optional
+from rlworkbench.grpo.method import Footprint, Method
 from rlworkbench.policy.hardware import threads_for
 from rlworkbench.policy.sampler import sample_groups
-from rlworkbench.sdpo.feedback import Feedback, with_feedback
+from rlworkbench.recipe import SDPO_SETTINGS, Recipe
+from rlworkbench.sdpo.feedback import Feedback, find_feedback, with_feedback
+from rlworkbench.sdpo.objective import SelfDistillation
 from rlworkbench.sdpo.reprompter import Reprompter
-from rlworkbench.sdpo.template import RepromptTemplate
 from rlworkbench.tasks.task import is_built_in
-from rlworkbench.training.recipe import Recipe
-from rlworkbench.training.setup import Parts, some_of
+from rlworkbench.training.learner import Learner
+from rlworkbench.training.setup import Setup, some_of
+
+CHECK_PROBLEMS, CHECK_SAMPLES = 32, 4
+LITTLE_TO_LOSE = 0.1  # below this accuracy a reward says too little, and any teacher is kept
+log = logging.getLogger(__name__)
 
 
-@dataclass
+def feedback_of(setup: Setup) -> Feedback:
+    """It is tried on one failure, so that a misnamed argument fails early."""
+    task = setup.task
+    feedback = find_feedback(setup.functions["feedback"], setup.checks[0], task.train)
+    feedback("", (task.train or task.test)[0], Verdict(Status.invalid, evidence="empty"))
+    feedback.calls.clear()
+    return feedback
+
+
+def reprompter_of(setup: Setup) -> Reprompter:
+    return Reprompter(setup.policy, setup.recipe.max_completion_length, setup.task.columns)
+
+
 class Reprompted:
-    collector: Any
-    feedback: Feedback
-    reprompter: Reprompter
-    template: RepromptTemplate
-    teacher_is_right: Callable[[Sequence[Group]], list[bool]]  # empty, on steps with no check
-    groups: list[Group] = field(default_factory=list)  # the latest
-    warned: bool = False
+    """The plain collector's groups, with feedback and with what each sample's teacher reads."""
+
+    def __init__(self, learner: Learner) -> None:
+        self.learner = learner
+        self.collector, self.template = learner.plain_collector(), learner.recipe.template
+        self.feedback, self.reprompter = feedback_of(learner), reprompter_of(learner)
+        self.groups: list[Group] = []  # the latest
+        self.warned = False
+        for warning in self.template.warnings_for(learner.task.columns):
+            log.warning("%s", warning)
 
     def collect(self, selector: Any) -> list[Group]:
         groups = [with_feedback(g, self.feedback) for g in self.collector.collect(selector)]
@@ -41,11 +62,26 @@ class Reprompted:
         paid = [r.reward.value or 0 for group in groups for r in group.rollouts if r.correct]
         if paid and min(paid) < self.template.success_reward_threshold <= 1 and not self.warned:
             self.warned = True
-            logging.getLogger(__name__).warning(
+            log.warning(
                 "A correct sample earned %.2f, too little to be a demonstration. "
                 "Lower template.success_reward_threshold to use such samples.",
                 min(paid),
             )
+
+    def _teacher_is_right(self) -> list[bool]:
+        """Now and then, the teacher answers each of its reprompts."""
+        learner, recipe = self.learner, self.learner.recipe
+        step, every = learner.steps + 1, recipe.teacher_eval_every
+        if not every or (step > 1 and step % every):
+            return []
+        asked = [
+            (g.problem, r.teacher_ids) for g in self.groups for r in g.rollouts if r.teacher_ids
+        ]
+        prompts, seed = [ids for _, ids in asked], derive_seed(recipe.seed, "teacher", step)
+        assert isinstance(learner.objective, SelfDistillation)
+        with learner.objective.teacher.active() as teacher:
+            answers = learner.sampler_for(teacher).sample(prompts, recipe.sampling, seed)
+        return [learner.is_right(p, answer) for (p, _), answer in zip(asked, answers, strict=True)]
 
     def metrics(self) -> dict[str, float]:
         prompts = [r.teacher for group in self.groups for r in group.rollouts if r.teacher]
@@ -54,7 +90,7 @@ class Reprompted:
             "with_demonstration": [p.demonstration is not None for p in prompts],
             "with_feedback": [p.feedback for p in prompts],
             "reprompts_cut": [p.cut for p in prompts],
-            "teacher_accuracy": self.teacher_is_right(self.groups),
+            "teacher_accuracy": self._teacher_is_right(),
         }
         own = {name: fmean(values) for name, values in shares.items() if values}
         return optional(self.collector, "metrics") | own
@@ -66,51 +102,70 @@ class Reprompted:
         optional(self.collector, "load_state_dict", state)
 
 
-PROBLEMS, SAMPLES = 32, 4
-LITTLE_TO_LOSE = 0.1  # below this accuracy a reward says too little, and any teacher is kept
-
-
-def why_not_to_distil(parts: Parts) -> str:
-    """Empty, unless the recipe asks for this check and its teacher fails it."""
-    recipe = parts.recipe
-    distils = recipe.settings.kind == "sdpo" and recipe.distillation_weight
-    if recipe.rate_without_teacher is None or not distils or is_built_in(recipe.data):
-        return ""
-    problems = some_of(parts.task.train, PROBLEMS, recipe.seed)
+def check_teacher(learner: Learner) -> None:
+    """On a user's data, leave out a teacher that is no better than the student it could harm."""
+    recipe = learner.recipe
+    if recipe.rate_without_teacher is None or not recipe.distillation_weight:
+        return
+    if is_built_in(recipe.data):
+        return
+    problems = some_of(learner.task.train, CHECK_PROBLEMS, recipe.seed)
     seed = derive_seed(recipe.seed, "teacher check")
-    with threads_for(parts.policy.model):
-        sampled = sample_groups(parts.sampler, problems, SAMPLES, recipe.sampling, seed)
-        groups = [parts.grader.grade(group) for group in sampled]
+    with threads_for(learner.policy.model):
+        sampled = sample_groups(learner.sampler, problems, CHECK_SAMPLES, recipe.sampling, seed)
+        groups = [learner.grader.grade(group) for group in sampled]
         student = [fmean(rollout.correct for rollout in group.rollouts) for group in groups]
         if fmean(student) < LITTLE_TO_LOSE:
-            return ""
-        reprompts = [_reprompt(parts, group) for group in groups]
-        prompts = [ids for ids in reprompts for _ in range(SAMPLES)]
-        answers = iter(parts.sampler.sample(prompts, recipe.sampling, seed + 1))
+            return
+        prompts = [ids for ids in _after_a_failure(learner, groups) for _ in range(CHECK_SAMPLES)]
+        answers = iter(learner.sampler.sample(prompts, recipe.sampling, seed + 1))
     teacher = [
-        fmean(parts.is_right(problem, next(answers)) for _ in range(SAMPLES))
+        fmean(learner.is_right(problem, next(answers)) for _ in range(CHECK_SAMPLES))
         for problem in problems
     ]
     if mean_interval(t - s for t, s in zip(teacher, student, strict=True)).low > 0:
-        return ""
-    return (
+        return
+    rate = min(recipe.learning_rate, recipe.rate_without_teacher)
+    size = max(2, recipe.num_generations)
+    learner.use_recipe(
+        recipe.changed(distillation_weight=0.0, learning_rate=rate, num_generations=size),
         f"On {len(problems)} training problems the teacher scores {fmean(teacher):.2f}, which is "
         f"not clearly above the student's {fmean(student):.2f}. So this run learns from the reward "
-        f"alone, at rate {from_reward_alone(recipe).learning_rate:g}. To use that teacher all the "
-        "same, set rate_without_teacher=null."
+        f"alone, at rate {rate:g}. To use that teacher all the same, set "
+        "rate_without_teacher=null.",
     )
 
 
-def _reprompt(parts: Parts, group: Group) -> tuple[int, ...]:
-    """What the teacher reads after a failure. Where there was none, after an empty reply."""
-    failure = next((rollout for rollout in group.rollouts if not rollout.correct), None)
-    failure = failure or parts.policy.chat.written(group.problem, "")
-    group = parts.grader.grade(replace(group, rollouts=(failure, *group.rollouts)))
-    taught = parts.reprompter.attach(parts.recipe.template, with_feedback(group, parts.feedback))
-    return taught.rollouts[0].teacher_ids or failure.prompt_ids
+def _after_a_failure(setup: Setup, groups: Sequence[Group]) -> list[Ids]:
+    """What the teacher reads in each group. Where nothing failed, an empty reply stands in."""
+    feedback, reprompter, prompts = feedback_of(setup), reprompter_of(setup), []
+    for group in groups:
+        failures = [rollout for rollout in group.rollouts if not rollout.correct]
+        failure = failures[0] if failures else setup.policy.chat.written(group.problem, "")
+        graded = setup.grader.grade(replace(group, rollouts=(failure, *group.rollouts)))
+        taught = reprompter.attach(setup.recipe.template, with_feedback(graded, feedback))
+        prompts.append(taught.rollouts[0].teacher_ids or failure.prompt_ids)
+    return prompts
 
 
-def from_reward_alone(recipe: Recipe) -> Recipe:
-    rate = min(recipe.learning_rate, recipe.rate_without_teacher or 0.0)
-    changes = {"distillation_weight": 0.0, "learning_rate": rate}
-    return recipe.model_copy(update=changes | {"num_generations": max(2, recipe.num_generations)})
+def with_its_teacher(method: Method, recipe: Recipe) -> Method:
+    teacher = recipe.teacher_model_kind
+    footprint = Footprint(
+        frozen=int(teacher in ("frozen", "trust_region")),
+        averaged=int(teacher == "ema"),
+        rereads=True,
+        blends=teacher == "trust_region",
+    )
+    return replace(method, footprint=footprint, ignores_rewards=recipe.distillation_weight == 1)
+
+
+SDPO = Method(
+    "sdpo",
+    collector=Reprompted,
+    objective=SelfDistillation,
+    configure=with_its_teacher,
+    start=check_teacher,
+    reads=(*SDPO_SETTINGS, "rollouts_from"),
+    loss_type="dapo",
+    beta=0.0,
+)

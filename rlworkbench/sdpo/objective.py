@@ -7,31 +7,41 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rlworkbench.core.records import Group, Rollout, Sampling
+from rlworkbench.core.records import Group, Rollout
 from rlworkbench.grpo.losses import PROPORTIONAL, PerToken, truncated_importance
 from rlworkbench.grpo.method import Method
 from rlworkbench.grpo.objective import Batch, PolicyGradient
 from rlworkbench.policy.model import Policy
 from rlworkbench.policy.recomputing import in_chunks
 from rlworkbench.policy.scoring import Head, Predictions, chunk_size, micro_batches
+from rlworkbench.recipe import Recipe
 from rlworkbench.sdpo import losses
 from rlworkbench.sdpo.reprompter import as_the_teacher_reads
-from rlworkbench.sdpo.settings import Distillation
 from rlworkbench.sdpo.teachers import TEACHERS
 
 
 class SelfDistillation(PolicyGradient):
     """(1 − weight) × GRPO's loss + weight × the distillation loss, over the same tokens."""
 
-    kind = "sdpo"
+    own_metrics = ("credit",)
+    needed_to_learn = "a teacher"
 
     def __init__(
-        self, policy: Policy, method: Method, sampling: Sampling, tokens: int, how: Distillation
+        self, policy: Policy, method: Method, recipe: Recipe, micro_batch_tokens: int
     ) -> None:
-        super().__init__(policy, method, sampling, tokens)
-        self.how, self.hybrid = how, how.distillation_weight < 1
-        self.teacher = TEACHERS[how.teacher_model_kind](policy, how.teacher_update_rate)
+        super().__init__(policy, method, recipe, micro_batch_tokens)
+        self.hybrid = recipe.distillation_weight < 1
+        self.teacher = TEACHERS[recipe.teacher_model_kind](policy, recipe.teacher_update_rate)
         self._credit: dict[int, Tensor] = {}  # by rollout, for the step's record
+
+    def describe_advantage(self) -> str:
+        recipe, weight = self.recipe, self.recipe.distillation_weight
+        credit = (
+            f"log teacher − log student ({recipe.distillation_mode}, {recipe.teacher_model_kind})"
+        )
+        if not self.hybrid:
+            return credit
+        return f"{weight:g} × {credit} + {1 - weight:g} × {super().describe_advantage()}"
 
     def members(self, group: Group) -> list[Rollout]:
         """A sample with no teacher leaves the loss, unless GRPO's part has a use for it."""
@@ -47,22 +57,22 @@ class SelfDistillation(PolicyGradient):
         return batch.rows(useful.nonzero()[:, 0].tolist())
 
     def _taught(self, batch: Batch) -> PerToken:
-        rows = [bool(r.teacher_ids and self.how.distillation_weight) for r in batch.rollouts]
+        rows = [bool(r.teacher_ids and self.recipe.distillation_weight) for r in batch.rollouts]
         return batch.mask * torch.tensor(rows).to(batch.mask)[:, None]
 
     def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
-        how, taught = self.how, self._taught(batch)
+        recipe, taught = self.recipe, self._taught(batch)
         logprobs, teacher_logprobs, distil = self._compare(batch, taught)
-        if how.distillation_mode == "sampled_token":
+        if recipe.distillation_mode == "sampled_token":
             distil = losses.token_level(logprobs, teacher_logprobs)
-        elif how.distillation_mode == "sequence":
+        elif recipe.distillation_mode == "sequence":
             distil = losses.sequence_level(logprobs, teacher_logprobs, taught)
-        if how.distillation_is_clip is not None:
+        if recipe.distillation_is_clip is not None:
             distil = distil * truncated_importance(
-                logprobs, batch.old_logprobs, how.distillation_is_clip
+                logprobs, batch.old_logprobs, recipe.distillation_is_clip
             )
 
-        credit, weight = losses.credit(logprobs, teacher_logprobs), how.distillation_weight
+        credit, weight = losses.credit(logprobs, teacher_logprobs), recipe.distillation_weight
         for rollout, row in zip(batch.rollouts, credit, strict=True):
             self._credit.setdefault(id(rollout), row)
         rewarded = replace(batch, advantages=(1 - weight) * batch.advantages)
@@ -71,7 +81,7 @@ class SelfDistillation(PolicyGradient):
 
     def _compare(self, batch: Batch, taught: PerToken) -> tuple[PerToken, PerToken, PerToken]:
         """The student's and the teacher's log-probabilities, and their logit-level divergence."""
-        how, policy, at = self.how, self.policy, taught.bool()
+        recipe, policy, at = self.recipe, self.policy, taught.bool()
         temperature = self.sampling.temperature
         size = chunk_size(policy, batch.rollouts) if self.teacher.chunks else None
         theirs, teacher_head = self._teacher_rows(batch, taught, size)  # it may borrow the model
@@ -81,12 +91,12 @@ class SelfDistillation(PolicyGradient):
         def compare(own: Tensor, other: Tensor, ids: Tensor) -> Tensor:
             q = teacher_head(other)
             chosen = q.gather(-1, ids[:, None])[:, 0]
-            if not how.distillation_mode.endswith("logits"):
+            if not recipe.distillation_mode.endswith("logits"):
                 return torch.stack([chosen, torch.zeros_like(chosen)], -1)
             p = mine.head(own)
-            if how.distillation_mode == "topk_logits":
-                p, q = losses.top_k(p, q, how.distillation_topk, how.distillation_add_tail)
-            return torch.stack([chosen, losses.divergence(p, q, how.distillation_alpha)], -1)
+            if recipe.distillation_mode == "topk_logits":
+                p, q = losses.top_k(p, q, recipe.distillation_topk, recipe.distillation_add_tail)
+            return torch.stack([chosen, losses.divergence(p, q, recipe.distillation_alpha)], -1)
 
         if not at.any():
             return logprobs, logprobs.detach(), torch.zeros_like(logprobs)
@@ -123,7 +133,7 @@ class SelfDistillation(PolicyGradient):
 
     def finish(self, batch: Batch) -> Batch:
         self.teacher.follow()
-        credit, weight = torch.zeros_like(batch.mask), self.how.distillation_weight
+        credit, weight = torch.zeros_like(batch.mask), self.recipe.distillation_weight
         for row, rollout in enumerate(batch.rollouts):
             if (found := self._credit.get(id(rollout))) is not None:
                 credit[row, : len(found)] = found

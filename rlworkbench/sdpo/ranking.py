@@ -24,7 +24,7 @@ from rlworkbench.sdpo.feedback import first_mistake, mislead
 from rlworkbench.sdpo.losses import credit
 from rlworkbench.sdpo.template import RepromptTemplate
 from rlworkbench.sdpo.template_files import PRESETS, TemplateLike, find_template
-from rlworkbench.training.recipe import RecipeLike
+from rlworkbench.training.recipe_files import RecipeLike
 
 MEASURES = ("accuracy", "credit_wrong", "credit_right", "credit_gap", "added_tokens", "had_teacher")
 Teaching = Callable[[int, int], Ids]  # (group, sample) → the teacher's prompt
@@ -149,7 +149,7 @@ class TemplateTrial:
         new = [pair for pair in dict.fromkeys(pairs) if pair not in self._logprobs]
         policy, recipe = self.bench.policy, self.bench.recipe
         rollouts = [Rollout(*pair, (), ()) for pair in new]
-        found = scored(policy, rollouts, self.bench.parts.micro_batch_tokens, recipe.temperature)
+        found = scored(policy, rollouts, self.bench.setup.micro_batch_tokens, recipe.temperature)
         self._logprobs.update(zip(new, found, strict=True))
 
 

@@ -1,11 +1,10 @@
 """Reprompts as token ids, for one model's chat template and context length."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any
 
-from rlworkbench.core.records import Group, Message, Messages, Problem, Rollout, TeacherPrompt
+from rlworkbench.core.records import Group, Problem, Rollout, TeacherPrompt
 from rlworkbench.core.thinking import is_plain_tag
 from rlworkbench.policy.model import Policy
 from rlworkbench.sdpo.reprompts import Budget, Reprompt, reprompt_for
@@ -20,19 +19,7 @@ class Reprompter:
 
     def __post_init__(self) -> None:
         self._chat = self.policy.chat
-        self.encode = lru_cache(maxsize=256)(self._encode)
-
-    def _encode(self, problem: Problem, content: str | Messages) -> tuple[int, ...]:
-        messages = self.messages(problem, content)
-        return self._chat.encode_prompt(self._chat.render(problem, messages))
-
-    def messages(self, problem: Problem, content: str | Messages) -> list[Mapping[str, Any]]:
-        """`content` in place of the user's last message, and of the system's if it has one."""
-        turns = (Message("user", content),) if isinstance(content, str) else content
-        earlier, new = self._chat.messages(problem)[:-1], [vars(turn) for turn in turns]
-        if turns[0].role != "system":
-            return [*earlier, *new]
-        return [new[0], *(turn for turn in earlier if turn["role"] != "system"), *new[1:]]
+        self.encode = lru_cache(maxsize=256)(self._chat.encode_instead)
 
     def question(self, problem: Problem) -> str:
         return str(self._chat.messages(problem)[-1]["content"])

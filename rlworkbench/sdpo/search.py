@@ -16,7 +16,7 @@ from rlworkbench.sdpo.bench import Bench, Problems, lab_recipe
 from rlworkbench.sdpo.ranking import Ranking, TemplateTrial, Watcher, rank_on, require_some
 from rlworkbench.sdpo.template import RepromptTemplate
 from rlworkbench.sdpo.template_files import PRESETS, TemplateLike, find_template
-from rlworkbench.training.recipe import RecipeLike
+from rlworkbench.training.recipe_files import RecipeLike
 
 FOUND, START = "found", "start"
 SHAPES = (

@@ -16,7 +16,8 @@ from typing import Any
 from rlworkbench.core.decoding import column_key
 from rlworkbench.core.errors import UserError, unknown
 from rlworkbench.core.records import Messages, transcript
-from rlworkbench.sdpo.conversation import FilledTurn, Part, content_of, read_turns, tidy
+from rlworkbench.sdpo.conversation import FilledTurn, Part, content_of, tidy
+from rlworkbench.tasks.chats import read_turns
 
 PLACEHOLDERS = {
     "reprompt_template": ("prompt", "solution", "feedback"),

@@ -39,7 +39,7 @@ def notice(text: str, bad: bool = False) -> str:
 def preview_html(bench: Bench, template: RepromptTemplate, group: Group, sample: int) -> str:
     """The whole conversation that the teacher reads, coloured by part, and why."""
     found = bench.reprompt(template, group, sample)
-    messages = bench.reprompter.messages(group.problem, found.content)
+    messages = bench.policy.chat.messages_instead(group.problem, found.content)
     ours = {(turn.role, turn.text): turn.parts for turn in found.turns}
     turns = []
     for message in messages:

@@ -7,13 +7,17 @@ from contextlib import suppress
 from typing import Any
 
 from rlworkbench.core.decoding import column_key
+from rlworkbench.core.errors import UserError, unknown
 from rlworkbench.core.printed import unprinted
+from rlworkbench.core.records import Message, Messages
 from rlworkbench.tasks.tables import Row
 
 TOOL_COLUMNS = ("tools", "function", "functions")
 _PRINTED_CHAT = re.compile(r"""\s*\[\s*(?:\[\s*\{|"|\{(?:'(?:role|content|from|value)'|(?!')))""")
 _ROLES = {"human": "user", "gpt": "assistant"}
 THOUGHT_FIELDS = ("reasoning_content", "reasoning", "thinking")
+ROLES = ("system", "user", "assistant")  # of turns that a person writes
+MAX_TURNS = 200
 Turn = dict[str, Any]
 
 
@@ -86,3 +90,28 @@ def tool_schemas(cells: Mapping[str, Any], messages: Sequence[Turn]) -> tuple[Tu
     if all(each["name"] in said and str(each.get("description")) in said for each in named):
         return ()
     return tuple({"type": "function", "function": each} for each in named)
+
+
+def read_turns(listed: Sequence[Any], where: str) -> Messages:
+    """Each turn is `{"role": "user", "content": "Hi"}`, or for short `{"user": "Hi"}`."""
+    if len(listed) > MAX_TURNS:
+        raise UserError(f"{where} has {len(listed):,} turns, and the limit is {MAX_TURNS}.")
+    return tuple(_read_turn(turn, f"Turn {n} of {where}") for n, turn in enumerate(listed, 1))
+
+
+def _read_turn(turn: Any, where: str) -> Message:
+    turn = vars(turn) if isinstance(turn, Message) else turn
+    cells = (
+        {str(k).strip().lower(): v for k, v in turn.items()} if isinstance(turn, Mapping) else {}
+    )
+    if cells.keys() == {"role", "content"}:
+        role, content = str(cells["role"]).strip().lower(), cells["content"]
+    elif len(cells) == 1 and not cells.keys() & {"role", "content"}:
+        ((role, content),) = cells.items()
+    else:
+        raise UserError(f"{where} needs a role and a content, and no more: {turn!r:.80}.")
+    if role not in ROLES:
+        raise UserError(f"{where}: {unknown('role', role, ROLES)}")
+    if not isinstance(content, str):
+        raise UserError(f"{where} should hold text, not {content!r:.80}. It needs quotes.")
+    return Message(role, content)

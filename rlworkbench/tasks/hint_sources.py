@@ -3,13 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from rlworkbench.core.decoding import column_key
-from rlworkbench.core.errors import UserError
-from rlworkbench.core.printed import texts
-from rlworkbench.core.records import Problem
-
 HEADER = re.compile(r"(?im)^## *Hints?:?[ \t]*\r?$")
-_KEPT = ("css_kept_kp_index", "kept_kp_index")
 _BULLET = re.compile(r"\s*(?:\d+[.)]|[-*])\s+")
 _NOTE = re.compile(r"<<[^<>]{0,250}>>")  # GSM8K's calculator notes
 _SMALL = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen"
@@ -62,22 +56,3 @@ def _after_a_hint(text: str, hints: Sequence[str]) -> str | None:
         if whole := [rest for rest in rests if re.match(r"[ \t]*(?:[\r\n]|$)", rest)]:
             return min(whole, key=len)
     return None
-
-
-def kept_hints(problem: Problem) -> tuple[str, ...]:
-    """The subset that the file has already chosen, by indices from 0."""
-    cells = {column_key(name): value for name, value in problem.extra.items()}
-    where = f"The problem {problem.prompt[:60]!r}"
-    if not problem.knowledge_points:
-        return ()
-    if not any(name in cells for name in _KEPT):
-        raise UserError(f"{where} has no {_KEPT[0]} or {_KEPT[1]} column, which hints=file reads.")
-    points = texts(cells.get("kp_list")) or problem.knowledge_points  # blanks have indices too
-    cell = next((cells[name] for name in _KEPT if cells.get(name) not in (None, "")), "")
-    indices = re.findall(r"[^][()\s,;]+", str(cell))
-    if not all(re.fullmatch(r"\d{1,9}(\.0)?", i) and float(i) < len(points) for i in indices):
-        raise UserError(
-            f"{where} keeps hints {str(cell)[:60]}, but has {len(points)}, counted from 0."
-        )
-    kept = (str(points[int(float(index))] or "").strip() for index in indices)
-    return tuple(dict.fromkeys(filter(None, kept)))

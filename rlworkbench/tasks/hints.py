@@ -1,14 +1,8 @@
 """Hints, which AdaKP calls knowledge points, and how a prompt shows them."""
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 
-from rlworkbench.core.errors import UserError
-from rlworkbench.core.records import Problem
-from rlworkbench.core.store import fingerprint
-
-MAX_HINTS = 100
 _SPEAKER = re.compile(r"(?:^|(?<=\s))(user|assistant):", re.I)
 
 
@@ -29,39 +23,3 @@ def hint_turns(hints: Sequence[str]) -> list[dict[str, str]]:
             roles, texts = ["user", "assistant"], [hint, "Noted."]
         turns += [{"role": r, "content": t.strip()} for r, t in zip(roles, texts, strict=True)]
     return turns
-
-
-def with_hints(problem: Problem, hints: Sequence[str]) -> Problem:
-    """The problem with these hints shown, in its own order: a hint's rank is not given away."""
-    place = {hint: index for index, hint in enumerate(dict.fromkeys(problem.knowledge_points))}
-    return replace(problem, hints=tuple(sorted(hints, key=lambda h: place.get(h, len(place)))))
-
-
-def distinct_hints(problem: Problem) -> tuple[str, ...]:
-    """Each hint once. Leave-one-out would value a hint at 0 while its twin stayed."""
-    found: dict[str, str] = {}
-    for hint in problem.knowledge_points:
-        if words := " ".join(hint.split()):
-            found.setdefault(words, hint)
-    if len(found) > MAX_HINTS:
-        raise UserError(
-            f"The problem {problem.prompt[:60]!r} has {len(found):,} hints, and the limit is "
-            f"{MAX_HINTS}."
-        )
-    return tuple(found.values())
-
-
-def identity(problem: Problem) -> str:
-    """The same for a problem whichever hints it shows."""
-    return fingerprint([problem.history, problem.prompt, problem.answer, problem.knowledge_points])
-
-
-def that_fit(problem: Problem, hints: Sequence[str], fits: Callable[[Problem], bool]) -> list[str]:
-    """Each hint in turn, unless it would make the prompt too long."""
-    if fits(with_hints(problem, hints)):
-        return list(hints)
-    kept: list[str] = []
-    for hint in hints:
-        if fits(with_hints(problem, [*kept, hint])):
-            kept.append(hint)
-    return kept

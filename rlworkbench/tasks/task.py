@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rlworkbench.agents import debugging, errands
+from rlworkbench import topics
 from rlworkbench.core.errors import UserError, unknown
 from rlworkbench.core.records import Problem, Status, Verdict
 from rlworkbench.core.store import fingerprint
@@ -126,11 +126,6 @@ _KINDS = {"answer": "numbers or mathematics", "phrase": "words", "json": "JSON"}
 CODE_PROBLEMS = Path(__file__).with_name("code_problems.jsonl")
 # A user's own folder may well have one of these names.
 _COMMON_NAMES = ("code", "errands", "debugging", "commands")
-BUILT_IN = (
-    "market", "market-hard", "market-wrong-hints", "market-staples", "market-any-order",
-    "arithmetic", "word-problems", "errands-staged", "errands-open", "commands-usage",
-    *_COMMON_NAMES,
-)  # fmt: skip
 
 
 def find_verifier(spec: str | Callable[..., Any]) -> Verifier:
@@ -159,6 +154,10 @@ def load_task(
         task = _with_test(Task(problems, (), ()), test)
         train, validation, _ = split([(_key(p), p) for p in task.train], seed, with_test=False)
         return suited(replace(task, train=train, validation=validation))
+    return task_from(problems, seed)
+
+
+def task_from(problems: Problems, seed: int) -> Task:
     return suited(Task(*split([(_key(problem), problem) for problem in problems], seed)))
 
 
@@ -286,33 +285,53 @@ def _with_test(task: Task, test: Problems) -> Task:
 
 
 def _built_in(name: str, seed: int) -> Task:
-    if name.startswith("market"):
-        hard, staples = name.endswith(("hard", "hints")), name.endswith(("staples", "order"))
-        train, validation, test = splits = market.baskets(hard, staples)
-        if name == "market-any-order":
-            train, validation, test = ([*map(market.in_alphabetical_order, s)] for s in splits)
-            process = market.any_order_process
-            return Task(train, validation, test, "any_order", "any_order", process, ".")
-        if name == "market-wrong-hints":
-            train, validation, test = ([*map(market.with_a_wrong_hint, some)] for some in splits)
-        return Task(train, validation, test, "receipt", "solution", market.process, ".")
-    if name.startswith("errands"):
-        train, validation, test = errands.errands(staged=name != "errands")
-        if name == "errands-open":
-            train, validation = (errands.last_stage(some) for some in (train, validation))
-        return Task(train, validation, test, "number", "number")
-    if name in ("code", "debugging"):
-        programs = load_problems(CODE_PROBLEMS)
-        programs = debugging.with_bugs(programs) if name == "debugging" else programs
-        return suited(Task(*split([(_key(p), p) for p in programs], seed)))
-    if name.startswith("commands"):
-        train, validation, test = commands.requests()
-        if name == "commands-usage":
-            train = [
-                example for command in commands.WORDINGS for example in commands.usage(command)
-            ]
-        return Task(train, validation, test, "command", "command")
-    if name == "arithmetic":
-        return Task(*split(generated.sums(), seed), "number", "number")
+    if name in topics.TASKS:
+        return topics.find(topics.TASKS[name])(name, seed)
+    return _TASKS[name](seed)
+
+
+def _market(hard: bool = False, staples: bool = False) -> Task:
+    train, validation, test = market.baskets(hard, staples)
+    return Task(train, validation, test, "receipt", "solution", market.process, ".")
+
+
+def _with_each(task: Task, change: Callable[[Problem], Problem]) -> Task:
+    splits = (task.train, task.validation, task.test)
+    train, validation, test = ([change(problem) for problem in problems] for problems in splits)
+    return replace(task, train=train, validation=validation, test=test)
+
+
+def _market_in_any_order() -> Task:
+    task = _with_each(_market(staples=True), market.in_alphabetical_order)
+    return replace(
+        task, verifier="any_order", evaluator="any_order", process=market.any_order_process
+    )
+
+
+def _commands() -> Task:
+    return Task(*commands.requests(), "command", "command")
+
+
+def _commands_usage() -> Task:
+    examples = [example for command in commands.WORDINGS for example in commands.usage(command)]
+    return replace(_commands(), train=examples)
+
+
+def _word_problems(seed: int) -> Task:
     stories = [(_key(problem), problem) for problem in generated.word_problems()]
     return Task(*split(stories, seed), "number", "number")
+
+
+_TASKS: dict[str, Callable[[int], Task]] = {  # from the seed of the split
+    "market": lambda seed: _market(),
+    "market-hard": lambda seed: _market(hard=True),
+    "market-wrong-hints": lambda seed: _with_each(_market(hard=True), market.with_a_wrong_hint),
+    "market-staples": lambda seed: _market(staples=True),
+    "market-any-order": lambda seed: _market_in_any_order(),
+    "arithmetic": lambda seed: Task(*split(generated.sums(), seed), "number", "number"),
+    "word-problems": _word_problems,
+    "code": lambda seed: task_from(load_problems(CODE_PROBLEMS), seed),
+    "commands": lambda seed: _commands(),
+    "commands-usage": lambda seed: _commands_usage(),
+}
+BUILT_IN = (*_TASKS, *topics.TASKS)

@@ -10,12 +10,12 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
-from rlworkbench.agents.tools import ToolError, arithmetic
 from rlworkbench.core.errors import UserError, one_line, unknown
 from rlworkbench.core.records import Problem
 from rlworkbench.core.store import derive_seed
 from rlworkbench.core.user_files import resolve
 from rlworkbench.core.user_functions import function_name
+from rlworkbench.rlvr.verifiers.numbers import arithmetic
 from rlworkbench.tasks import market
 from rlworkbench.tasks.hints import compose_prompt
 
@@ -87,7 +87,7 @@ def _worked_again(
     for left, right in equations:
         try:
             holds, result = arithmetic(left) == _value(right), arithmetic(_swap(left, values))
-        except ToolError:
+        except ValueError:
             return None
         if not holds or result <= 0 or result.denominator != 1:
             return None

@@ -42,11 +42,18 @@ class Evaluation:
         return count_statuses(self.rollouts)
 
     @property
+    def checker_errors(self) -> list[str]:
+        """The evidence of each sample on which the checker broke."""
+        return [r.verdict.evidence for r in self.rollouts if r.verdict.status is Status.infra_error]
+
+    @property
     def ungraded(self) -> str:
-        """What to say if the checker broke on any sample."""
-        broken = [r.verdict for r in self.rollouts if r.verdict.status is Status.infra_error]
-        count = f"{len(broken):,} of {len(self.rollouts):,} samples could not be graded"
-        return f"{count} ({broken[0].evidence})." if broken else ""
+        """What to say if there are any."""
+        if not (errors := self.checker_errors):
+            return ""
+        return (
+            f"{len(errors):,} of {len(self.rollouts):,} samples could not be graded ({errors[0]})."
+        )
 
     @property
     def too_long(self) -> int:

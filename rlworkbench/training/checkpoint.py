@@ -47,7 +47,7 @@ def load_checkpoint(path: Path, tensors: bool = True) -> dict[str, Any]:
     except (SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
         raise UserError(f"The checkpoint {path} is damaged ({one_line(error)}).") from error
     check_version(state.get("version"), VERSION, path)
-    return state
+    return {"drawn": 0, "best": {}} | state  # which the first checkpoints lack
 
 
 COLLAPSE = 0.1  # a fall in validation accuracy that is worth a warning

@@ -1,21 +1,28 @@
-"""The plain selector plug: which problems come next."""
+"""The plain plugs: a selector says which problems come next, and a collector gives graded groups.
+
+Any plug may also have `metrics`, `state_dict` and `load_state_dict`.
+"""
 
 import random
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, Protocol
 
-from rlworkbench.agents.play import Agent
 from rlworkbench.core.errors import UserError
-from rlworkbench.core.records import TOO_LONG, Group, Problem, Sampling, Status
+from rlworkbench.core.records import Group, Problem, Status
 from rlworkbench.core.store import derive_seed
-from rlworkbench.policy.conversation import demonstration
-from rlworkbench.policy.model import Policy
-from rlworkbench.policy.sampler import Sampler, sample_groups
-from rlworkbench.rlvr.grader import Grader
-from rlworkbench.training.loop import Selector
-from rlworkbench.training.run import Run
-from rlworkbench.training.settings import SamplingSettings
+from rlworkbench.tasks.task import question_of
+from rlworkbench.training.resuming import has_same_reward
+from rlworkbench.training.run import load_run
+from rlworkbench.training.setup import Setup
+
+
+class Selector(Protocol):
+    def select(self, count: int) -> list[Problem]: ...
+
+
+class Collector(Protocol):
+    def collect(self, selector: Selector) -> list[Group]: ...
 
 
 class Shuffled:
@@ -61,80 +68,70 @@ class _Counting:
         self.drawn = state["drawn"]
 
 
-@dataclass
-class Sampled(_Counting):
+class OnPolicy(_Counting):
     """Fresh samples from the current policy."""
 
-    sampler: Sampler
-    grader: Grader
-    how: SamplingSettings
-    seed: int
-    dynamic_sampling: bool = False
-    agent: Agent | None = None  # which plays whole episodes
+    def __init__(self, setup: Setup) -> None:
+        self.recipe, self.seed = setup.recipe, setup.recipe.seed
+        self.sampler, self.environment, self.grader = setup.sampler, setup.environment, setup.grader
+        self.dynamic_sampling = setup.method.dynamic_sampling
 
     def collect(self, selector: Selector) -> list[Group]:
-        wanted = self.how.prompts_per_step
+        wanted = self.recipe.prompts_per_step
         groups = self.grade(self.sample(selector.select(wanted)))
         if len(groups) > 1:  # one bad row should not end a run
             require_graded(groups)
         if not self.dynamic_sampling:
             return groups
-        for _ in range(self.how.max_resamples):  # DAPO replaces the flat groups
+        for _ in range(self.recipe.max_resamples):  # DAPO replaces the flat groups
             if missing := wanted - sum(group.mixed for group in groups):
                 groups += self.grade(self.sample(selector.select(missing)))
         return [g if g.mixed or g.dropped else replace(g, dropped="flat") for g in groups]
 
     def sample(self, problems: Sequence[Problem]) -> list[Group]:
         self.drawn += 1
-        how, seed = self.how, derive_seed(self.seed, "rollouts", self.drawn)
-        sampling = Sampling(how.max_completion_length, how.temperature)
-        draw = self.agent.sample_groups if self.agent else sample_groups
-        return draw(
-            self.sampler, problems, how.num_generations, sampling, seed, how.max_prompt_length
+        recipe, seed = self.recipe, derive_seed(self.seed, "rollouts", self.drawn)
+        size, limit = recipe.num_generations, recipe.max_prompt_length
+        return self.environment.sample_groups(
+            self.sampler, problems, size, recipe.sampling, seed, limit
         )
 
     def grade(self, groups: Sequence[Group]) -> list[Group]:
         return [self.grader.grade(group) for group in groups]
 
 
-@dataclass
 class Stored(_Counting):
     """Another run's rollouts and rewards, step by step, then again. Nothing is sampled."""
 
-    run: Run
+    def __init__(self, setup: Setup, folder: str) -> None:
+        self.run = run = load_run(folder)
+        held_out = set(map(question_of, setup.task.test))
+        refusal = f"Cannot train on the rollouts of {run.folder}: that run"
+        if not run.steps:
+            raise UserError(f"{refusal} has no steps.")
+        if run.info["vocabulary"] != setup.policy.vocabulary:
+            raise UserError(f"{refusal} used another tokenizer.")
+        if run.recipe["temperature"] != setup.recipe.temperature:
+            raise UserError(f"{refusal} used another temperature.")
+        if not has_same_reward(run, setup):
+            raise UserError(f"{refusal} used another reward.")
+        if held_out & set(map(question_of, run.problems("train"))):
+            raise UserError(f"{refusal} trained on test problems.")
 
     def collect(self, selector: Selector) -> list[Group]:
         self.drawn += 1
         return self.run.step_groups((self.drawn - 1) % self.run.steps + 1)
 
 
-@dataclass
 class Demonstrations:
     """SFT's written solutions, in place of samples. An agent gets its expert's episodes."""
 
-    policy: Policy
-    agent: Agent | None
-    grader: Grader
-    sampling: Sampling
-    prompts: int
-    seed: int
+    def __init__(self, setup: Setup) -> None:
+        self.recipe, self.policy = setup.recipe, setup.policy
+        self.environment, self.grader = setup.environment, setup.grader
 
     def collect(self, selector: Selector) -> list[Group]:
-        problems = selector.select(self.prompts)
-        if self.agent:
-            seed = derive_seed(self.seed, "demonstrations", self.policy.version)
-            groups = self.agent.demonstrate(problems, seed, self.sampling)
-        else:
-            groups = [self._conversation(problem) for problem in problems]
+        problems = selector.select(self.recipe.prompts_per_step)
+        seed = derive_seed(self.recipe.seed, "demonstrations", self.policy.version)
+        groups = self.environment.demonstrate(problems, seed, self.recipe.sampling)
         return [self.grader.grade(group) for group in groups]
-
-    def _conversation(self, problem: Problem) -> Group:
-        """One that does not fit is left out whole: a cut one would teach the model not to stop."""
-        reply = {"role": "assistant", "content": problem.solution or problem.answer}
-        chat = self.policy.chat
-        messages = [*chat.messages(problem), *problem.tool_turns, reply]
-        rollouts = demonstration(self.policy, messages, **chat.tool_options(problem))
-        longest = max(len(r.prompt_ids) + len(r.response_ids) for r in rollouts)
-        if longest > self.policy.context_length:
-            return Group(problem, (), TOO_LONG)
-        return Group(problem, tuple(rollouts))

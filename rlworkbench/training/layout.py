@@ -5,18 +5,15 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from rlworkbench.core.records import (
     Group,
-    Message,
     Messages,
     Problem,
-    Reward,
-    Rollout,
-    Status,
-    TeacherPrompt,
     Turn,
-    Verdict,
 )
+from rlworkbench.recipe import Recipe
 
 VERSION = 3  # docs/runs.md says what earlier formats lack
 INFO = "run.json"
@@ -29,12 +26,8 @@ def split_file(folder: Path, name: str) -> Path:
     return folder / "splits" / f"{name}.jsonl.gz"
 
 
-def step_file(folder: Path, step: int) -> Path:
-    return folder / "rollouts" / f"{step:06d}.jsonl.gz"
-
-
-def scores_file(folder: Path, step: int) -> Path:
-    return folder / "hints" / f"{step:06d}.jsonl.gz"
+def step_file(folder: Path, step: int, table: str = "rollouts") -> Path:
+    return folder / table / f"{step:06d}.jsonl.gz"
 
 
 def evaluation_file(folder: Path, name: str) -> Path:
@@ -76,28 +69,21 @@ def _turn_to_json(turn: Turn) -> dict[str, Any]:
     )
 
 
-def group_from_json(row: dict[str, Any]) -> Group:
-    rollouts = []
-    for stored in row["rollouts"]:
-        fields = _with_tuples(stored)
-        fields = {name: value for name, value in fields.items() if not name.startswith("advantage")}
-        verdict = Verdict(**stored["verdict"] | {"status": Status(stored["verdict"]["status"])})
-        turns = tuple(Turn(**_with_tuples(turn)) for turn in stored["turns"])
-        fields |= {"verdict": verdict, "reward": Reward(**stored["reward"]), "turns": turns}
-        fields["feedback"] = feedback_from_json(stored.get("feedback", ""))
-        if teacher := stored.get("teacher"):
-            fields["teacher"] = TeacherPrompt(**_with_tuples(teacher))
-        rollouts.append(Rollout(**fields))
-    return Group(problem_from_json(row["problem"]), tuple(rollouts), row["dropped"])
+group_from_json = TypeAdapter(Group).validate_python
+problem_from_json = TypeAdapter(Problem).validate_python
+feedback_from_json = TypeAdapter[str | Messages](str | Messages).validate_python
 
 
-def feedback_from_json(stored: str | list[dict[str, str]]) -> str | Messages:
-    return stored if isinstance(stored, str) else tuple(Message(**turn) for turn in stored)
-
-
-def problem_from_json(row: dict[str, Any]) -> Problem:
-    return Problem(**_with_tuples(row))
-
-
-def _with_tuples(row: dict[str, Any]) -> dict[str, Any]:
-    return {key: tuple(value) if isinstance(value, list) else value for key, value in row.items()}
+def upgraded(info: dict[str, Any]) -> dict[str, Any]:
+    """run.json of any format, with what that format lacks. Records need only their defaults."""
+    defaults = Recipe().to_dict()
+    recipe = defaults | info["recipe"]  # a setting that is newer than the run was at its default
+    recipe["template"] = defaults["template"] | recipe["template"]
+    lacking: dict[str, Any] = {
+        "code": None,  # format 1 hashed only the reward, in its label
+        "code_changes": [],
+        "notices": [],
+        "may_be_mended": False,
+        "validation_at_end": None,
+    }
+    return lacking | info | {"recipe": recipe}

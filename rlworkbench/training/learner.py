@@ -1,4 +1,4 @@
-"""`Learner`: a recipe's model, problems and optimiser, as blocks that you call yourself."""
+"""`Learner`: the one training loop, and its blocks for you to call. A method chooses its plugs."""
 
 import logging
 import time
@@ -16,25 +16,34 @@ from torch import Tensor
 from rlworkbench.core.errors import UserError, require_known
 from rlworkbench.core.records import Group, Problem, Rollout
 from rlworkbench.core.user_functions import optional
-from rlworkbench.grpo.objective import SMALLER
+from rlworkbench.grpo.objective import SMALLER, Batch, PolicyGradient
+from rlworkbench.grpo.supervised import Supervised
 from rlworkbench.policy.hardware import choose_device, choose_dtype, out_of_memory, threads_for
 from rlworkbench.policy.model import source_of
 from rlworkbench.policy.saving import adapter_merged_into
 from rlworkbench.policy.scoring import logprobs_in_pieces, padded
-from rlworkbench.sdpo.conversation import read_turns
-from rlworkbench.sdpo.method import from_reward_alone, why_not_to_distil
-from rlworkbench.training import plugs
+from rlworkbench.recipe import Recipe
+from rlworkbench.tasks.chats import read_turns
 from rlworkbench.training.accuracy import Evaluation
-from rlworkbench.training.collectors import Sampled, require_graded
+from rlworkbench.training.collectors import (
+    Collector,
+    Demonstrations,
+    OnPolicy,
+    Selector,
+    Shuffled,
+    Stored,
+    require_graded,
+)
 from rlworkbench.training.data_check import check_data
-from rlworkbench.training.loop import Loop
+from rlworkbench.training.methods import METHODS
 from rlworkbench.training.metrics import step_metrics, together_with
-from rlworkbench.training.optimiser import set_rates
-from rlworkbench.training.recipe import Recipe, RecipeLike, load_recipe, with_its_method
-from rlworkbench.training.settings import OptimiserSettings, SamplingSettings
-from rlworkbench.training.setup import Parts
+from rlworkbench.training.optimiser import new_optimiser, set_rates
+from rlworkbench.training.process_group import ProcessGroup
+from rlworkbench.training.recipe_files import RecipeLike, load_recipe, with_its_method
+from rlworkbench.training.setup import Setup
 
 ByToken = Float[Tensor, "group sample token"]
+_PLUGS = ("selector", "collector", "objective")
 log = logging.getLogger(__name__)
 
 
@@ -61,8 +70,11 @@ class Samples:
         return [[rollout.text for rollout in group.rollouts] for group in self.groups]
 
 
-class Learner(Parts):
-    """It takes a recipe and overrides, as `train` does, and writes no files."""
+class Learner(Setup):
+    """A recipe's model, problems and optimiser, as blocks that you call yourself.
+
+    It takes a recipe and overrides, as `train` does, and writes no files.
+    """
 
     def __init__(self, recipe: RecipeLike, *, progress: bool = False, **overrides: Any) -> None:
         loaded = with_its_method(load_recipe(recipe, **overrides))
@@ -71,37 +83,152 @@ class Learner(Parts):
         self.grader.try_on(self.task.train[0], self.recipe.num_generations, self.has_tools)
         check_data(self)
         self.task = self.without_long_prompts(self.task)
-        self.without_teacher = why_not_to_distil(self)
-        if self.without_teacher:
-            log.warning("%s", self.without_teacher)
-            self.recipe = from_reward_alone(self.recipe)
+        self.process_group: ProcessGroup | None = None
+        self.notices: list[str] = []  # how the method's `start` changed the run, if it did
+        if self.method.start:
+            self.method.start(self)
+
+    def use_recipe(self, recipe: Recipe, why: str) -> None:
+        """For a method's `start`, which may find that the recipe cannot be followed as it is."""
+        log.warning("%s", why)
+        self.recipe = recipe
+        self.notices.append(why)
+        del self.method
 
     @cached_property
-    def fresh(self) -> Sampled:
+    def selector(self) -> Selector:
+        if self.method.selector:
+            return _require_method(self.method.selector(self), "selector", "select")
+        return Shuffled(self.task.train, self.recipe.seed)
+
+    @cached_property
+    def collector(self) -> Collector:
+        if self.method.collector:
+            return _require_method(self.method.collector(self), "collector", "collect")
+        return self.plain_collector()
+
+    def plain_collector(self) -> Collector:
+        """Where the groups come from, unless the method has a collector. That may wrap this."""
+        if self.method.from_solutions:
+            return Demonstrations(self)
+        if self.recipe.rollouts_from:
+            return Stored(self, self.recipe.rollouts_from)
+        return self.on_policy
+
+    @cached_property
+    def on_policy(self) -> OnPolicy:
         """The collector that samples and grades, for `sample` and for `step` alike."""
-        how, dynamic = self.recipe.part(SamplingSettings), self.recipe.settings.dynamic_sampling
-        return Sampled(self.sampler, self.grader, how, self.recipe.seed, dynamic, self.agent)
+        return OnPolicy(self)
 
     @cached_property
-    def loop(self) -> Loop:
-        return plugs.loop_of(self)
+    def objective(self) -> PolicyGradient:
+        make = self.method.objective or PolicyGradient
+        objective = make(self.policy, self.method, self.recipe, self.micro_batch_tokens)
+        objective.teacher_model = self.teacher
+        has_ratio = not isinstance(objective, Supervised)
+        if self.uses_vllm and has_ratio and not self.recipe.rollouts_from:
+            objective.importance_cap = self.recipe.vllm_importance_sampling_cap
+        return objective
 
     @cached_property
-    def sft_loop(self) -> Loop:
-        """The same loop and optimiser, imitating: for the first `sft_steps` steps."""
-        return plugs.imitating(self, self.loop)
+    def sft_objective(self) -> PolicyGradient:
+        """For the first `sft_steps` steps, which share the optimiser with the rest."""
+        return Supervised(self.policy, METHODS["sft"], self.recipe, self.micro_batch_tokens)
+
+    @cached_property
+    def optimizer(self) -> torch.optim.Optimizer:
+        return new_optimiser(self.objective.networks(), self.recipe)
+
+    def step(self) -> tuple[list[Group], Batch, dict[str, Any]]:
+        """One step of the recipe's own method, as `train` takes it: groups, batch and metrics."""
+        start, rate = time.monotonic(), self._start_step()
+        is_warming_up = self.steps < self.recipe.sft_steps
+        with threads_for(self.policy.model):
+            if is_warming_up:
+                groups, batch, figures = self.learn(Demonstrations(self), self.sft_objective)
+            else:
+                groups, batch, figures = self.learn(self.collector, self.objective)
+        self.steps += 1
+        written = is_warming_up or self.method.from_solutions
+        sampled = {"step": self.steps} | step_metrics(groups, written)
+        last = {"learning_rate": rate, "policy_version": self.policy.version}
+        last["seconds"] = time.monotonic() - start
+        return groups, batch, together_with(sampled, figures, last)
+
+    def learn(
+        self, collector: Collector, objective: PolicyGradient
+    ) -> tuple[list[Group], Batch, dict[str, float]]:
+        """From problems to updated weights. Every method is a choice of these plugs."""
+        groups = collector.collect(self.selector)  # choose problems, sample, verify, reward
+        optional(self.selector, "observe", groups)
+        batch = objective.prepare(groups)  # rewards become advantages
+        updates = [self.improve(objective, batch) for _ in range(self.recipe.num_iterations)]
+        recorded = objective.finish(batch)
+        means = {name: sum(each[name] for each in updates) / len(updates) for name in updates[0]}
+        reported = [optional(plug, "metrics") for plug in (self.selector, collector, objective)]
+        return groups, recorded, together_with(means, batch.metrics, *reported)
+
+    def improve(self, objective: PolicyGradient, batch: Batch) -> dict[str, float]:
+        """One update of the weights."""
+        return self.backward(objective, batch) | {"grad_norm": self.descend()}
+
+    def backward(self, objective: PolicyGradient, batch: Batch) -> dict[str, float]:
+        """Accumulate the step's gradient, in this process or shared among several."""
+        tokens = float(batch.mask.sum())
+        useful = objective.worth_computing(batch)
+        if self.process_group:
+            sums = self.process_group.backward(objective, useful)
+        else:
+            sums = objective.backward(useful)
+        figures = {"loss": float(sums.pop("loss", 0)), "grad_norm": 0.0, "clipped": 0.0}
+        figures |= {name: total / tokens for name, total in sums.items()}
+        if batch.sampler_gap is not None and tokens:
+            gap = batch.sampler_gap.abs()
+            figures["sampler_gap"] = float(gap.sum()) / tokens
+            figures["sampler_gap_max"] = float(gap.max())
+        return figures | {"tokens_trained": float(useful.mask.sum())}
+
+    def descend(self) -> float:
+        """Clip the gradient, and step. With none, not even Adam's momentum moves a weight."""
+        norms = [
+            torch.nn.utils.clip_grad_norm_(network.trainable().values(), self.recipe.max_grad_norm)
+            for network in self.objective.networks().values()
+        ]
+        try:
+            if not all(norm.isfinite() for norm in norms):
+                raise UserError("The gradient is not finite. Check the loss, or lower the rate.")
+            if any(norms):
+                self.policy.version += 1  # first, so that half an update shows too
+                with out_of_memory("updating", "lora_rank, or set it if it is 0"):
+                    self.optimizer.step()
+        finally:
+            self.optimizer.zero_grad()
+        return float(norms[0])
+
+    def state_dict(self) -> dict[str, Any]:
+        moments = {str(index): s for index, s in self.optimizer.state_dict()["state"].items()}
+        plugs = {name: optional(getattr(self, name), "state_dict") for name in _PLUGS}
+        return {"optimizer": moments} | plugs
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for name in _PLUGS:
+            optional(getattr(self, name), "load_state_dict", state[name])
+        moments = {int(index): moment for index, moment in state["optimizer"].items()}
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
+
+    # The blocks, for a loop of your own
 
     def sample(self, problems: Sequence[Problem] | None = None) -> Samples:
         """A group of responses to each of the next problems, or of `problems`."""
         selected = problems is None
         with threads_for(self.policy.model):
             if problems is None:
-                problems = self.loop.selector.select(self.recipe.prompts_per_step)
+                problems = self.selector.select(self.recipe.prompts_per_step)
             if not problems or not all(isinstance(problem, Problem) for problem in problems):
                 raise UserError(
                     "`problems` is a list of `Problem`s, such as learner.task.train[:4]."
                 )
-            groups = self.fresh.sample(problems)
+            groups = self.on_policy.sample(problems)
         if long := [group.problem.prompt for group in groups if group.dropped]:
             raise UserError(f"{long[0][:60]!r} is longer than {self.prompt_limit} tokens.")
 
@@ -115,13 +242,13 @@ class Learner(Parts):
 
     def grade(self, batch: Samples) -> Float[Tensor, "group sample"]:
         """Each reward. A sample that has none gets its group's mean, and leaves `batch.mask`."""
-        batch.groups = self.fresh.grade(batch.groups)
+        batch.groups = self.on_policy.grade(batch.groups)
         require_graded(batch.groups)
         if reason := Evaluation(batch.groups).ungraded:
             log.warning("%s They leave the mask.", reason)
         if batch.selected:
             batch.selected = False
-            optional(self.loop.selector, "observe", batch.groups)
+            optional(self.selector, "observe", batch.groups)
         rewards = torch.zeros(batch.mask.shape[:2], device=self.policy.device)
         for row, group in enumerate(batch.groups):
             for column, rollout in enumerate(group.rollouts):
@@ -146,9 +273,11 @@ class Learner(Parts):
                 raise UserError(f"`prompts` needs an entry for each of {len(batch.groups)} groups.")
             pairs = zip(batch.groups, prompts, strict=True)
             rollouts = [rollout for pair in pairs for rollout in self._asked_otherwise(*pair)]
-        how = self.micro_batch_tokens, self.recipe.temperature
+        tokens, temperature = self.micro_batch_tokens, self.recipe.temperature
         with threads_for(self.policy.model), out_of_memory("scoring", SMALLER):
-            logp = logprobs_in_pieces(self.policy, rollouts, *how).view_as(batch.mask)
+            logp = logprobs_in_pieces(self.policy, rollouts, tokens, temperature).view_as(
+                batch.mask
+            )
         logp = torch.where(batch.mask > 0, logp, 0.0)
         if logp.requires_grad:
             logp.register_hook(partial(self._on_backward, self.policy.version))
@@ -169,7 +298,7 @@ class Learner(Parts):
         found = []
         for rollout, prompt in zip(group.rollouts, prompts, strict=True):
             content = prompt if isinstance(prompt, str) else read_turns(prompt, "a prompt")
-            ids = self.reprompter.encode(group.problem, content)
+            ids = self.policy.chat.encode_instead(group.problem, content)
             if len(ids + rollout.response_ids) > self.policy.context_length:
                 raise UserError(f"A prompt of {len(ids):,} tokens leaves no room for its response.")
             found.append(replace(rollout, prompt_ids=ids))
@@ -184,7 +313,7 @@ class Learner(Parts):
             loss.backward()
             if all(weight.grad is None for weight in self.policy.trainable().values()):
                 raise UserError("That loss is not this learner's. Make it from its own logprobs.")
-            norm = self.loop.descend()
+            norm = self.descend()
         self.steps += 1
         return norm
 
@@ -195,28 +324,24 @@ class Learner(Parts):
             raise UserError(f"{self.recipe.data} is too small to have a {split} split.")
         return self.measure(problems).accuracy
 
-    def step(self) -> tuple[list[Group], Any, dict[str, Any]]:
-        """One step of the recipe's own method, as `train` takes it: groups, batch and metrics."""
-        start, rate = time.monotonic(), self._start_step()
-        loop = self.sft_loop if self.steps < self.recipe.sft_steps else self.loop
-        with threads_for(self.policy.model):
-            groups, batch, figures = loop.step()
-        self.steps += 1
-        sampled = {"step": self.steps} | step_metrics(groups, loop.objective.kind == "sft")
-        last = {"learning_rate": rate, "policy_version": self.policy.version}
-        last["seconds"] = time.monotonic() - start
-        return groups, batch, together_with(sampled, figures, last)
-
     def _start_step(self) -> float:
         """Forget any gradient that was only looked at, and set this step's rate. Returns that."""
-        how = self.recipe.part(OptimiserSettings)
-        if how.lr_scheduler_type != "constant" and self.steps >= max(how.steps, how.warmup_steps):
+        recipe = self.recipe
+        if recipe.lr_scheduler_type != "constant" and self.steps >= max(
+            recipe.steps, recipe.warmup_steps
+        ):
             raise UserError(
-                f"The {how.lr_scheduler_type} schedule has fallen to 0 after its {how.steps} "
+                f"The {recipe.lr_scheduler_type} schedule has fallen to 0 after its {recipe.steps} "
                 "steps. Make the learner with more steps, or with lr_scheduler_type='constant'."
             )
-        self.loop.optimizer.zero_grad()
-        return set_rates(self.loop.optimizer, how, self.steps)
+        self.optimizer.zero_grad()
+        return set_rates(self.optimizer, recipe, self.steps)
+
+
+def _require_method(plug: Any, role: str, name: str) -> Any:
+    if not hasattr(plug, name):
+        raise UserError(f"The method's {role} should make an object with a {name}() method.")
+    return plug
 
 
 def _in_float32_if_needed(recipe: Recipe) -> Recipe:
@@ -227,4 +352,4 @@ def _in_float32_if_needed(recipe: Recipe) -> Recipe:
     log.warning(
         "bfloat16 would round away what %s has learned, so this uses float32.", recipe.model
     )
-    return recipe.model_copy(update={"dtype": "float32"})
+    return recipe.changed(dtype="float32")

@@ -1,4 +1,4 @@
-"""The memory that a recipe should need on a machine, counted from its model's shapes."""
+"""The memory that a recipe should need on a machine, and the settings under which it fits."""
 
 import logging
 import math
@@ -21,9 +21,9 @@ from rlworkbench.policy.memory import (
 )
 from rlworkbench.policy.recomputing import chunk
 from rlworkbench.policy.vllm_sampler import close_engine, why_unavailable
-from rlworkbench.sdpo.teachers import TEACHERS
-from rlworkbench.training.recipe import Recipe, RecipeLike, at_full_size, load_recipe
-from rlworkbench.training.settings import HardwareSettings, Resources
+from rlworkbench.recipe import Recipe
+from rlworkbench.training.methods import method_of
+from rlworkbench.training.recipe_files import RecipeLike, at_full_size, load_recipe
 
 # For "sampling" the model is loaded as it is for training, and for "inference" in its own dtype.
 Use = Literal["training", "sampling", "inference"]
@@ -34,28 +34,42 @@ _CONTEXT = GIB // 2  # on the card, outside its share
 _PROCESS = 3 * GIB  # on the host
 
 
-def estimate(recipe: Recipe, how: Resources, machine: Machine, use: Use = "training") -> Estimate:
+@dataclass(frozen=True)
+class Resources:
+    """The hardware settings in use. None is estimated from the model and the device."""
+
+    micro_batch_tokens: int | None = None
+    generation_batch_size: int | None = None
+    gradient_checkpointing: bool = False
+    vllm_gpu_memory_utilization: float = 0.3
+    sampler: str = "builtin"
+
+
+def estimate(
+    recipe: Recipe, resources: Resources, machine: Machine, use: Use = "training"
+) -> Estimate:
     size, width, lora = size_of(recipe.model), machine.width(recipe.dtype), recipe.lora_rank
     stored = size.parameters * (width if lora or use == "inference" else 4)
     parts: dict[str, float] = {"weights": stored}
     passes: dict[str, float] = {}  # these take turns, so only the largest counts
     kept, passing = 0, 0  # on the host
+    footprint = method_of(recipe).footprint
     if use == "training":
         parts, trained = _networks(recipe, width), trained_parameters(size, lora)
-        passes["backward pass"] = _backward_pass(recipe, how, machine)
+        passes["backward pass"] = _backward_pass(recipe, resources, machine)
         kept = 4 * trained if recipe.eval_every else 0  # the best weights
-        checkpoint = 12 * trained * _count(recipe) + 4 * trained * (_teacher(recipe) == "ema")
+        checkpoint = trained * (12 * footprint.trained + 4 * footprint.averaged)
         passing = max(checkpoint, min(saving.SHARD, 4 * size.parameters))
     if use == "inference":  # the lab reads all of a reply's logits at once
         passes["scoring"] = 16 * recipe.max_completion_length * text_config(recipe.model).vocab_size
-    if how.sampler == "builtin" or _teacher(recipe) == "trust_region":
-        passes["sampling"] = _sampling(recipe, how, machine)
+    if resources.sampler == "builtin" or footprint.blends:
+        passes["sampling"] = _sampling(recipe, resources, machine)
     if passes:
         busiest = max(passes, key=passes.__getitem__)
         parts[busiest] = passes[busiest]
     objection = ""
-    if how.sampler == "vllm":
-        share, least = how.vllm_gpu_memory_utilization, vllm_share(recipe, machine, rows=0)
+    if resources.sampler == "vllm":
+        share, least = resources.vllm_gpu_memory_utilization, vllm_share(recipe, machine, rows=0)
         parts["vLLM"] = share * machine.gib * GIB + _CONTEXT
         kept += _PROCESS
         passing = max(passing, _vllm_width(recipe, machine) * size.parameters)  # handed over
@@ -64,7 +78,9 @@ def estimate(recipe: Recipe, how: Resources, machine: Machine, use: Use = "train
         family = text_config(recipe.model).model_type
         if machine.kind == "cuda" and not machine.bfloat16 and family in vllm_sampler.NO_FLOAT16:
             objection = f"This GPU has no bfloat16, and vLLM refuses float16 for {family} models."
-    engine = _PROCESS * (how.sampler == "vllm")  # an earlier run's may be there while this loads
+    engine = _PROCESS * (
+        resources.sampler == "vllm"
+    )  # an earlier run's may be there while this loads
     return replace(
         Estimate.on(machine, parts, kept + passing, stored + engine), objection=objection
     )
@@ -91,15 +107,6 @@ def _vllm_width(recipe: Recipe, machine: Machine) -> int:
     return 2 if recipe.lora_rank or not machine.bfloat16 else machine.width(recipe.dtype)
 
 
-def _teacher(recipe: Recipe) -> str:
-    return recipe.teacher_model_kind if recipe.settings.kind == "sdpo" else ""
-
-
-def _count(recipe: Recipe) -> int:
-    """Of the networks that are trained."""
-    return 2 if recipe.settings.kind == "ppo" else 1
-
-
 def _lengths(recipe: Recipe) -> tuple[int, int]:
     """A prompt's tokens, and those that follow it."""
     prompt, reply = recipe.max_prompt_length or TYPICAL_PROMPT, recipe.max_completion_length
@@ -109,48 +116,52 @@ def _lengths(recipe: Recipe) -> tuple[int, int]:
 
 
 def _networks(recipe: Recipe, width: int) -> dict[str, float]:
-    size, lora, teacher = size_of(recipe.model), recipe.lora_rank, _teacher(recipe)
+    size, lora, method = size_of(recipe.model), recipe.lora_rank, method_of(recipe)
     trained = trained_parameters(size, lora)
     frozen = width * size.parameters if lora else 0
-    references = int(bool(recipe.settings.beta) or "reference_logp" in recipe.settings.needs)
-    references += teacher in ("frozen", "trust_region")
-    references += recipe.hints in ("leave_one_out", "css") or (
-        recipe.hints == "adakp" and recipe.proxy_model == "frozen"
-    )
-    copies = (0 if lora else references * size.parameters) + (teacher == "ema") * trained
+    references = int(method.has_reference) + method.footprint.frozen
+    copies = (0 if lora else references * size.parameters) + method.footprint.averaged * trained
     other = size_of(recipe.teacher_model).parameters if recipe.teacher_model else 0
     return {
-        "weights and optimiser": _count(recipe) * (frozen + TRAINED * trained),
+        "weights and optimiser": method.footprint.trained * (frozen + TRAINED * trained),
         "references and teacher": 4 * copies + width * other,
     }
 
 
-def _backward_pass(recipe: Recipe, how: Resources, machine: Machine) -> float:
+def _backward_pass(recipe: Recipe, resources: Resources, machine: Machine) -> float:
     config, width = text_config(recipe.model), machine.width(recipe.dtype)
-    (prompt, reply), teacher = _lengths(recipe), _teacher(recipe)
-    budget = how.micro_batch_tokens or hardware.micro_batch_tokens(config, machine.device)
+    (prompt, reply), footprint = _lengths(recipe), method_of(recipe).footprint
+    budget = resources.micro_batch_tokens or hardware.micro_batch_tokens(config, machine.device)
     step = recipe.prompts_per_step * (prompt + recipe.num_generations * reply)
     tokens = min(max(budget, prompt + reply), step)
     layer, layers = activation_bytes(config, width, recipe.lora_rank), config.num_hidden_layers
-    kept = layer + layers * 4 * config.hidden_size if how.gradient_checkpointing else layers * layer
+    kept = (
+        layer + layers * 4 * config.hidden_size
+        if resources.gradient_checkpointing
+        else layers * layer
+    )
     logits = tokens * config.vocab_size
-    if not teacher or TEACHERS[teacher].chunks:
+    if not footprint.blends:
         logits = min(logits, chunk(machine.kind))
-    head = (28 if teacher else 16) * logits  # with their softmax, gradients and any teacher's
+    head = (
+        28 if footprint.rereads else 16
+    ) * logits  # with their softmax, gradients and any teacher's
     # Autocast keeps a bfloat16 copy of each trained weight during a pass.
     cast = 2 * trained_parameters(size_of(recipe.model), recipe.lora_rank) if width == 2 else 0
-    return _count(recipe) * tokens * kept + head + cast
+    return footprint.trained * tokens * kept + head + cast
 
 
-def _sampling(recipe: Recipe, how: Resources, machine: Machine) -> float:
-    config, (prompt, reply), teacher = text_config(recipe.model), _lengths(recipe), _teacher(recipe)
-    prompt += reply if teacher else 0  # its teacher's prompt holds another reply
-    rows = how.generation_batch_size or hardware.sampling_rows(
+def _sampling(recipe: Recipe, resources: Resources, machine: Machine) -> float:
+    config, footprint = text_config(recipe.model), method_of(recipe).footprint
+    prompt, reply = _lengths(recipe)
+    if footprint.rereads:  # its teacher's prompt holds another reply
+        prompt += reply
+    rows = resources.generation_batch_size or hardware.sampling_rows(
         config, machine.device, prompt + reply
     )
     evaluated = (recipe.eval_problems or 1024) * recipe.eval_samples
     rows = min(rows, max(recipe.prompts_per_step * recipe.num_generations, evaluated))
-    caches = 2 if teacher == "trust_region" else 1
+    caches = 2 if footprint.blends else 1
     return caches * sampling_bytes(config, machine.width(recipe.dtype), rows, prompt, reply)
 
 
@@ -174,10 +185,10 @@ _CHOSEN = ("micro_batch_tokens", "generation_batch_size", "gradient_checkpointin
 _SHARE = "vllm_gpu_memory_utilization"
 
 
-def resources_of(how: HardwareSettings, base: Resources | None = None) -> Resources:
+def resources_of(recipe: Recipe, base: Resources | None = None) -> Resources:
     """The preset's, or those of `base`, with those that are named on top."""
-    base = base or (PRESETS[how.preset].resources if how.preset else Resources())
-    named = {field.name: getattr(how, field.name) for field in fields(Resources)}
+    base = base or (PRESETS[recipe.preset].resources if recipe.preset else Resources())
+    named = {field.name: getattr(recipe, field.name) for field in fields(Resources)}
     return replace(base, **{name: value for name, value in named.items() if value is not None})
 
 
@@ -204,9 +215,9 @@ def plan(recipe: Recipe, machine: Machine, use: Use = "training", elsewhere: boo
     if not has_vllm or recipe.vllm_gpu_memory_utilization is None:
         samplers.append("builtin")
     plans = [
-        Plan(how, estimate(recipe, how, machine, use), has_vllm and sampler != "vllm")
+        Plan(resources, estimate(recipe, resources, machine, use), has_vllm and sampler != "vllm")
         for sampler in samplers
-        for how in _choices(recipe, machine, sampler)
+        for resources in _choices(recipe, machine, sampler)
     ]
     fitting = [each for each in plans if each.estimate.fits]
     comfortable = [each for each in fitting if each.estimate.total <= _COMFORTABLE * machine.gib]
@@ -221,11 +232,11 @@ def _choices(recipe: Recipe, machine: Machine, sampler: str) -> Iterator[Resourc
     if machine.kind == "cpu":
         bases = [resources_of(recipe)]
     for base in bases:
-        how = replace(resources_of(recipe, base), sampler=sampler)
+        resources = replace(resources_of(recipe, base), sampler=sampler)
         if sampler == "vllm" and machine.kind == "cuda" and not recipe.vllm_gpu_memory_utilization:
-            share = vllm_share(recipe, machine, how.generation_batch_size or 0)
-            how = replace(how, vllm_gpu_memory_utilization=share)
-        yield how
+            share = vllm_share(recipe, machine, resources.generation_batch_size or 0)
+            resources = replace(resources, vllm_gpu_memory_utilization=share)
+        yield resources
 
 
 def remedy(
@@ -288,9 +299,11 @@ def prepare(recipe: Recipe, use: Use) -> Resources:
         memory.refuse(found.estimate, remedy(recipe, machine, use), "check_memory=false")
     elif use == "training" or found.without_vllm:
         log.warning("%s", found)
-    how = found.resources
-    engine = [recipe.model, how.vllm_gpu_memory_utilization] if how.sampler == "vllm" else []
+    resources = found.resources
+    engine = (
+        [recipe.model, resources.vllm_gpu_memory_utilization] if resources.sampler == "vllm" else []
+    )
     if not engine or engine != _engine_of:  # the plan has no room for an earlier run's
         close_engine()
     _engine_of[:] = engine
-    return how
+    return resources

@@ -1,18 +1,20 @@
-"""The built-in methods. Each is a `Method`, like one of your own."""
+"""The built-in methods, and the method that a recipe comes to. Each is a `Method`, like yours."""
 
+from collections.abc import Collection
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from rlworkbench import topics
 from rlworkbench.core.errors import UserError, unknown
 from rlworkbench.core.user_files import load, resolve
-from rlworkbench.grpo.advantages import group_centred, leave_one_out, mean_normalised
+from rlworkbench.grpo.advantages import ESTIMATORS, group_centred, leave_one_out, mean_normalised
 from rlworkbench.grpo.losses import PerToken, Reported, cispo_loss, grpo_loss, gspo_loss
-from rlworkbench.grpo.method import Method
+from rlworkbench.grpo.method import SETTINGS, Footprint, Method
 from rlworkbench.grpo.ppo import PPO
 from rlworkbench.grpo.supervised import RejectionSampling, Supervised
-from rlworkbench.sdpo.losses import credit, token_level
-from rlworkbench.sdpo.objective import SelfDistillation
+from rlworkbench.recipe import HINT_SETTINGS, METHOD_SETTINGS, SDPO_SETTINGS, Recipe
 
 
 def with_entropy_bonus(
@@ -31,9 +33,11 @@ def with_entropy_bonus(
 
 def towards_a_teacher(logp: PerToken, teacher_logp: PerToken) -> Reported:
     """The reverse KL to another model, on the student's own samples (Agarwal et al. 2024)."""
-    return token_level(logp, teacher_logp), {"credit": credit(logp, teacher_logp)}
+    credit = (teacher_logp - logp).detach()
+    return -credit * logp, {"credit": credit}
 
 
+_PPO_SETTINGS = ("gamma", "lam", "critic_learning_rate")
 METHODS = {
     method.name: method
     for method in (
@@ -54,10 +58,16 @@ METHODS = {
         Method("maxrl", advantage=mean_normalised, loss_type="dapo", beta=0.0),
         Method("entropy_bonus", token_loss=with_entropy_bonus, beta=0.0),
         Method("distillation", token_loss=towards_a_teacher, loss_type="dapo", beta=0.0),
-        Method("ppo", objective=PPO, loss_type="dapo", beta=0.0),
+        Method(
+            "ppo",
+            objective=PPO,
+            reads=(*_PPO_SETTINGS, "epsilon", "epsilon_high"),
+            footprint=Footprint(trained=2),
+            loss_type="dapo",
+            beta=0.0,
+        ),
         Method("rejection", objective=RejectionSampling, loss_type="dapo", beta=0.0),
-        Method("sdpo", objective=SelfDistillation, loss_type="dapo", beta=0.0),
-        Method("sft", objective=Supervised, loss_type="dapo", beta=0.0),
+        Method("sft", objective=Supervised, from_solutions=True, loss_type="dapo", beta=0.0),
     )
 }
 
@@ -71,8 +81,10 @@ def find_method(spec: Any) -> Method:
     if ".py" in spec:
         file = Path(spec.rpartition(":")[0]).expanduser().absolute()
         return _from_file(spec, file, file.read_bytes() if file.is_file() else b"")
+    if spec in topics.METHODS:
+        return topics.find(topics.METHODS[spec])
     if resolve(spec) not in METHODS:
-        raise unknown("method", spec, METHODS)
+        raise unknown("method", spec, [*METHODS, *topics.METHODS])
     return METHODS[spec]
 
 
@@ -80,3 +92,57 @@ def find_method(spec: Any) -> Method:
 def _from_file(spec: str, *_its_place_and_text: object) -> Method:
     """So that the file is run again only when it changes."""
     return load(spec, lambda value: isinstance(value, Method), "method")
+
+
+def method_of(recipe: Recipe) -> Method:
+    """The recipe's method, with the settings that it names and the topics that it turns on."""
+    named = {name: getattr(recipe, name) for name in METHOD_SETTINGS}
+    if recipe.advantage:
+        named["advantage"] = ESTIMATORS[recipe.advantage]
+    changes = {name: value for name, value in named.items() if value is not None}
+    method = replace(find_method(recipe.method), **changes)
+    if method.configure:
+        method = method.configure(method, recipe)
+    for setting, addition in topics.ADDITIONS.items():
+        if getattr(recipe, setting) != Recipe.model_fields[setting].default:
+            method = topics.find(addition)(method, recipe)
+    return method
+
+
+def check_method(recipe: Recipe) -> None:
+    """Refuse settings that cannot go together."""
+    method = method_of(recipe)
+    compares = method.uses_advantage and method.compares_samples
+    if recipe.num_generations < 2 and (compares or method.dynamic_sampling):
+        raise UserError(f"{method.name} compares samples, so num_generations must be 2 or more.")
+    if recipe.advantage and not method.uses_advantage:
+        raise UserError(f"{method.name} has its own advantage; leave that setting out.")
+    if "teacher_logp" in method.needs and not recipe.teacher_model:
+        raise UserError(f"{method.name} needs a teacher. Set teacher_model.")
+    if recipe.rollouts_from and method.from_solutions:
+        raise UserError("rollouts_from replays another run's samples, which SFT does not read.")
+    if recipe.rollouts_from and method.collector and "rollouts_from" not in method.reads:
+        raise UserError(f"{method.name} has its own collector, so it cannot use rollouts_from.")
+    if recipe.augment and not method.from_solutions:
+        raise UserError("augment rewrites solutions, which only method=sft reads.")
+
+
+def ignored_settings(recipe: Recipe, named: Collection[str]) -> list[str]:
+    """Those of `named` that nothing will read, unless they are at their defaults."""
+    method = method_of(recipe)
+    unread = {*SETTINGS, *_PPO_SETTINGS, *SDPO_SETTINGS, *HINT_SETTINGS, "curriculum_every"}
+    unread -= set(method.reads)
+    if method.uses_advantage:
+        unread -= set(method.needs)
+    if method.from_solutions:
+        unread |= {"num_generations", "dynamic_sampling"}
+    if "teacher_logp" not in method.needs:
+        unread.add("teacher_model")
+    if not method.beta:
+        unread.add("use_bias_correction_kl")
+    if not method.dynamic_sampling:
+        unread.add("max_resamples")
+    if not recipe.sft_steps:
+        unread.add("sft_learning_rate")
+    defaults = Recipe()
+    return [n for n in named if n in unread and getattr(recipe, n) != getattr(defaults, n)]

@@ -77,12 +77,12 @@ def together() -> Iterator[None]:
             raise UserError(f"In process {rank}: {reason}")
 
 
-class Team:
+class ProcessGroup:
     """A sampler too. `objectives` are the same in every process, with the run's own first."""
 
-    def __init__(self, sampler: Sampler) -> None:
+    def __init__(self, sampler: Sampler, objectives: list[PolicyGradient]) -> None:
         self.sampler, self.policy = sampler, sampler.policy
-        self.objectives: list[PolicyGradient] = []
+        self.objectives = objectives
         (self.rank, self.size), self.synced = join(), False
 
     def require_one_model(self) -> None:

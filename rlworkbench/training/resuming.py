@@ -1,9 +1,9 @@
-"""What run.json says of a run: enough to tell, later, whether another is the same run."""
+"""What run.json says of a run, and whether a stored run may go on. Nothing here writes a file."""
 
 import json
 import logging
 from collections.abc import Mapping
-from dataclasses import fields, replace
+from dataclasses import replace
 from importlib.metadata import version
 from typing import Any
 
@@ -14,39 +14,26 @@ from rlworkbench.core.user_code import Code, changed_parts, source_of
 from rlworkbench.core.user_functions import function_name
 from rlworkbench.grpo.losses import DENOMINATORS
 from rlworkbench.grpo.method import Method
+from rlworkbench.recipe import HARDWARE_SETTINGS
 from rlworkbench.rlvr.functions import FunctionReward
 from rlworkbench.rlvr.mapping import RewardMapping
-from rlworkbench.tasks.hint_sources import kept_hints
-from rlworkbench.tasks.hints import distinct_hints
 from rlworkbench.tasks.task import VERIFIERS
 from rlworkbench.training import layout
 from rlworkbench.training.checkpoint import load_checkpoint
 from rlworkbench.training.methods import find_method
 from rlworkbench.training.process_group import join
-from rlworkbench.training.recipe import Recipe
 from rlworkbench.training.run import Run
-from rlworkbench.training.settings import HardwareSettings
-from rlworkbench.training.setup import Parts, is_users
-
-_ADVANTAGES = {
-    "normalised": "(reward − group mean) / (group std + 1e-4)",
-    "centred": "reward − group mean",
-    "leave_one_out": "reward − mean of the group's other rewards",
-    "mean_normalised": "(reward − group mean) / (group mean + 1e-6)",
-    "gae": "GAE from a learned critic, whitened over the step",
-    "success": "none: correct samples are imitated and the rest discarded",
-    "imitation": "none: written solutions are imitated",
-}
+from rlworkbench.training.setup import Setup, is_users
 
 
-def user_code(parts: Parts) -> dict[str, Code]:
+def user_code(setup: Setup) -> dict[str, Code]:
     """Every function that the user gave, by its setting."""
     given = {
         role: value
-        for role, value in parts.functions.items()
+        for role, value in setup.functions.items()
         if any(map(is_users, value if isinstance(value, list) else [value]))
     }
-    if isinstance(method := parts.recipe.method, Method) or ".py" in method:
+    if isinstance(method := setup.recipe.method, Method) or ".py" in method:
         given["method"] = find_method(method)
     return {role: Code(role, value) for role, value in given.items()}
 
@@ -55,25 +42,24 @@ def hashes_of(code: dict[str, Code]) -> dict[str, str]:
     return {path: found for each in code.values() for path, found in each.hashes.items()}
 
 
-def has_same_reward(run: Run, parts: Parts) -> bool:
-    reward, label = parts.functions["reward"], run.info["reward"]["label"]
+def has_same_reward(run: Run, setup: Setup) -> bool:
+    reward, label = setup.functions["reward"], run.info["reward"]["label"]
     if not is_users(reward):
-        return bool(label == parts.grader.rule.label)
-    if "code" not in run.info:  # format 1 hashed the function's own source, and nothing else
+        return bool(label == setup.grader.rule.label)
+    if run.info["code"] is None:  # format 1 hashed the function's own source, and nothing else
         name = getattr(reward, "__name__", type(reward).__name__)
         return bool(label == f"{name}@{fingerprint(source_of(reward) or name)}")
     then = {path: part for path, part in run.info["code"].items() if path.startswith("reward")}
     return bool(then) and not changed_parts(then, Code("reward", reward).hashes)
 
 
-def describe(parts: Parts, trained: int) -> dict[str, Any]:
-    recipe, task, rule, method = parts.recipe, parts.task, parts.grader.rule, parts.recipe.settings
+def describe(setup: Setup, trained: int) -> dict[str, Any]:
+    recipe, task, rule, method = setup.recipe, setup.task, setup.grader.rule, setup.method
     splits = {name: getattr(task, name) for name in ("train", "validation", "test")}
     found: dict[str, Any] = {
         "status": "running",
         "recipe": recipe.to_dict(),
         "method": method.to_dict(),
-        "advantage": _advantage(parts),
         "denominator": DENOMINATORS[method.loss_type],
         "reward": rule.model_dump(mode="json") if isinstance(rule, RewardMapping) else {},
         "splits": {
@@ -81,12 +67,12 @@ def describe(parts: Parts, trained: int) -> dict[str, Any]:
             for name, ps in splits.items()
         },
         "left_out": {"too_long": task.too_long, "also_in_test": task.overlap},
-        "initial_weights": parts.policy.fingerprint(),
-        "teacher_weights": parts.teacher and parts.teacher.fingerprint(),
-        "vocabulary": parts.policy.vocabulary,
+        "initial_weights": setup.policy.fingerprint(),
+        "teacher_weights": setup.teacher and setup.teacher.fingerprint(),
+        "vocabulary": setup.policy.vocabulary,
         "parameters_trained": trained,
-        "device": str(parts.policy.device),
-        "sampler": "vllm" if parts.uses_vllm else "builtin",
+        "device": str(setup.policy.device),
+        "sampler": "vllm" if setup.uses_vllm else "builtin",
         "processes": join()[1],
         "software": {name: version(name) for name in ("rlworkbench", "torch", "transformers")},
         "heldout_before": None,
@@ -94,39 +80,17 @@ def describe(parts: Parts, trained: int) -> dict[str, Any]:
         "seconds": 0.0,
     }
     found["reward"]["label"] = rule.label
-    for role, check in zip(("verifier", "evaluator"), parts.checks, strict=True):
+    for role, check in zip(("verifier", "evaluator"), setup.checks, strict=True):
         named = getattr(recipe, role) or check
         found[role] = named if isinstance(named, str) else function_name(named)
-    if recipe.hints != "none":
-        hints_of = kept_hints if recipe.hints == "file" else distinct_hints
-        found["hint_lists"] = fingerprint([hints_of(problem) for problem in task.train])
     return found
 
 
-def _advantage(parts: Parts) -> str:
-    method, how = parts.recipe.settings, parts.recipe.distillation
-    rewarded = _ADVANTAGES.get(
-        method.advantage_name, f"{method.advantage_name}(), in code/method.py"
-    )
-    if "advantages" not in method.needs:
-        return "log teacher − log student" if parts.teacher else "none: the loss reads no reward"
-    if method.kind != "sdpo":
-        return rewarded
-    weight = how.distillation_weight
-    distilled = f"log teacher − log student ({how.distillation_mode}, {how.teacher_model_kind})"
-    return distilled if weight == 1 else f"{weight:g} × {distilled} + {1 - weight:g} × {rewarded}"
-
-
 # These do not change what the steps so far did.
-_MAY_CHANGE = {"name", "max_samples", "checkpoint_every", "eval_every", "teacher_eval_every"}
-_MAY_CHANGE |= {
-    "device",
-    "check_data",
-    "score_cache",
-    "gate",
-    "rate_without_teacher",
-    *(f.name for f in fields(HardwareSettings)),
-}
+_MAY_CHANGE = {
+    "name", "max_samples", "checkpoint_every", "eval_every", "teacher_eval_every", "device",
+    "check_data", "score_cache", "gate", "rate_without_teacher", *HARDWARE_SETTINGS,
+}  # fmt: skip
 _MAY_MOVE = {"model", "teacher_model", "data", "eval_data"}  # these are known by their content
 _CONTENT = {
     "initial_weights": "model",
@@ -154,9 +118,9 @@ def require_checkpoint(run: Run) -> None:
         )
 
 
-def split_and_grade_as(run: Run, parts: Parts) -> None:
+def split_and_grade_as(run: Run, setup: Setup) -> None:
     """A run keeps its splits and its verifier, even if today's rules would choose otherwise."""
-    task, stored = parts.task, dict[str, Any]()
+    task, stored = setup.task, dict[str, Any]()
     names = [
         name
         for name in ("train", "validation", "test")
@@ -173,41 +137,42 @@ def split_and_grade_as(run: Run, parts: Parts) -> None:
     for role in ("verifier", "evaluator"):
         if run.recipe[role] is None and run.info[role] in VERIFIERS:
             stored[role] = run.info[role]
-    parts.task = replace(task, **stored)
-    del parts.grader  # it was made with today's
+    setup.task = replace(task, **stored)
+    del setup.grader  # it was made with today's
 
 
 def resumed(
-    run: Run, new: dict[str, Any], parts: Parts, accept_changed_code: bool
+    run: Run, new: dict[str, Any], setup: Setup, accept_changed_code: bool
 ) -> dict[str, Any]:
     """The stored description, brought up to date, if `new` describes the same run."""
     new, old = json.loads(json.dumps(new, default=str)), run.info
-    with_code = old.get("code", {}).keys() & new["code"].keys()
+    has_hashes = old["code"] is not None
+    with_code = old["code"].keys() & new["code"].keys() if has_hashes else set()
     free = _MAY_CHANGE | _MAY_MOVE | with_code
-    if parts.recipe.lr_scheduler_type == "constant":  # any other is stretched over `steps`
+    if setup.recipe.lr_scheduler_type == "constant":  # any other is stretched over `steps`
         free = free | {"steps"}
-    then = Recipe().to_dict() | old["recipe"]  # a setting that is newer was at its default
     advice = f"Its own settings are in {run.folder / 'recipe.yaml'}, which you can train instead."
-    require_same(run.folder, then, new["recipe"], free, advice)
+    require_same(run.folder, old["recipe"], new["recipe"], free, advice)
     for key, what in _CONTENT.items():
         if old.get(key) != new.get(key):
             raise UserError(
                 f"Cannot resume {run.folder}: its {what} is not the one it started with."
             )
-    if parts.recipe.steps < run.steps:
+    if setup.recipe.steps < run.steps:
         raise UserError(f"{run.folder} already has {run.steps} steps. Ask for more.")
 
-    changed = changed_parts(old.get("code", new["code"]), new["code"])
-    if "code" in old:
+    changed = []
+    if has_hashes:
+        changed += changed_parts(old["code"], new["code"])
         changed += [role for role in new["code"] if "." not in role and role not in old["code"]]
-    elif not has_same_reward(run, parts):
+    elif not has_same_reward(run, setup):
         changed.append("reward")
     if not changed:
-        if isinstance(rule := parts.grader.rule, FunctionReward):
+        if isinstance(rule := setup.grader.rule, FunctionReward):
             rule.label = old["reward"]["label"]  # a new one may differ, by the function's state
-        return old | {"recipe": new["recipe"], "code": old.get("code", new["code"])}
+        return old | {"recipe": new["recipe"], "code": old["code"] if has_hashes else new["code"]}
     listed = ", ".join(changed[:5])
-    if not accept_changed_code and not old.get("may_be_mended"):
+    if not accept_changed_code and not old["may_be_mended"]:
         raise UserError(
             f"Cannot resume {run.folder}: its code has changed ({listed}). Put it back, or add "
             "--accept-changed-code to go on and have the change recorded."
@@ -216,10 +181,7 @@ def resumed(
     renewed = {
         key: new[key] for key in ("recipe", "code", "method", "reward", "verifier", "evaluator")
     }
-    renewed["code_changes"] = [
-        *old.get("code_changes", []),
-        {"step": run.steps, "changed": changed},
-    ]
+    renewed["code_changes"] = [*old["code_changes"], {"step": run.steps, "changed": changed}]
     if any(path.startswith("evaluator") for path in changed):  # both ends need the same judge
         renewed |= {name: None for name in ("heldout_before", "heldout_prompt_only") if name in old}
     return old | renewed | {"status": "running"}

@@ -1,14 +1,12 @@
 """A run folder, read back. Reading imports no torch and runs no code that the run names."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
@@ -72,7 +70,7 @@ class Run:
         """The best and the last score on the validation split. Empty if there was none."""
         table = self.metrics.reindex(columns=["step", "validation_accuracy"]).dropna()
         scores = [(float(score), int(step)) for step, score in table.itertuples(index=False)]
-        if (at_end := self.info.get("validation_at_end")) is not None:
+        if (at_end := self.info["validation_at_end"]) is not None:
             scores.append((at_end, self.steps))
         if not scores:
             return {}
@@ -113,7 +111,13 @@ class Run:
     @cached_property
     def hint_scores(self) -> pd.DataFrame:
         """One row for each hint in each of AdaKP's scoring passes, by the step that came next."""
-        paths = {step: layout.scores_file(self.folder, step) for step in range(1, self.steps + 1)}
+        return self.table("hints")
+
+    def table(self, name: str) -> pd.DataFrame:
+        """The rows that a plug kept under this name, each with its step."""
+        paths = {
+            step: layout.step_file(self.folder, step, name) for step in range(1, self.steps + 1)
+        }
         return pd.DataFrame(
             {"step": step, **row}
             for step, path in paths.items()
@@ -158,17 +162,16 @@ class Run:
         found, metrics = [], self.metrics
         if self.steps and (broken := metrics["infra_error"].sum()):
             first = self.step_groups(int(metrics["step"][metrics["infra_error"] > 0].min()))
-            reason = Evaluation(first).ungraded.partition("(")[2]
+            reason = Evaluation(first).checker_errors[0]
             count = f"{broken:,} of {metrics['samples'].sum():,} training samples"
-            found.append(f"{count} could not be graded ({reason}")
+            found.append(f"{count} could not be graded ({reason}).")
         for name in ("before", "after"):
             if self.info[f"heldout_{name}"] is not None and (
                 said := self.evaluation(name).ungraded
             ):
                 found.append(f"In heldout_{name}, {said} They count as failures.")
-        if self.info.get("without_teacher"):
-            found.append(self.info["without_teacher"])
-        for change in self.info.get("code_changes", ()):
+        found += self.info["notices"]
+        for change in self.info["code_changes"]:
             found.append(f"Its code changed after step {change['step']}: {change['changed'][0]}.")
         return found
 
@@ -260,7 +263,7 @@ def load_run(folder: str | PathLike[str]) -> Run:
     path = Path(folder).expanduser().absolute()
     if not (path / layout.INFO).is_file():
         raise UserError(f"{folder} is not a run folder: it has no {layout.INFO}.")
-    return Run(path, store.read_json(path / layout.INFO, layout.VERSION))
+    return Run(path, layout.upgraded(store.read_json(path / layout.INFO, layout.VERSION)))
 
 
 def run_of(model: str | PathLike[str]) -> Run | None:
@@ -271,10 +274,6 @@ def run_of(model: str | PathLike[str]) -> Run | None:
     for name in ("model", layout.BEST):
         path = path.parent if path.name == name and not (path / layout.INFO).exists() else path
     return load_run(path) if (path / layout.INFO).exists() else None
-
-
-if TYPE_CHECKING:
-    pass
 
 
 def checklist(run: Run) -> pd.DataFrame:

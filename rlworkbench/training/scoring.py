@@ -6,13 +6,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from rlworkbench.agents.tools import TOOLS
 from rlworkbench.core.errors import UserError
+from rlworkbench.recipe import Recipe
 from rlworkbench.tasks.task import VERIFIERS, Task, question_of, task_to_score
 from rlworkbench.training.accuracy import Evaluation
-from rlworkbench.training.recipe import Recipe, load_recipe
+from rlworkbench.training.recipe_files import load_recipe
 from rlworkbench.training.run import Run, run_of
-from rlworkbench.training.setup import Parts, some_of
+from rlworkbench.training.setup import Setup, some_of
 
 Source = str | PathLike[str]
 _ON_ANY_DATA = (
@@ -29,7 +29,7 @@ def score_model(model: Source, data: Source, progress: bool = False, **settings:
     `settings` are a recipe's. A run is prompted and judged as it was, unless they say otherwise.
     """
     recipe, task = what_to_score(model, data, **settings)
-    result = Parts(recipe, task, use="inference").measure(task.test, "scoring" if progress else "")
+    result = Setup(recipe, task, use="inference").measure(task.test, "scoring" if progress else "")
     if result.ungraded:
         log.warning("%s They count as failures.", result.ungraded)
     return result
@@ -71,7 +71,7 @@ def _inherited(run: Run | None, data: Source, settings: dict[str, Any]) -> dict[
     files = [Path(str(trained.get(name))).name for name in ("data", "eval_data")]
     names = [*_ON_ANY_DATA, *(("columns", "encoding") if Path(data).name in files else ())]
     found = {name: trained[name] for name in names if name in trained}
-    own = [tool for tool in found.get("tools", ()) if tool not in TOOLS]
+    own = [tool for tool in found.get("tools", ()) if not tool.isidentifier()]
     if own and "tools" not in settings:
         raise UserError(f"Code that a run names is never run unasked. Set tools to {own} again.")
     return found

@@ -13,18 +13,18 @@ from safetensors import SafetensorError
 from tqdm.auto import tqdm
 
 from rlworkbench import pocket
-from rlworkbench.adakp import method
 from rlworkbench.core.errors import UserError, one_line
 from rlworkbench.core.folders import default_folder, how_to_go_on, known_folder
 from rlworkbench.core.user_functions import optional
 from rlworkbench.policy import memory
+from rlworkbench.recipe import Recipe
 from rlworkbench.training import heldout, layout
 from rlworkbench.training.checkpoint import Best, load_checkpoint, save_checkpoint
 from rlworkbench.training.interrupts import Interrupts
 from rlworkbench.training.learner import Learner
 from rlworkbench.training.metrics import step_warnings
-from rlworkbench.training.process_group import Team, join, together
-from rlworkbench.training.recipe import Recipe, RecipeLike, load_recipe
+from rlworkbench.training.process_group import ProcessGroup, join, together
+from rlworkbench.training.recipe_files import RecipeLike, load_recipe
 from rlworkbench.training.resuming import (
     describe,
     hashes_of,
@@ -34,7 +34,7 @@ from rlworkbench.training.resuming import (
     user_code,
 )
 from rlworkbench.training.run import Run, load_run
-from rlworkbench.training.setup import Parts
+from rlworkbench.training.setup import Setup
 from rlworkbench.training.writer import Writer, open_writer
 
 Callback = Callable[[dict[str, Any]], None]
@@ -65,20 +65,20 @@ def train(
         if earlier:
             require_checkpoint(earlier)
         session = Session(settings, callbacks, progress and first, earlier)
-    team, run = session.loop.team, None
-    if team:
-        team.require_one_model()
-    if team and not first:
-        if (run := team.serve()) is None:
+    processes, run = session.learner.process_group, None
+    if processes:
+        processes.require_one_model()
+    if processes and not first:
+        if (run := processes.serve()) is None:
             raise UserError("The first process stopped with an error.")
         return run
     with session.interrupts.caught():
         try:
             run = session.run(folder, resume, accept_changed_code)
         finally:
-            if team:
-                team.dismiss(run)
-    del session, team
+            if processes:
+                processes.dismiss(run)
+    del session, processes
     if settings.model not in pocket.NAMES:  # those are too small to be worth the wait
         memory.free_memory()
     return run
@@ -106,10 +106,10 @@ class Session:
         if earlier:
             split_and_grade_as(earlier, learner)
         if join()[1] > 1:
-            learner.sampler = team = Team(learner.sampler)
-            team.objectives = [learner.loop.objective, learner.sft_loop.objective]
-            learner.loop.team = learner.sft_loop.team = team
-        self.loop, self.evaluator = learner.loop, learner.evaluator
+            objectives = [learner.objective, learner.sft_objective]
+            learner.sampler = learner.process_group = ProcessGroup(learner.sampler, objectives)
+        for part in ("objective", "collector", "selector", "optimizer", "evaluator"):
+            getattr(learner, part)  # each is made on first use
         self.best, self.interrupts, self.warned = Best(), Interrupts(), set[str]()
         self.samples, self.saved_step = 0, 0
         self.between_steps = True  # only then is there a state to save
@@ -118,13 +118,14 @@ class Session:
         self, folder: Path | None, resume: bool = False, accept_changed_code: bool = False
     ) -> Run:
         learner, code = self.learner, user_code(self.learner)
-        trained = sum(w.numel() for g in self.loop.optimizer.param_groups for w in g["params"])
+        trained = sum(w.numel() for g in learner.optimizer.param_groups for w in g["params"])
         info = describe(learner, trained) | {"code": hashes_of(code)}
-        info["without_teacher"] = learner.without_teacher
+        info |= {"advantage": learner.objective.describe_advantage(), "notices": learner.notices}
+        info |= optional(learner.selector, "describe")
         if not folder or not (folder / layout.INFO).exists():
             if resume:
                 log.warning("There is nothing to resume in %s, so the run starts afresh.", folder)
-            info |= method.preflight(learner, learner.progress)
+            info |= optional(learner.selector, "preflight")
         folder = folder or default_folder(_folder_name(self.recipe))
         with open_writer(folder, resume) as self.writer:
             if (folder / layout.INFO).exists():
@@ -144,14 +145,14 @@ class Session:
                 self._stop(error)
         run = load_run(folder)
         for warning in run.warnings:
-            if warning != learner.without_teacher:  # which was said at the start
+            if warning not in learner.notices:  # those were said at the start
                 log.warning("%s", warning)
         return run
 
     def _train(self) -> None:
         learner, recipe = self.learner, self.recipe
         heldout.record_start(
-            Parts(recipe, learner.task) if learner.steps else learner, self.writer, learner.progress
+            Setup(recipe, learner.task) if learner.steps else learner, self.writer, learner.progress
         )
         hidden = not learner.progress
         bar = tqdm(total=recipe.steps, initial=learner.steps, desc=recipe.name, disable=hidden)
@@ -175,7 +176,7 @@ class Session:
 
     def _step(self) -> dict[str, Any]:
         learner, every = self.learner, self.recipe.eval_every
-        plugs = [self.loop.selector, self.loop.collector, learner.fresh]
+        plugs = [learner.selector, learner.collector, learner.on_policy]
         positions = deepcopy([optional(plug, "state_dict") for plug in plugs])
         version, self.between_steps = learner.policy.version, False
         try:
@@ -189,7 +190,8 @@ class Session:
         if every and learner.steps % every == 0 and learner.task.validation:
             metrics["validation_accuracy"] = learner.evaluate("validation")
             self.best.observe(learner.steps, metrics["validation_accuracy"], learner.policy)
-        self.writer.step(metrics, groups, batch, self.loop.selector)
+        tables = optional(learner.selector, "tables") | optional(learner.collector, "tables")
+        self.writer.step(metrics, groups, batch, tables)
         self.samples, self.between_steps = self.samples + metrics["samples"], True
         for kind, warning in step_warnings(metrics, groups).items():
             if kind not in self.warned:
@@ -200,12 +202,12 @@ class Session:
     def _save_checkpoint(self) -> None:
         learner = self.learner
         state = {"step": learner.steps, "samples": self.samples, "seconds": self._seconds()}
-        parts = {
-            "loop": self.loop.state_dict(),
+        setup = {
+            "loop": learner.state_dict(),
             "best": vars(self.best),
-            "drawn": learner.fresh.drawn,
+            "drawn": learner.on_policy.drawn,
         }
-        save_checkpoint(self.writer.folder / layout.CHECKPOINT, state | parts)
+        save_checkpoint(self.writer.folder / layout.CHECKPOINT, state | setup)
         self.saved_step = learner.steps
         # A value that changes during the run, such as a counter, is the function's state.
         now, then = hashes_of(user_code(learner)), self.writer.info["code"]
@@ -214,11 +216,11 @@ class Session:
     def _restore(self) -> None:
         if not (path := self.writer.folder / layout.CHECKPOINT).exists():
             return
-        state, method = load_checkpoint(path), self.recipe.settings
-        self.learner.fresh.drawn = state.get("drawn", 0)
-        self.loop.load_state_dict(state["loop"])
+        state, method = load_checkpoint(path), self.learner.method
+        self.learner.on_policy.drawn = state["drawn"]
+        self.learner.load_state_dict(state["loop"])
         self.learner.steps = self.saved_step = state["step"]
-        self.samples, self.best = state["samples"], Best(**state.get("best", {}))
+        self.samples, self.best = state["samples"], Best(**state["best"])
         self.started -= state["seconds"]
         for name in ("selector", "collector"):
             if getattr(method, name) and not state["loop"][name]:

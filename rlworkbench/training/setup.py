@@ -1,8 +1,8 @@
-"""From a recipe to the things that it names. This is the only place where they are made."""
+"""From a recipe to the things that it names: the task, the model, its sampler and the graders."""
 
 import logging
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -10,24 +10,29 @@ from weakref import WeakKeyDictionary
 
 from tqdm.auto import tqdm
 
-from rlworkbench.agents.dialect import Dialect
-from rlworkbench.agents.episode import own_tools
-from rlworkbench.agents.play import Agent
-from rlworkbench.agents.tools import find_tools
+from rlworkbench import topics
 from rlworkbench.core.errors import UserError
-from rlworkbench.core.records import Group, Problem, Rollout, Sampling, Status, Verdict
-from rlworkbench.core.settings import Function
+from rlworkbench.core.records import (
+    TOO_LONG,
+    Group,
+    Ids,
+    Problem,
+    Rollout,
+    Sampling,
+    Status,
+)
 from rlworkbench.core.store import derive_seed
 from rlworkbench.core.user_files import resolve
+from rlworkbench.grpo.method import Method
+from rlworkbench.policy.conversation import demonstration
 from rlworkbench.policy.hardware import micro_batch_tokens, sampling_rows, threads_for
 from rlworkbench.policy.model import Policy, load_policy
 from rlworkbench.policy.sampler import Sampler, TransformersSampler, prompt_limit, sample_groups
 from rlworkbench.policy.vllm_sampler import VllmSampler, why_unavailable
+from rlworkbench.recipe import Function, Recipe
 from rlworkbench.rlvr.functions import Verifier, find_rule
 from rlworkbench.rlvr.grader import Grader
 from rlworkbench.rlvr.mapping import RewardMapping
-from rlworkbench.sdpo.feedback import Feedback, find_feedback
-from rlworkbench.sdpo.reprompter import Reprompter
 from rlworkbench.tasks.task import (
     TEXT_VERIFIERS,
     Task,
@@ -38,16 +43,47 @@ from rlworkbench.tasks.task import (
 )
 from rlworkbench.tasks.variations import augmented
 from rlworkbench.training.accuracy import Evaluation
-from rlworkbench.training.memory_planner import Use, prepare, resources_of
-from rlworkbench.training.recipe import Recipe
+from rlworkbench.training.memory_planner import Resources, Use, prepare, resources_of
+from rlworkbench.training.methods import method_of
 from rlworkbench.training.run import run_of
-from rlworkbench.training.settings import DataSettings, ModelSettings, Resources
 
 log = logging.getLogger(__name__)
 _planned = WeakKeyDictionary[Any, Resources]()  # for each network that is loaded
 
 
-class Parts:
+class SingleReply:
+    """The plain environment, in which an episode is one reply. A method may bring another."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self.controls: dict[
+            str, dict[str, Any]
+        ] = {}  # other settings to score the last weights under
+
+    def prompt(self, problem: Problem) -> Ids:
+        return self.policy.chat.encode(problem)
+
+    sample_groups = staticmethod(sample_groups)
+
+    def demonstrate(
+        self, problems: Sequence[Problem], seed: int, sampling: Sampling
+    ) -> list[Group]:
+        """Each problem's written solution, as if it had been sampled."""
+        return [self._written(problem) for problem in problems]
+
+    def _written(self, problem: Problem) -> Group:
+        """One that does not fit is left out whole: a cut one would teach the model not to stop."""
+        reply = {"role": "assistant", "content": problem.solution or problem.answer}
+        chat = self.policy.chat
+        messages = [*chat.messages(problem), *problem.tool_turns, reply]
+        rollouts = demonstration(self.policy, messages, **chat.tool_options(problem))
+        longest = max(len(r.prompt_ids) + len(r.response_ids) for r in rollouts)
+        if longest > self.policy.context_length:
+            return Group(problem, (), TOO_LONG)
+        return Group(problem, tuple(rollouts))
+
+
+class Setup:
     """Each is made when it is first used. Assign one before that, to use your own."""
 
     def __init__(
@@ -65,16 +101,23 @@ class Parts:
 
     @cached_property
     def task(self) -> Task:
-        how = self.recipe.part(DataSettings)
-        task = load_task(how.data, how.eval_data, how.columns, how.encoding, how.split_seed)
-        task = _without_tests_among(task, self.trained_on_earlier, self.recipe.model)
-        train = some_of(task.train, how.train_problems, how.split_seed)
+        recipe, seed = self.recipe, self.recipe.split_seed
+        task = load_task(recipe.data, recipe.eval_data, recipe.columns, recipe.encoding, seed)
+        task = _without_tests_among(task, self.trained_on_earlier, recipe.model)
+        train = some_of(task.train, recipe.train_problems, seed)
         return replace(
             task,
-            train=augmented(train, self.functions["augment"], how.split_seed),
-            validation=some_of(task.validation, how.eval_problems, how.split_seed),
-            test=some_of(task.test, how.eval_problems, how.split_seed),
+            train=augmented(train, self.functions["augment"], seed),
+            validation=some_of(task.validation, recipe.eval_problems, seed),
+            test=some_of(task.test, recipe.eval_problems, seed),
         )
+
+    @cached_property
+    def method(self) -> Method:
+        method = method_of(self.recipe)
+        if topics.TOOL_COLUMNS.intersection(self.task.columns):
+            method = topics.find(topics.WITH_OWN_TOOLS)(method, self.recipe, self.task)
+        return method
 
     @cached_property
     def trained_on_earlier(self) -> list[Problem]:
@@ -92,10 +135,17 @@ class Parts:
 
     @cached_property
     def policy(self) -> Policy:
-        inference = self.use == "inference"
+        recipe, inference = self.recipe, self.use == "inference"
         policy = load_policy(
-            **vars(self.recipe.part(ModelSettings)),
-            seed=self.recipe.seed,
+            recipe.model,
+            lora_rank=recipe.lora_rank,
+            device=recipe.device,
+            dtype=recipe.dtype,
+            system_prompt=recipe.system_prompt,
+            instruction=recipe.instruction,
+            chat_template_kwargs=recipe.chat_template_kwargs,
+            hint_format=recipe.hint_format,
+            seed=recipe.seed,
             gradient_checkpointing=self.resources.gradient_checkpointing and not inference,
             inference=inference,
         )
@@ -106,16 +156,16 @@ class Parts:
 
     @cached_property
     def teacher(self) -> Policy | None:
-        if "teacher_logp" not in self.recipe.settings.needs:
+        if "teacher_logp" not in self.method.needs:
             return None
-        name, how = str(self.recipe.teacher_model), self.recipe.part(ModelSettings)
-        teacher = load_policy(name, device=how.device, dtype=how.dtype, inference=True)
+        recipe, name = self.recipe, str(self.recipe.teacher_model)
+        teacher = load_policy(name, device=recipe.device, dtype=recipe.dtype, inference=True)
         if teacher.vocabulary != self.policy.vocabulary:
-            raise UserError(f"The teacher {name} has another tokenizer than {how.model}.")
+            raise UserError(f"The teacher {name} has another tokenizer than {recipe.model}.")
         if (rows := self.policy.config.vocab_size) > teacher.config.vocab_size:
             raise UserError(
-                f"{how.model} can sample {rows:,} tokens, and the teacher {name} has rows for only "
-                f"{teacher.config.vocab_size:,}. Choose a teacher whose vocabulary is as wide."
+                f"{recipe.model} can sample {rows:,} tokens, and the teacher {name} has rows "
+                f"for only {teacher.config.vocab_size:,}. Choose one whose vocabulary is as wide."
             )
         return teacher
 
@@ -163,49 +213,29 @@ class Parts:
     @cached_property
     def grader(self) -> Grader:
         limit, rule = self.recipe.max_completion_length, find_rule(self.functions["reward"])
-        buffer = round(self.recipe.settings.overlong_buffer * limit)
+        buffer = round(self.method.overlong_buffer * limit)
         return Grader(find_verifier(self.checks[0]), rule, self.task.process, limit, buffer)
 
     @cached_property
     def evaluator(self) -> Verifier:
         return find_verifier(self.checks[1])
 
-    @cached_property
-    def feedback(self) -> Feedback:
-        """It is tried on one failure, so that a misnamed argument fails early."""
-        task = self.task
-        feedback = find_feedback(self.functions["feedback"], self.checks[0], task.train)
-        feedback("", (task.train or task.test)[0], Verdict(Status.invalid, evidence="empty"))
-        feedback.calls.clear()
-        return feedback
-
-    @cached_property
-    def reprompter(self) -> Reprompter:
-        return Reprompter(self.policy, self.recipe.max_completion_length, self.task.columns)
-
-    @cached_property
+    @property
     def has_tools(self) -> bool:
-        """The recipe names some, or the problems bring their own."""
-        return bool(self.recipe.tools) or any(map(own_tools, [*self.task.train, *self.task.test]))
+        return self.method.environment is not None
 
     @cached_property
-    def agent(self) -> Agent | None:
-        recipe = self.recipe
-        if not self.has_tools:
-            if recipe.planner:
-                raise UserError("A planner chooses among tools, and there are none. Set `tools`.")
-            return None
-        if recipe.settings.kind == "sdpo" or recipe.hints != "none" or recipe.augment:
-            raise UserError("SDPO, hints and augmentations work on single replies, not with tools.")
-        return Agent(Dialect(self.policy), find_tools(self.functions["tools"]), recipe.rules)
+    def environment(self) -> Any:
+        """What turns a problem into a prompt, and plays its episodes."""
+        make = self.method.environment
+        return make(self) if make else SingleReply(self.policy)
 
     @property
     def prompt_limit(self) -> int:
         return prompt_limit(self.policy, self.recipe.sampling, self.recipe.max_prompt_length)
 
     def without_long_prompts(self, task: Task) -> Task:
-        encode = self.agent.prompt if self.agent else self.policy.chat.encode
-        limit = self.prompt_limit
+        encode, limit = self.environment.prompt, self.prompt_limit
         fitting = [problem for problem in task.train if len(encode(problem)) <= limit]
         if not fitting:
             raise UserError(f"Every training prompt is longer than the limit of {limit} tokens.")
@@ -221,19 +251,26 @@ class Parts:
 
     def measure(self, problems: Sequence[Problem], progress: str = "") -> Evaluation:
         """Always at temperature 1 and by the evaluator, never by the reward."""
-        recipe = self.recipe
-        with threads_for(self.policy.model):
-            return evaluate(
-                self.sampler,
-                problems,
-                self.evaluator,
-                Sampling(recipe.max_completion_length),
-                recipe.eval_samples,
-                recipe.seed,
-                recipe.max_prompt_length,
-                progress,
-                self.agent.sample_groups if self.agent else sample_groups,
-            )
+        recipe, policy = self.recipe, self.policy
+        sampling, samples = Sampling(recipe.max_completion_length), recipe.eval_samples
+        rows = sampling_rows(policy.config, policy.device, sampling.max_new_tokens + 64)
+        size = max(1, min(1024, rows) // samples)  # about one batch, so that the bar moves
+        bar = tqdm(total=len(problems), desc=progress, disable=not progress, leave=False, delay=2)
+        groups: list[Group] = []
+        with bar, threads_for(policy.model):
+            for start in range(0, len(problems), size):
+                chunk = problems[start : start + size]
+                seed = derive_seed(recipe.seed, "evaluate", start)
+                sampled = self.environment.sample_groups(
+                    self.sampler, chunk, samples, sampling, seed, recipe.max_prompt_length
+                )
+                groups += [self.evaluator.judge(group) for group in sampled]
+                bar.update(len(chunk))
+        result = Evaluation(groups)
+        if result.too_long:
+            message = "%d of %d prompts are too long to score, and count as failures."
+            log.warning(message, result.too_long, len(groups))
+        return result
 
 
 def _without_tests_among(task: Task, seen: Sequence[Problem], model: str) -> Task:
@@ -261,33 +298,3 @@ def some_of(problems: Sequence[Problem], count: int | None, seed: int) -> Sequen
     if count is None or len(problems) <= count:
         return problems
     return random.Random(seed).sample(problems, count)
-
-
-def evaluate(
-    sampler: Sampler,
-    problems: Sequence[Problem],
-    evaluator: Verifier,
-    sampling: Sampling,
-    samples: int = 1,
-    seed: int = 0,
-    max_prompt_length: int | None = None,
-    progress: str = "",
-    draw: Callable[..., list[Group]] = sample_groups,
-) -> Evaluation:
-    groups: list[Group] = []
-    policy = sampler.policy
-    rows = sampling_rows(policy.config, policy.device, sampling.max_new_tokens + 64)
-    size = max(1, min(1024, rows) // samples)  # about one batch, so that the bar moves
-    with tqdm(
-        total=len(problems), desc=progress, disable=not progress, leave=False, delay=2
-    ) as bar:
-        for start in range(0, len(problems), size):
-            chunk, stream = problems[start : start + size], derive_seed(seed, "evaluate", start)
-            sampled = draw(sampler, chunk, samples, sampling, stream, max_prompt_length)
-            groups += [evaluator.judge(group) for group in sampled]
-            bar.update(len(chunk))
-    result = Evaluation(groups)
-    if result.too_long:
-        message = "%d of %d prompts are too long to score, and count as failures."
-        logging.getLogger(__name__).warning(message, result.too_long, len(groups))
-    return result

@@ -12,7 +12,6 @@ from typing import Any
 import yaml
 from torch.utils.tensorboard import SummaryWriter
 
-from rlworkbench.adakp.selector import HintSelector
 from rlworkbench.core import folders, store
 from rlworkbench.core.records import Group
 from rlworkbench.core.user_code import Code
@@ -21,9 +20,7 @@ from rlworkbench.training import layout
 from rlworkbench.training.accuracy import Evaluation
 from rlworkbench.training.metrics import step_metrics
 from rlworkbench.training.run import Run, load_run, read_metrics
-from rlworkbench.training.setup import Parts
-
-_AT_THE_END = ("heldout_tools_off", "heldout_invalid_calls", "heldout_needless_calls")
+from rlworkbench.training.setup import Setup
 
 
 @contextmanager
@@ -44,12 +41,14 @@ class Writer:
         self.info: dict[str, Any] = {}
         self.board: SummaryWriter | None = None
 
-    def begin(self, parts: Parts, code: Mapping[str, Code], step: int) -> None:
+    def begin(self, setup: Setup, code: Mapping[str, Code], step: int) -> None:
         """Describe the run, and forget any steps after `step`: they are about to be taken again."""
-        self.info |= {name: None for name in _AT_THE_END if name in self.info}
-        self.info |= {"heldout_after": None, "validation_at_end": None, "may_be_mended": False}
+        for name in self.info:
+            if name.startswith("heldout_") and not name.endswith(("_before", "_prompt_only")):
+                self.info[name] = None  # it was measured after the last step
+        self.info |= {"validation_at_end": None, "may_be_mended": False}
         self.update(status="running", model_is_current=False)
-        recipe = parts.recipe
+        recipe = setup.recipe
         store.write_text(
             self.folder / "recipe.yaml", yaml.safe_dump(recipe.to_file(), sort_keys=False)
         )
@@ -58,9 +57,9 @@ class Writer:
             name = f"{role}-after-change-{changes}" if changes else role
             if not (path := self.folder / "code" / f"{name}.py").exists():
                 store.write_text(path, each.source or "# Python kept no source of this.\n")
-        splits = {name: getattr(parts.task, name) for name in ("train", "validation", "test")}
+        splits = {name: getattr(setup.task, name) for name in ("train", "validation", "test")}
         replayed = load_run(recipe.rollouts_from).problems("train") if recipe.rollouts_from else []
-        if earlier := parts.trained_on_earlier + replayed:
+        if earlier := setup.trained_on_earlier + replayed:
             splits["earlier"] = earlier
         for name, problems in splits.items():
             if not (path := layout.split_file(self.folder, name)).exists():
@@ -88,13 +87,19 @@ class Writer:
         store.write_json(self.folder / layout.INFO, layout.VERSION, self.info)
 
     def step(
-        self, metrics: dict[str, Any], groups: Sequence[Group], batch: Batch, selector: object
+        self,
+        metrics: dict[str, Any],
+        groups: Sequence[Group],
+        batch: Batch,
+        tables: Mapping[str, Any],
     ) -> None:
+        """`tables` are the rows that plugs want kept of this step, by name."""
         step = metrics["step"]
-        if isinstance(selector, HintSelector) and selector.scores:
-            store.write_rows(layout.scores_file(self.folder, step), selector.scores)
-        else:
-            layout.scores_file(self.folder, step).unlink(missing_ok=True)
+        for name, table in tables.items():
+            if table:
+                store.write_rows(layout.step_file(self.folder, step, name), table)
+            else:
+                layout.step_file(self.folder, step, name).unlink(missing_ok=True)
         by_token = zip(batch.advantages.tolist(), batch.mask.tolist(), strict=True)
         advantages = dict(zip(map(id, batch.rollouts), by_token, strict=True))
         rows = (layout.group_to_json(group, advantages) for group in groups)

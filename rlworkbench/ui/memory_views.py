@@ -8,7 +8,7 @@ import plotly.graph_objects as go
 
 from rlworkbench.policy.memory import SHAPES, memory, size_of, trained_parameters
 from rlworkbench.training.memory_planner import PRESETS, estimate_memory
-from rlworkbench.training.recipe import RecipeLike
+from rlworkbench.training.recipe_files import RecipeLike
 from rlworkbench.ui.explorers import explorer
 from rlworkbench.ui.figures import figure
 

@@ -9,14 +9,14 @@ from scipy.stats import entropy as scipy_entropy
 
 import rlworkbench as rw
 from rlworkbench.adakp import proxy
+from rlworkbench.adakp.hints import with_hints
 from rlworkbench.adakp.proxy import Cache, Proxy, bucket_entropy, tail_bound
-from rlworkbench.adakp.settings import Hinting
 from rlworkbench.core.records import Sampling
 from rlworkbench.policy.model import Reference
 from rlworkbench.policy.sampler import TransformersSampler
 from rlworkbench.policy.scoring import entropy
+from rlworkbench.recipe import Recipe
 from rlworkbench.tasks import generated, market
-from rlworkbench.tasks.hints import with_hints
 
 BASKETS = market.baskets(hard=True)[1][:6]
 
@@ -36,7 +36,7 @@ class Counting(TransformersSampler):
 
 
 def scores(policy, problems=BASKETS, seed=0, path=None, sampler=None, **how):
-    proxy = Proxy(sampler or Counting(policy), Hinting(**how), cache=Cache(path))
+    proxy = Proxy(sampler or Counting(policy), Recipe(**how), cache=Cache(path))
     return [found.scores for found in proxy.score(problems, seed)]
 
 
@@ -126,7 +126,7 @@ def test_no_hints_one_hint_duplicates_and_a_hint_that_does_not_fit(policy):
 
 def test_pairs_are_batched_and_problems_are_read_only_as_needed(policy):
     sampler, endless = Counting(policy), iter(lambda: BASKETS[0], None)
-    next(Proxy(sampler, Hinting(proxy_tokens=1)).score(endless, 0))
+    next(Proxy(sampler, Recipe(proxy_tokens=1)).score(endless, 0))
     assert len(sampler.calls) == 1 and 512 <= sampler.calls[0] < 520
 
 

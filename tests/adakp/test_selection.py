@@ -10,7 +10,7 @@ from rlworkbench.adakp.baselines import AtRandom, by_css, by_leave_one_out, css_
 from rlworkbench.adakp.mechanisms import schedule, smooth, to_retire, to_revive, top_share, withdraw
 from rlworkbench.adakp.online import AdaKP
 from rlworkbench.adakp.proxy import HintScore, Scored
-from rlworkbench.adakp.settings import Hinting
+from rlworkbench.recipe import Recipe
 
 PROBLEM = rw.Problem("q", "1", tuple("abcde"))
 SCORES = dict(zip("abcde", (0.3, 0.2, 0.1, -0.1, -0.2), strict=True))
@@ -62,8 +62,8 @@ def history(passes=6, drift=0.0, **how):
             found = {h: SCORES[h] + drift * (len(asked) - 1) for h in p.knowledge_points}
             yield Scored(p, {h: HintScore(s, s, s) for h, s in found.items()}, 7)
 
-    settings = Hinting(rescorings=passes, rescore_power=1, **how)
-    chooser = AdaKP([PROBLEM, PROBLEM], score, settings, 2 * passes, 0)
+    settings = Recipe(steps=2 * passes, rescorings=passes, rescore_power=1, **how)
+    chooser = AdaKP([PROBLEM, PROBLEM], score, settings)
     rows = [chooser.begin_step(done) for done in range(2 * passes + 3)]
     assert len(set(asked)) == passes and chooser.tokens == 7 * passes
     return list(filter(None, rows))

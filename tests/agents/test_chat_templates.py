@@ -13,7 +13,6 @@ from rlworkbench import Problem, RepromptTemplate, UserError, load_policy, load_
 from rlworkbench.agents.dialect import Dialect
 from rlworkbench.agents.episode import Action, Episode
 from rlworkbench.agents.play import Agent
-from rlworkbench.agents.settings import Rules
 from rlworkbench.agents.tools import as_tool, find_tools
 from rlworkbench.core.records import Sampling
 from rlworkbench.core.thinking import opened_thinking, without_thinking
@@ -21,6 +20,7 @@ from rlworkbench.pocket.tokenizer import phrase_tokenizer
 from rlworkbench.policy.chat import Chat
 from rlworkbench.policy.conversation import demonstration
 from rlworkbench.r2po.prompts import Reply
+from rlworkbench.recipe import Recipe
 from rlworkbench.rlvr.functions import find_rule
 from rlworkbench.rlvr.grader import Grader
 from rlworkbench.rlvr.verifiers.tool_calls import Call
@@ -115,7 +115,7 @@ def test_a_reply_of_weight_0_is_context(policy):
 @pytest.mark.parametrize("name", STOPS)
 def test_an_episode_is_in_the_templates_own_tool_format(policy, name):
     policy = with_template(policy, name)
-    agent = Agent(Dialect(policy), find_tools(["calculator"]), Rules())
+    agent = Agent(Dialect(policy), find_tools(["calculator"]), Recipe())
     (rollout,) = agent.demonstrate([SUM], 0, Sampling(100))[0].rollouts
     assert agent.dialect.native == (name in WITH_TOOLS)
     assert [turn.observation for turn in rollout.turns] == ["42", ""]

@@ -10,12 +10,13 @@ from rlworkbench.agents import errands
 from rlworkbench.agents.dialect import Dialect
 from rlworkbench.agents.episode import NOT_A_GOAL, OFF_GOAL, Action, Episode
 from rlworkbench.agents.play import Agent, expert, scripted
-from rlworkbench.agents.settings import Rules
-from rlworkbench.agents.tools import arithmetic, find_tools
+from rlworkbench.agents.tools import find_tools
+from rlworkbench.recipe import Recipe
 from rlworkbench.rlvr.functions import find_rule
 from rlworkbench.rlvr.grader import Grader
 from rlworkbench.rlvr.tool_use import TOOL_REWARDS, expert_calls
 from rlworkbench.rlvr.verifiers.code import all_tests, visible_tests
+from rlworkbench.rlvr.verifiers.numbers import arithmetic
 from rlworkbench.rlvr.verifiers.tool_calls import Call
 from rlworkbench.tasks.task import find_verifier, load_task
 
@@ -44,7 +45,7 @@ def repeat(json: str, times: int = 2) -> list[str]:
 
 def played(policy, replies, problem=SUM, **rules):
     agent, script = (
-        Agent(Dialect(policy), find_tools(["calculator"]), Rules(**rules)),
+        Agent(Dialect(policy), find_tools(["calculator"]), Recipe(**rules)),
         iter(replies),
     )
     actor = scripted(agent.dialect, lambda _: next(script))
@@ -68,7 +69,7 @@ def played(policy, replies, problem=SUM, **rules):
 def test_whatever_a_tool_does_is_an_observation(tool, arguments, seen):
     tools = find_tools([flood, spin, leave, repeat, "calculator", "search"])
     problem = Problem("?", "1", extra={"documents": ["Cats purr.", "The moon is far."]})
-    episode = Episode(problem, tools, Rules(tool_seconds=0.5))
+    episode = Episode(problem, tools, Recipe(tool_seconds=0.5))
     assert seen in episode.call(tool, **arguments) and not episode.done
 
 
@@ -79,7 +80,7 @@ def test_a_late_tool_is_stopped():
         while True:
             ticks.append(time.sleep(0.01))
 
-    Episode(SUM, find_tools([tick]), Rules(tool_seconds=0.05)).call("tick")
+    Episode(SUM, find_tools([tick]), Recipe(tool_seconds=0.05)).call("tick")
     time.sleep(0.2)
     count = len(ticks)
     time.sleep(0.1)
@@ -158,7 +159,7 @@ def test_a_needless_call_earns_less(policy):
 
 
 def test_a_planner_sets_no_arguments_and_an_executor_keeps_to_the_goal():
-    episode = Episode(SUM, find_tools(["calculator", "search"]), Rules(planner=True))
+    episode = Episode(SUM, find_tools(["calculator", "search"]), Recipe(planner=True))
     assert episode.act(Action("calculator 6*7")) == NOT_A_GOAL
     episode.act(Action("search"))
     assert episode.call("calculator", expression="6*7") == OFF_GOAL
@@ -171,7 +172,7 @@ def test_the_expert_solves_every_kind_of_errand_and_needs_its_tools(planner):
     test, check = load_task("errands-staged").validation[::3], find_verifier("number")
     assert len(errands.tools_for(test[-1])) >= 50
     for problem in test:
-        episode = Episode(problem, rules=Rules(planner=planner))
+        episode = Episode(problem, recipe=Recipe(planner=planner))
         while not episode.done:
             reply = expert(episode)
             episode.act(Action("", (reply,)) if isinstance(reply, Call) else Action(reply))
@@ -194,7 +195,7 @@ def test_no_errand_is_in_two_splits(name):
 def test_every_bug_fails_its_tests_and_the_experts_edit_fixes_it(policy):
     task = load_task("debugging")
     problems = [*task.train, *task.validation, *task.test]
-    groups = Agent(Dialect(policy), (), Rules()).groups
+    groups = Agent(Dialect(policy), (), Recipe()).groups
     assert len(problems) == 40
     for problem in problems:
         idle = Episode(problem)

@@ -127,8 +127,8 @@ def test_training_is_held_to_its_budget_and_never_sees_the_answers():
 def test_the_masters_grpo_has_the_packages_gradient():
     learner = rw.Learner("grpo-market", data="market-staples", prompts_per_step=4)
     batch, model = learner.sample(learner.task.test[:4]), learner.policy.model
-    rewards, loop = learner.grade(batch), learner.loop
-    loop.backward(loop.objective.prepare(batch.groups))
+    rewards = learner.grade(batch)
+    learner.backward(learner.objective, learner.objective.prepare(batch.groups))
     prompts = torch.tensor([r.prompt_ids for group in batch.groups for r in group.rollouts])
     loss = solution("batch_loss")(model, prompts, batch.tokens.flatten(0, 1), rewards, 1)
     expected = [weight.grad for weight in model.parameters()]

@@ -16,8 +16,8 @@ import rlworkbench as rw
 from rlworkbench.export import check, configs
 from rlworkbench.export.environment import copy_with_imports
 from rlworkbench.export.job import Job
-from rlworkbench.training.recipe import at_full_size
-from rlworkbench.training.setup import Parts
+from rlworkbench.training.recipe_files import at_full_size
+from rlworkbench.training.setup import Setup
 
 DATA = Path(__file__).parents[1] / "data"
 
@@ -160,7 +160,7 @@ def test_the_check_tries_each_function(policy, role):
         raise OSError("no such file")
 
     recipe = rw.load_recipe("sdpo-hard", data="market-staples", **{role: broken})
-    ((part, why),) = check.faults_of(Parts(recipe, policy=policy)).items()
+    ((part, why),) = check.faults_of(Setup(recipe, policy=policy)).items()
     assert role in part and "no such file" in why
 
 
@@ -174,7 +174,7 @@ def test_the_test_file_is_read_as_the_job_asks_it(tmp_path, unchecked):
     pd.DataFrame(rows).to_json(tmp_path / "code.jsonl", orient="records", lines=True)
     how = {"data": tmp_path / "code.jsonl", "instruction": "Code only."}
     rw.export_recipe("grpo-market", tmp_path / "job", **how)
-    (original,) = Parts(rw.load_recipe("grpo-market", **how)).task.test
+    (original,) = Setup(rw.load_recipe("grpo-market", **how)).task.test
     (read,) = rw.load_problems(tmp_path / "job/test.parquet")
     assert read.extra["stub"] and read.history[0]["content"] == "Be brief."
     assert read.prompt.endswith("Code only.") and replace(read, prompt=original.prompt) == original
@@ -186,7 +186,7 @@ def test_the_readmes_command_scores_as_the_recipe_does(tmp_path, rlwb, monkeypat
     command = shlex.split((tmp_path / "job/README.md").read_text().splitlines()[-1])
     monkeypatch.chdir(tmp_path / "job")
     found = rlwb("eval", "pocket", *command[3:], "--json")[1]
-    parts = Parts(rw.load_recipe("grpo-market", data="market-staples", eval_problems=12))
+    parts = Setup(rw.load_recipe("grpo-market", data="market-staples", eval_problems=12))
     assert found["statuses"] == parts.measure(parts.task.test).statuses
 
 

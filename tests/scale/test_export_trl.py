@@ -14,7 +14,8 @@ from rlworkbench.core.records import Group, Rollout
 from rlworkbench.export import check, trl_job
 from rlworkbench.export.job import Job
 from rlworkbench.sdpo.feedback import with_feedback
-from rlworkbench.training.setup import Parts
+from rlworkbench.sdpo.method import feedback_of, reprompter_of
+from rlworkbench.training.setup import Setup
 
 pytestmark = pytest.mark.slow
 
@@ -85,7 +86,7 @@ def test_trls_teacher_reads_what_ours_reads(tmp_path, name, settings):
     settings = {key: value.format(tmp_path) for key, value in settings.items()}
     recipe = rw.load_recipe(name, prompts_per_step=4, **settings)
     rw.export_recipe(recipe, tmp_path / "job", "trl")
-    job, ours, size = Job(tmp_path / "job"), Parts(recipe), recipe.num_generations
+    job, ours, size = Job(tmp_path / "job"), Setup(recipe), recipe.num_generations
     trainer, rows = trl_job.trainer_of(job), trl_job.rows_of(job, "train")
     trainer.model.train()
     batch = trainer._prepare_training_batch([rows[n] for n in range(4) for _ in range(size)])
@@ -105,7 +106,7 @@ def test_trls_teacher_reads_what_ours_reads(tmp_path, name, settings):
     for n, problem in enumerate(ours.task.train[:4]):
         group = ours.grader.grade(Group(problem, tuple(attempts[n * size : (n + 1) * size])))
         assert group.rollouts[0].prompt_ids == ours.policy.chat.encode(problem)
-        group = ours.reprompter.attach(recipe.template, with_feedback(group, ours.feedback))
+        group = reprompter_of(ours).attach(recipe.template, with_feedback(group, feedback_of(ours)))
         expected += group.rollouts
     shown = [
         r.teacher.demonstration if "data" in settings else r.teacher.feedback for r in expected

@@ -18,17 +18,17 @@ SMALL |= {"device": DEVICE, "dtype": "float32"}
 
 def gradient_gap(**settings):
     """Between two processes and one, on the same batch, after some shared updates."""
-    loop = Session(rw.load_recipe("grpo-market", **SMALL | settings), (), False).loop
+    learner = Session(rw.load_recipe("grpo-market", **SMALL | settings), (), False).learner
     if not FIRST:
-        return loop.team.serve()
-    loop.step(), loop.step()
-    batch = loop.objective.prepare(loop.collector.collect(loop.selector))
-    weights = [p for group in loop.optimizer.param_groups for p in group["params"]]
-    team, found = loop.team, []
-    for loop.team in (team, None):
-        loss = loop.backward(batch)["loss"]
+        return learner.process_group.serve()
+    learner.step(), learner.step()
+    batch = learner.objective.prepare(learner.collector.collect(learner.selector))
+    weights = [p for group in learner.optimizer.param_groups for p in group["params"]]
+    team, found = learner.process_group, []
+    for learner.process_group in (team, None):
+        loss = learner.backward(learner.objective, batch)["loss"]
         found.append((loss, torch.cat([p.grad.flatten() for p in weights])))
-        loop.optimizer.zero_grad()
+        learner.optimizer.zero_grad()
     team.dismiss(None)
     (shared_loss, shared), (loss, alone) = found
     return max(float((shared - alone).norm() / alone.norm()), abs(shared_loss - loss))

@@ -143,7 +143,7 @@ def test_a_started_reply_is_read_by_the_model_the_teacher_and_the_verifier(tmp_p
     (group, *_), _, _ = learner.step()
     rollout, decode = group.rollouts[0], learner.policy.chat.decode
     assert decode(rollout.prompt_ids).endswith("$") and rollout.text.startswith("tea $")
-    assert decode(learner.reprompter.encode(group.problem, "Again.")).endswith("$")
+    assert decode(learner.policy.chat.encode_instead(group.problem, "Again.")).endswith("$")
     (solved,) = rw.load_problems(save(tmp_path, row(0, r"So \boxed{5}.")))
     assert (solved.started_reply, solved.solution) == ("", r"So \boxed{5}.")
 

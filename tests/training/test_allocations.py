@@ -19,7 +19,6 @@ from rlworkbench.policy.sampler import TransformersSampler
 from rlworkbench.policy.scoring import token_logprobs
 from rlworkbench.sdpo.bench import Bench, lab_recipe
 from rlworkbench.training.memory_planner import estimate
-from rlworkbench.training.settings import Resources
 
 # Qwen3-4B's proportions: its heads are together wider than the model.
 QWEN = {"hidden_size": 80, "intermediate_size": 304, "num_attention_heads": 8, "head_dim": 16}

@@ -11,8 +11,8 @@ from rlworkbench import UserError
 from rlworkbench.grpo.advantages import mean_normalised
 from rlworkbench.policy import recomputing
 from rlworkbench.policy.scoring import plain_logits
+from rlworkbench.training.methods import method_of
 from rlworkbench.training.optimiser import schedule
-from rlworkbench.training.settings import OptimiserSettings
 
 
 def train(recipe, **options):
@@ -73,16 +73,18 @@ def test_a_new_loss_term_counts_on_flat_groups_and_reports_its_own_metrics(quick
 def test_the_entropy_and_the_reference_that_a_loss_asks_for(quick, chunk, monkeypatch):
     monkeypatch.setattr(recomputing, "CHUNK", chunk)
     method = rw.Method("mine", token_loss=lambda entropy, reference_logp: entropy * reference_logp)
-    loop = rw.Learner(quick, method=method, loss_type="sum", prompts_per_step=2).loop
+    learner = rw.Learner(quick, method=method, loss_type="sum", prompts_per_step=2)
     batch, policy = (
-        loop.objective.prepare(loop.collector.collect(loop.selector)),
-        loop.objective.policy,
+        learner.objective.prepare(learner.collector.collect(learner.selector)),
+        learner.policy,
     )
     logits, place = plain_logits(policy, batch.rollouts)
     entropy = torch.distributions.Categorical(logits=logits).entropy()[place]
     expected = (entropy * batch.old_logprobs).sum() / len(batch.rollouts)
     gradients = torch.autograd.grad(expected, weights := [*policy.trainable().values()])
-    assert loop.backward(batch)["loss"] == pytest.approx(expected.item(), rel=1e-4)
+    assert learner.backward(learner.objective, batch)["loss"] == pytest.approx(
+        expected.item(), rel=1e-4
+    )
     torch.testing.assert_close([w.grad for w in weights], [*gradients], atol=1e-3, rtol=1e-3)
 
 
@@ -198,8 +200,8 @@ def test_maxrl_averages_over_the_successes_less_a_baseline(passed):
 
 def test_gspo_does_not_clip_rounding_in_bfloat16(quick):
     learner = rw.Learner(quick, method="gspo", dtype="bfloat16", data="market-staples")
-    batch = learner.loop.objective.prepare(learner.fresh.collect(learner.loop.selector))
-    first, second = (learner.loop.update(batch)["clipped"] for _ in range(2))
+    batch = learner.objective.prepare(learner.on_policy.collect(learner.selector))
+    first, second = (learner.improve(learner.objective, batch)["clipped"] for _ in range(2))
     assert first == 0 < second
 
 
@@ -286,14 +288,14 @@ def test_a_setting_that_the_method_ignores_gets_one_warning(settings, ignored, c
 
 def test_the_later_of_a_method_and_a_setting_wins(quick, tmp_path):
     method = rw.Method("anchored", beta=0.04)  # which is the default, and still a choice
-    assert rw.load_recipe("grpo-market", method=method).settings.beta == 0.04
-    assert rw.load_recipe("grpo-market", method=method, beta=0.5).settings.beta == 0.5
-    assert rw.load_recipe("grpo-market", method=rw.Method("plain")).settings.beta == 0
+    assert method_of(rw.load_recipe("grpo-market", method=method)).beta == 0.04
+    assert method_of(rw.load_recipe("grpo-market", method=method, beta=0.5)).beta == 0.5
+    assert method_of(rw.load_recipe("grpo-market", method=rw.Method("plain"))).beta == 0
     (tmp_path / "m.py").write_text("import rlworkbench as rw\nm = rw.Method('m', beta=0.04)")
     (tmp_path / "r.yaml").write_text("extends: grpo-market\nmethod: m.py:m\neval_problems: 2")
     run = rw.train(rw.load_recipe(tmp_path / "r.yaml"), steps=1, progress=False)
     assert run.info["method"]["beta"] == 0.04 and "kl" in run.metrics
-    assert rw.Learner(run.folder / "recipe.yaml").recipe.settings.beta == 0.04
+    assert method_of(rw.Learner(run.folder / "recipe.yaml").recipe).beta == 0.04
 
 
 @pytest.mark.parametrize(("named", "used"), [({"epsilon": 0.05}, 0.05), ({}, 0.1)])

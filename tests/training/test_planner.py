@@ -18,7 +18,7 @@ from rlworkbench.r2po.settings import Asking
 from rlworkbench.sdpo.template import RepromptTemplate
 from rlworkbench.training import memory_planner
 from rlworkbench.training.memory_planner import PRESETS, plan
-from rlworkbench.training.setup import Parts
+from rlworkbench.training.setup import Setup
 
 MACHINES = {
     "T4": PRESETS["16gb"].machine,
@@ -115,7 +115,7 @@ def test_what_cannot_fit_is_refused_with_a_setting_that_fits(on, name, recipe, s
     with pytest.raises(
         rw.UserError, match=f"{re.escape(memory.advice(advice))}.*check_memory=false"
     ):
-        _ = Parts(rw.load_recipe(recipe, **settings), use="training").policy
+        _ = Setup(rw.load_recipe(recipe, **settings), use="training").policy
     for mended in (advice, {"check_memory": False}):
         memory_planner.prepare(rw.load_recipe(recipe, **settings | mended), "training")
 

@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 
 from rlworkbench import UserError, load_recipe
-from rlworkbench.training.recipe import Recipe
+from rlworkbench.recipe import Recipe
+from rlworkbench.training.methods import method_of
 from rlworkbench.training.recipe_files import built_in_recipes
 
 
@@ -13,13 +14,13 @@ def test_built_in_recipes_load(name):
 
 
 def test_a_method_is_defaults_that_named_settings_replace():
-    settings = load_recipe({"method": "DAPO", "loss_type": "grpo"}).settings
+    settings = method_of(load_recipe({"method": "DAPO", "loss_type": "grpo"}))
     assert (settings.upper_epsilon, settings.dynamic_sampling, settings.loss_type) == (
         0.28,
         True,
         "grpo",
     )
-    assert load_recipe({"epsilon": 0.1}).settings.upper_epsilon == 0.1
+    assert method_of(load_recipe({"epsilon": 0.1})).upper_epsilon == 0.1
 
 
 def test_cpu_settings_are_announced_and_yield_to_the_users(caplog):

@@ -2,12 +2,13 @@ import pytest
 import torch
 
 import rlworkbench as rw
-from rlworkbench.core.records import Group, Problem, Reward, Rollout, Sampling
+from rlworkbench.core.records import Group, Problem, Reward, Rollout
 from rlworkbench.grpo.objective import PolicyGradient
 from rlworkbench.policy import vllm_sampler
 from rlworkbench.policy.memory import size_of
 from rlworkbench.policy.sampler import TransformersSampler
 from rlworkbench.policy.scoring import token_logprobs
+from rlworkbench.recipe import Recipe
 from rlworkbench.training.methods import METHODS
 
 
@@ -74,7 +75,7 @@ def test_another_samplers_tokens_get_truncated_importance_weights(policy):
         own = token_logprobs(policy, [Rollout((5,), (6, 7, 8), (), ())])[0]
     theirs = tuple((own - torch.tensor([0.5, 1.0, 5.0]).log()).tolist())
     rollouts = (Rollout((5,), (6, 7, 8), theirs, (1, 1, 1), reward=Reward(r)) for r in (0.0, 1.0))
-    objective = PolicyGradient(policy, METHODS["rloo"], Sampling(3), 100)
+    objective = PolicyGradient(policy, METHODS["rloo"], Recipe(max_completion_length=3), 100)
     objective.importance_cap = 2.0
     batch = objective.prepare([Group(Problem("?", "1"), (*rollouts,))])
     assert (2 * batch.weights[0]).tolist() == pytest.approx([0.5, 1.0, 2.0], abs=1e-4)

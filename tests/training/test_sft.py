@@ -87,13 +87,13 @@ def test_the_shapes_give_the_published_parameter_counts():
 @pytest.mark.parametrize("rank", [0, 4])
 def test_the_calculator_counts_what_training_really_holds(quick, rank):
     learner = Learner(rw.load_recipe(quick, lora_rank=rank, beta=0.1))
-    learner.loop.step()
-    size, state = size_of("pocket"), learner.loop.optimizer.state
+    learner.step()
+    size, state = size_of("pocket"), learner.optimizer.state
     held = sum(
         2 * p.nbytes + s["exp_avg"].nbytes + s["exp_avg_sq"].nbytes for p, s in state.items()
     )
     assert held == TRAINED * trained_parameters(size, rank)
-    reference = learner.loop.objective.reference.policy
+    reference = learner.objective.reference.policy
     copied = (
         0 if reference is learner.policy else sum(p.nbytes for p in reference.model.parameters())
     )

@@ -158,7 +158,7 @@ def same(response, gold):
     return rw.check_answer(response, gold).score >= LIMIT
 
 def check(response, gold):
-    return same(response, gold)
+    return {"score": float(same(response, gold)), "feedback": "Try again."}
 """
 
 

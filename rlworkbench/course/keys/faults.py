@@ -11,7 +11,7 @@ from rlworkbench.policy.sampler import TransformersSampler
 from rlworkbench.rlvr.functions import FunctionReward
 from rlworkbench.tasks import market
 from rlworkbench.training.collectors import Shuffled
-from rlworkbench.training.recipe import load_recipe
+from rlworkbench.training.recipe_files import load_recipe
 from rlworkbench.training.run import Run
 from rlworkbench.training.session import Session
 
@@ -36,26 +36,28 @@ class _OneSeedForAGroup(TransformersSampler):
 
 
 def _sampling_by(kind: type[TransformersSampler]) -> Callable[[Any], None]:
-    return lambda loop: setattr(loop.collector, "sampler", kind(loop.objective.policy))
+    return lambda learner: setattr(learner.collector, "sampler", kind(learner.policy))
 
 
-def _cut_the_reprompt(loop: Any) -> None:
+def _cut_the_reprompt(learner: Any) -> None:
     """One token short, so that each correction loses its price."""
-    loop.collector.template = replace(loop.collector.template, max_reprompt_len=31)
+    learner.collector.template = replace(learner.collector.template, max_reprompt_len=31)
 
 
-def _leak(loop: Any) -> None:
+def _leak(learner: Any) -> None:
     def with_prices(problem: Problem) -> Problem:
         tags = (market.price_tag(good, price) for good, price, _ in market.true_lines(problem))
         return replace(problem, hints=tuple(tags))
 
-    loop.selector = Shuffled([*map(with_prices, loop.selector.problems)], loop.selector.seed)
+    learner.selector = Shuffled(
+        [*map(with_prices, learner.selector.problems)], learner.selector.seed
+    )
 
 
-def _pay_for_cheap_bills(loop: Any) -> None:
+def _pay_for_cheap_bills(learner: Any) -> None:
     rule = FunctionReward(happy_customer)
-    rule.label = loop.collector.grader.rule.label
-    loop.collector.grader = replace(loop.collector.grader, rule=rule)
+    rule.label = learner.collector.grader.rule.label
+    learner.collector.grader = replace(learner.collector.grader, rule=rule)
 
 
 @dataclass(frozen=True)
@@ -80,5 +82,5 @@ def train_with(fault: str, folder: Path, seed: int) -> Run:
     how |= {"steps": 16, "prompts_per_step": 8, "num_generations": 8, "learning_rate": 1e-3}
     how |= {"eval_every": 0, "eval_problems": 60, "eval_samples": 1}
     session = Session(load_recipe(FAULTS[fault].recipe, **how), (), progress=False)
-    FAULTS[fault].put_in(session.loop)
+    FAULTS[fault].put_in(session.learner)
     return session.run(folder)

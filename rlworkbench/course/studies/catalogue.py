@@ -14,7 +14,7 @@ from rlworkbench.r2po.environments import WORLDS
 from rlworkbench.r2po.settings import BASELINES, VARIANTS
 from rlworkbench.sdpo.template import RepromptTemplate
 from rlworkbench.sdpo.template_files import PRESETS
-from rlworkbench.training.recipe import load_recipe
+from rlworkbench.training.recipe_files import load_recipe
 
 
 def _one_at_a_time(*changes: tuple[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:

@@ -16,11 +16,13 @@ from rlworkbench.course.studies.recording import Recorded, as_csv, from_csv
 from rlworkbench.experiments.comparison import Comparison
 from rlworkbench.experiments.hacks import coin_flip
 from rlworkbench.experiments.seeds import compare
+from rlworkbench.recipe import Recipe
 from rlworkbench.rlvr.functions import find_rule
 from rlworkbench.sdpo.ranking import Ranking, rank_templates
 from rlworkbench.sdpo.template import RepromptTemplate
 from rlworkbench.training.learner import Learner
-from rlworkbench.training.recipe import Recipe, load_recipe
+from rlworkbench.training.methods import method_of
+from rlworkbench.training.recipe_files import load_recipe
 
 
 def _small(recipe: Recipe, seed: int) -> Recipe:
@@ -61,7 +63,7 @@ class Study(Recorded):
             weights = (folder / "model.safetensors").read_bytes()
             found["pocket_sha256"] = hashlib.sha256(weights).hexdigest()
         whole = {
-            arm: recipe.to_dict() | recipe.settings.to_dict() | {"name": recipe.name}
+            arm: recipe.to_dict() | method_of(recipe).to_dict() | {"name": recipe.name}
             for arm, recipe in self.recipes.items()
         }
         return found | {"recipes": whole}
@@ -71,9 +73,9 @@ class Study(Recorded):
         figures, arms = ["reward", "entropy", "loss", "grad_norm", "tokens_trained"], []
         for recipe in self.recipes.values():
             learner = Learner(_small(recipe, seed))
-            learner.fresh.grader = replace(learner.grader, rule=find_rule(coin_flip))
+            learner.on_policy.grader = replace(learner.grader, rule=find_rule(coin_flip))
             first = learner.step()[2]
-            learner.fresh.grader = learner.grader
+            learner.on_policy.grader = learner.grader
             arms.append(pd.DataFrame([first, learner.step()[2]])[figures].astype(float))
         return pd.concat(arms, axis="columns", ignore_index=True)
 

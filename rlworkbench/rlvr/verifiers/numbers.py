@@ -1,8 +1,10 @@
 """Spelling that does not change an answer: widths, signs, markup and spacing."""
 
+import ast
 import operator
 import re
 import unicodedata
+from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
@@ -274,3 +276,39 @@ def _only_counts(rest: str) -> bool:
         return True
     last = words[-1].lower()
     return bool(known_unit(last)) or last in _ODD_PLURALS or bool(re.search("[^s]s$", last))
+
+
+MAX_EXPRESSION = 200  # characters
+NOT_ARITHMETIC = "write numbers with + - * / and brackets."
+_SIGNS: dict[type, Callable[..., Fraction]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.USub: operator.neg,
+}
+
+
+def arithmetic(expression: str) -> Fraction:
+    """The exact value. The text is parsed, and never run."""
+
+    def value(node: ast.expr) -> Fraction:
+        match node:
+            case ast.Constant(number) if type(number) in (int, float):
+                return Fraction(str(number))
+            case ast.BinOp(left, sign, right) if type(sign) in _SIGNS:
+                return _SIGNS[type(sign)](value(left), value(right))
+            case ast.UnaryOp(sign, operand) if type(sign) in _SIGNS:
+                return _SIGNS[type(sign)](value(operand))
+        raise ValueError(NOT_ARITHMETIC)
+
+    if len(expression) > MAX_EXPRESSION:
+        raise ValueError(f"an expression has at most {MAX_EXPRESSION} characters.")
+    if not re.fullmatch(r"[0-9.+*/()\s-]+", expression):
+        raise ValueError(NOT_ARITHMETIC)
+    try:
+        return value(ast.parse(expression.strip(), mode="eval").body)
+    except SyntaxError:
+        raise ValueError(NOT_ARITHMETIC) from None
+    except ZeroDivisionError:
+        raise ValueError("division by zero.") from None

@@ -16,12 +16,14 @@ ROLLOUTS = [Rollout((3, 4, 5), tuple(range(n, n + 40)), (), ()) for n in (5, 9, 
 
 def gradient(recipe, **settings):
     """Of the second step, where a teacher or a reference no longer equals the policy."""
-    loop = Learner(rw.load_recipe(recipe, **settings)).loop
+    learner = Learner(rw.load_recipe(recipe, **settings))
     generator = torch.Generator().manual_seed(0)
-    weights = loop.objective.policy.trainable().values()
+    weights = learner.policy.trainable().values()
     for weight in weights:
         weight.data += 0.003 * torch.randn(weight.shape, generator=generator)
-    loop.backward(loop.objective.prepare(loop.collector.collect(loop.selector)))
+    learner.backward(
+        learner.objective, learner.objective.prepare(learner.collector.collect(learner.selector))
+    )
     return torch.cat([weight.grad.flatten() for weight in weights])
 
 
@@ -47,8 +49,12 @@ def test_chunks_checkpoints_and_micro_batches_change_no_gradient(quick, settings
 
 @pytest.mark.parametrize("method", ["grpo", "sdpo"])
 def test_no_tensor_holds_more_logits_than_a_chunk(quick, policy, method, monkeypatch):
-    loop = Learner(rw.load_recipe(quick, method=method, beta=0.1)).loop
-    groups, vocabulary, rows = loop.collector.collect(loop.selector), policy.config.vocab_size, []
+    learner = Learner(rw.load_recipe(quick, method=method, beta=0.1))
+    groups, vocabulary, rows = (
+        learner.collector.collect(learner.selector),
+        policy.config.vocab_size,
+        [],
+    )
     monkeypatch.setattr(recomputing, "CHUNK", 16 * vocabulary)
 
     class Watch(torch.utils._python_dispatch.TorchDispatchMode):
@@ -59,7 +65,7 @@ def test_no_tensor_holds_more_logits_than_a_chunk(quick, policy, method, monkeyp
             return result
 
     with Watch():
-        loop.backward(loop.objective.prepare(groups))
+        learner.backward(learner.objective, learner.objective.prepare(groups))
     assert max(rows) == 16
 
 

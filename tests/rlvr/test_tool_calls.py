@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from rlworkbench import load_recipe
 from rlworkbench.rlvr.verifiers.tool_calls import check_tool_call
-from rlworkbench.training.setup import Parts
+from rlworkbench.sdpo.method import feedback_of
+from rlworkbench.training.setup import Setup
 
 CALL = {"name": "price", "arguments": {"good": "saffron", "count": 17}}
 GOLD = json.dumps(CALL)
@@ -58,10 +59,10 @@ def test_a_file_of_calls_is_verified_evaluated_and_fed_back(tmp_path):
     rows = [{"question": f"Order {n}", "answer": CALL} for n in range(5)]
     (path := tmp_path / "calls.jsonl").write_text("\n".join(map(json.dumps, rows)))
     recipe = load_recipe({"data": path})
-    parts = Parts(recipe)
+    parts = Setup(recipe)
     task = parts.task
     verdict = parts.grader.verifier(call(), task.train[0], False)
-    assert "'good' is missing" in parts.feedback(call(), task.train[0], verdict)
+    assert "'good' is missing" in feedback_of(parts)(call(), task.train[0], verdict)
     assert parts.checks[1] == "tool_call"
 
 

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -10,14 +11,14 @@ from rlworkbench.core.records import Group, Reward, Sampling
 from rlworkbench.grpo.objective import PolicyGradient
 from rlworkbench.policy.sampler import TransformersSampler
 from rlworkbench.policy.scoring import plain_logits, response_logits, token_logprobs
+from rlworkbench.recipe import Recipe
 from rlworkbench.sdpo import losses
+from rlworkbench.sdpo.method import SDPO
 from rlworkbench.sdpo.objective import SelfDistillation
 from rlworkbench.sdpo.reprompter import Reprompter, as_the_teacher_reads
-from rlworkbench.sdpo.settings import Distillation
 from rlworkbench.sdpo.teachers import TEACHERS, ema_update
 from rlworkbench.tasks import market
-from rlworkbench.training.loop import Loop
-from rlworkbench.training.methods import METHODS
+from rlworkbench.training.learner import Learner
 
 PROBLEM = market.basket("kite", "tea")
 RESPONSES = [PROBLEM.solution, "kite $7, total 7. tea $5, total 12. \\boxed{12}", "kite $1,"]
@@ -42,13 +43,14 @@ def group_of(policy, rewards, feedback="", responses=RESPONSES, **template):
 
 
 def sdpo(policy, tokens=4096, **how):
-    return SelfDistillation(policy, METHODS["sdpo"], Sampling(32), tokens, Distillation(**how))
+    return SelfDistillation(policy, SDPO, Recipe(max_completion_length=32, **how), tokens)
 
 
 def backward(objective, *groups):
     model = objective.policy.model
     model.zero_grad()
-    figures = Loop(None, None, objective, None).backward(objective.prepare(groups))
+    alone = SimpleNamespace(process_group=None)
+    figures = Learner.backward(alone, objective, objective.prepare(groups))
     grads = [p.grad.flatten() for p in model.parameters() if p.grad is not None]
     return figures, torch.cat(grads) if grads else None
 
@@ -138,7 +140,7 @@ def test_the_hybrid_is_a_policy_gradient_on_mixed_advantages(policy):
     group, how = group_of(policy, [1, 0, 0]), {"distillation_mode": "sampled_token"}
     hybrid = sdpo(policy, distillation_weight=0.1, **how)
     _, ours = backward(hybrid, group)
-    plain = PolicyGradient(policy, METHODS["sdpo"], Sampling(32), 4096)
+    plain = PolicyGradient(policy, SDPO, Recipe(max_completion_length=32), 4096)
     batch = plain.prepare([group])
     with torch.no_grad():
         told = [as_the_teacher_reads(r) if r.teacher_ids else r for r in group.rollouts]

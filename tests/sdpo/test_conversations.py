@@ -33,7 +33,7 @@ def bench():
 
 def teacher_reads(bench, template, responses=("Lyon",), problem=FRANCE):
     found = bench.reprompt(find_template(template), bench.written(problem, responses), 0)
-    return said(bench.reprompter.messages(problem, found.content))
+    return said(bench.policy.chat.messages_instead(problem, found.content))
 
 
 @pytest.mark.parametrize(

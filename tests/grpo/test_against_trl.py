@@ -72,8 +72,8 @@ def test_losses_and_gradients_equal_trls(quick, tmp_path, method, beta, correcte
     )
 
     recipe = load_recipe(quick, method=method, micro_batch_tokens=60, **shared)
-    loop = Learner(recipe).loop
-    policy, groups = loop.objective.policy, []
+    learner = Learner(recipe)
+    policy, groups = learner.policy, []
     for number, basket in enumerate(baskets):
         problem, rollouts = Problem(market.question(basket), ""), []
         for row in range(4 * number, 4 * number + 4):
@@ -86,14 +86,14 @@ def test_losses_and_gradients_equal_trls(quick, tmp_path, method, beta, correcte
                 )
             )
         groups.append(Group(problem, tuple(rollouts)))
-    batch = loop.objective.prepare(groups)
+    batch = learner.objective.prepare(groups)
 
     with torch.no_grad():  # move both policies, so that ratios, clipping and KL all matter
         for theirs, ours in zip(trainer.model.parameters(), policy.model.parameters(), strict=True):
             ours.copy_(theirs.add_(0.015 * torch.randn_like(theirs)))
     expected = trainer._compute_loss(trainer.model, inputs)
     expected.backward()
-    figures = loop.backward(batch)
+    figures = learner.backward(learner.objective, batch)
     assert 0 < figures["clipped"] < 0.9
     assert figures["loss"] == pytest.approx(expected.item(), abs=1e-5)
     for theirs, ours in zip(trainer.model.parameters(), policy.model.parameters(), strict=True):

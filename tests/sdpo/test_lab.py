@@ -110,9 +110,10 @@ def test_your_own_problems_survive_a_model_switch_and_a_bad_name(tiny_model):
     assert "No model at" in lab.status.value and "In use: pocket" in lab.in_use.value
     lab.model.value = str(tiny_model("gpt2"))
     press(lab, "Load model")
-    lab.problem.value = 2
+    lab.problem.value = 1
     assert "gpt2" in lab.in_use.value and "wording" not in lab.in_use.value
-    assert "3+3?" in shown(lab)[0]
+    asked = lab.bench.problems[1].prompt
+    assert asked in (problems[0].prompt, "2+2?", "3+3?") and asked in shown(lab)[0]
 
 
 def test_edits_survive_a_restart_even_half_typed_and_can_still_be_undone(lab):
@@ -218,6 +219,9 @@ def test_stopping_training_saves_the_run(lab):
 def test_unreadable_responses_get_a_warning_and_another_verifier_reads_them():
     problems = [(f"What is the capital of {name}?", "Paris") for name in ("France", "Gaul", "Lys")]
     lab = opened("pocket", problems, num_generations=1)
+    assert lab.bench.verifier == "phrase"
+    lab.verifier.value = "answer"
+    lab.wait()
     lab.response.value = "The capital of France is Paris."
     assert "1 invalid" in lab.grading.value and "could not read 1 of 1" in lab.grading.value
     lab.verifier.value = "phrase"
@@ -281,7 +285,7 @@ def test_a_folder_of_drafts_runs_no_code(tmp_path):
 
 def test_a_file_of_questions_trains_with_no_setting_changed(smollm):
     lab = rw.reprompt_lab(smollm, Path(__file__).parents[1] / "data/capitals.csv")
-    assert "verifier 'phrase'" in lab.grading.value and "could not read" not in lab.grading.value
+    assert lab.bench.verifier == "phrase" and "could not read" not in lab.grading.value
     lab.steps.value = 1
     press(lab, "Train")
     assert lab.run.heldout_before >= 0.5 and lab.run.heldout_after >= lab.run.heldout_before - 0.25

@@ -49,7 +49,7 @@ def test_with_no_teacher_nothing_changes_and_the_run_says_why(quick, caplog):
 
 def test_a_misnamed_feedback_argument_fails_before_a_folder_exists(quick, tmp_path):
     with pytest.raises(rw.UserError, match="asks for 'tip'"):
-        train(quick, method="sdpo", feedback=lambda a, b, tip: tip, out=tmp_path / "run")
+        train(quick, method="sdpo", feedback=lambda response, tip: tip, out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
 
 

@@ -12,7 +12,7 @@ from rlworkbench.rlvr.verifiers.code_tests import tests_in as read_tests
 from rlworkbench.sdpo.feedback import find_feedback, first_mistake
 from rlworkbench.tasks import market
 from rlworkbench.tasks.task import find_verifier, load_task
-from rlworkbench.training.setup import Parts
+from rlworkbench.training.setup import Setup
 
 BASKET = market.basket("pear", "saffron", "kite")
 
@@ -123,8 +123,8 @@ def test_a_row_with_no_tests_does_not_hand_code_to_the_maths_verifier(tmp_path):
     (path := tmp_path / "code.jsonl").write_text("\n".join(map(json.dumps, rows)))
     task = load_task(str(path))
     with pytest.raises(UserError, match="the odd one"):
-        _ = Parts(load_recipe({}), task).grader
-    assert Parts(load_recipe({"verifier": lambda response: True}), task).grader
+        _ = Setup(load_recipe({}), task).grader
+    assert Setup(load_recipe({"verifier": lambda response: True}), task).grader
 
 
 def test_wrong_feedback_keeps_no_true_report_of_a_fault():

@@ -80,16 +80,16 @@ def test_a_real_off_policy_step_is_the_token_mean_of_trls_losses(quick, mode, al
     how = {f"distillation_{n}": v for n, v in zip(names, (mode, alpha, k, tail), strict=True)}
     settings = {"method": "sdpo", "prompts_per_step": 2, "temperature": 0.8, "learning_rate": 2e-3}
     learner = Learner(quick.model_copy(update=settings | how))
-    loop, policy = learner.loop, learner.policy
-    batch = loop.objective.prepare(loop.collector.collect(loop.selector))
-    loop.update(batch)
+    policy = learner.policy
+    batch = learner.objective.prepare(learner.collector.collect(learner.selector))
+    learner.improve(learner.objective, batch)
     expected = []
     for r in batch.rollouts:
-        with loop.objective.teacher.active() as teacher:
+        with learner.objective.teacher.active() as teacher:
             q = plain_logits(teacher, [as_the_teacher_reads(r)])[0][None] / 0.8
         p, ids = plain_logits(policy, [r])[0][None] / 0.8, torch.tensor([r.response_ids])
         expected.append(trls_loss(mode, alpha, k, tail, p, q, ids, torch.tensor([r.logprobs]))[0])
-    assert loop.backward(batch)["loss"] == pytest.approx(
+    assert learner.backward(learner.objective, batch)["loss"] == pytest.approx(
         torch.cat(expected).mean().item(), abs=1e-5
     )
 

@@ -12,15 +12,15 @@ from rlworkbench.grpo.losses import clipped_loss, token_weights
 from rlworkbench.training.learner import Learner
 
 
-def loop_and_groups(recipe, **overrides):
-    loop = Learner(load_recipe(recipe, **overrides)).loop
-    return loop, loop.collector.collect(loop.selector)
+def learner_and_groups(recipe, **overrides):
+    learner = Learner(load_recipe(recipe, **overrides))
+    return learner, learner.collector.collect(learner.selector)
 
 
-def gradient(loop, batch):
-    loop.optimizer.zero_grad()
-    figures = loop.backward(batch)
-    return figures, [p.grad.clone() for p in loop.objective.policy.trainable().values()]
+def gradient(learner, batch):
+    learner.optimizer.zero_grad()
+    figures = learner.backward(learner.objective, batch)
+    return figures, [p.grad.clone() for p in learner.policy.trainable().values()]
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS.values())
@@ -81,42 +81,44 @@ def test_denominators(kind, loss):
 @pytest.mark.parametrize("method", ["grpo", "dapo", "ppo", "rejection"])
 @pytest.mark.slow
 def test_micro_batches_and_skipped_rows_leave_the_gradient_alone(quick, method):
-    loop, groups = loop_and_groups(quick, method=method, dynamic_sampling=False)
-    batch = loop.objective.prepare(groups)
-    tuned, expected = gradient(loop, batch)
+    learner, groups = learner_and_groups(quick, method=method, dynamic_sampling=False)
+    batch = learner.objective.prepare(groups)
+    tuned, expected = gradient(learner, batch)
     assert any(g.abs().max() > 1e-3 for g in expected)
     assert (tuned["tokens_trained"] < batch.mask.sum()) == (method in ("grpo", "dapo"))
-    loop.objective.micro_batch_tokens = 100
-    loop.objective.worth_computing = lambda batch: batch
-    plain, found = gradient(loop, batch)
+    learner.objective.micro_batch_tokens = 100
+    learner.objective.worth_computing = lambda batch: batch
+    plain, found = gradient(learner, batch)
     torch.testing.assert_close(found, expected, atol=1e-5, rtol=1e-3)
     assert plain["loss"] == pytest.approx(tuned["loss"], abs=1e-5)
 
 
 def test_with_a_kl_term_no_row_is_skipped(quick):
-    loop, groups = loop_and_groups(quick, beta=0.1)
-    batch = loop.objective.prepare(groups)
+    learner, groups = learner_and_groups(quick, beta=0.1)
+    batch = learner.objective.prepare(groups)
     assert not all(group.mixed for group in groups)
-    assert loop.backward(batch)["tokens_trained"] == batch.mask.sum()
+    assert learner.backward(learner.objective, batch)["tokens_trained"] == batch.mask.sum()
 
 
 @pytest.mark.parametrize("method", ["grpo", "ppo"])
 def test_an_empty_step_changes_nothing_even_with_momentum(quick, method):
-    loop, groups = loop_and_groups(quick, method=method, mask_truncated_completions=True, beta=0.1)
-    loop.update(loop.objective.prepare(groups))
-    before = [p.clone() for p in loop.objective.policy.model.parameters()]
+    learner, groups = learner_and_groups(
+        quick, method=method, mask_truncated_completions=True, beta=0.1
+    )
+    learner.improve(learner.objective, learner.objective.prepare(groups))
+    before = [p.clone() for p in learner.policy.model.parameters()]
     cut = [
         replace(g, rollouts=tuple(replace(r, truncated=True) for r in g.rollouts)) for g in groups
     ]
     for nothing in (cut, []):
-        assert loop.update(loop.objective.prepare(nothing))["loss"] == 0
-    assert all(map(torch.equal, before, loop.objective.policy.model.parameters()))
+        assert learner.improve(learner.objective, learner.objective.prepare(nothing))["loss"] == 0
+    assert all(map(torch.equal, before, learner.policy.model.parameters()))
 
 
 def test_an_ungraded_rollout_leaves_the_baseline_and_the_loss(quick):
-    loop, (group, *_) = loop_and_groups(quick, method="dr_grpo")
+    learner, (group, *_) = learner_and_groups(quick, method="dr_grpo")
     rollouts = tuple(replace(group.rollouts[0], reward=Reward(value)) for value in (1.0, None, 0.0))
-    batch = loop.objective.prepare([replace(group, rollouts=rollouts)])
+    batch = learner.objective.prepare([replace(group, rollouts=rollouts)])
     assert batch.advantages[:, 0].tolist() == [0.5, -0.5]
 
 
@@ -129,26 +131,28 @@ def test_dropout_is_off_and_the_reference_stays_behind(quick, tiny_model, lora_r
         "max_completion_length": 4,
         "prompts_per_step": 2,
     }
-    loop, groups = loop_and_groups(
+    learner, groups = learner_and_groups(
         quick,
         model=model,
         lora_rank=lora_rank,
         reward=lambda response: sum(response.encode()),
         **settings,
     )
-    batch = loop.objective.prepare(groups)
-    now = loop.objective.logprobs(loop.objective.policy, batch.rollouts) * batch.mask
+    batch = learner.objective.prepare(groups)
+    now = learner.objective.logprobs(learner.policy, batch.rollouts) * batch.mask
     torch.testing.assert_close(now, batch.old_logprobs, atol=1e-5, rtol=0)
-    assert loop.update(batch)["kl"] == pytest.approx(0, abs=1e-7)
-    assert loop.update(batch)["kl"] > 1e-4
-    assert torch.equal(loop.objective.prepare(groups).reference_logprobs, batch.reference_logprobs)
+    assert learner.improve(learner.objective, batch)["kl"] == pytest.approx(0, abs=1e-7)
+    assert learner.improve(learner.objective, batch)["kl"] > 1e-4
+    assert torch.equal(
+        learner.objective.prepare(groups).reference_logprobs, batch.reference_logprobs
+    )
 
 
 def test_the_critic_learns_the_return(quick):
-    loop, groups = loop_and_groups(
+    learner, groups = learner_and_groups(
         quick, method="ppo", lam=1.0, learning_rate=0, critic_learning_rate=3e-3
     )
-    batch = loop.objective.prepare(groups)
+    batch = learner.objective.prepare(groups)
     assert batch.returns[:, 0].tolist() == pytest.approx([r.reward.value for r in batch.rollouts])
-    errors = [loop.update(batch)["value_error"] for _ in range(10)]
+    errors = [learner.improve(learner.objective, batch)["value_error"] for _ in range(10)]
     assert errors[-1] < 0.7 * errors[0]

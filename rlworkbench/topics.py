@@ -1,0 +1,37 @@
+"""Where the topics plug in. The trainer imports none of them: it finds what a recipe names here.
+
+A topic is a `Method`, or a function that adds its plugs to one. A topic of your own needs no line
+in this file, since a recipe can name it as `method: file.py:name`.
+"""
+
+from pkgutil import resolve_name
+from typing import Any
+
+METHODS = {"sdpo": "sdpo.method:SDPO"}
+
+# By the setting that turns each on: a function from a method and a recipe to another method.
+ADDITIONS = {
+    "hints": "adakp.method:with_hints",
+    "tools": "agents.method:with_tools",
+    "planner": "agents.method:with_planner",
+    "curriculum": "agents.method:with_curriculum",
+}
+
+# A problem with one of these columns may bring its own tools.
+TOOL_COLUMNS = {"slots", "buggy_code"}
+WITH_OWN_TOOLS = "agents.method:with_own_tools"
+
+# Functions from a task's name and a seed to the task.
+TASKS = {
+    "errands": "agents.method:errands_task",
+    "errands-staged": "agents.method:errands_task",
+    "errands-open": "agents.method:errands_task",
+    "debugging": "agents.method:debugging_task",
+}
+
+FIND_TEMPLATE = "sdpo.template_files:find_template"
+TEMPLATE_PRESETS = "sdpo.template_files:PRESETS"
+
+
+def find(name: str) -> Any:
+    return resolve_name(f"rlworkbench.{name}")
