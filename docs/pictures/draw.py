@@ -7,7 +7,7 @@ from typing import Any
 import plotly.graph_objects as go
 from playwright.sync_api import sync_playwright
 
-from rlworkbench import ui
+from rlworkbench import r2po, ui
 from rlworkbench.course.studies.catalogue import find_study
 from rlworkbench.course.studies.recording import load_study
 
@@ -28,7 +28,7 @@ def figures() -> dict[str, go.Figure]:
             study("sdpo"), "accuracy", "Where success is rare, feedback teaches faster than reward"
         ),
         "adakp": ui.outcomes(selectors, "The most helpful hints teach least, unless withdrawn"),
-        "salience": ui.choice_figure(
+        "salience": r2po.choice_figure(
             study("choice-smollm3"),
             "One bad episode alarms SmolLM3 more than a policy that always fails",
             *("median", "worst", "bad_policy"),

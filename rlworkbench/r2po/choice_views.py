@@ -11,9 +11,8 @@ from rlworkbench.core.errors import UserError
 from rlworkbench.r2po.choice import BAD_POLICY, EVIDENCE, Choices, case_evidence
 from rlworkbench.r2po.choosing import Chooser
 from rlworkbench.r2po.settings import ChoiceSettings
-from rlworkbench.sdpo.views import notice
 from rlworkbench.ui.figures import estimates
-from rlworkbench.ui.jobs import Jobs, Latest
+from rlworkbench.ui.jobs import Jobs, Latest, notice
 
 _LABEL = {"description_width": "initial"}
 

@@ -13,8 +13,8 @@ from rlworkbench.core.errors import UserError
 from rlworkbench.sdpo.drafts import Draft, Settings
 from rlworkbench.sdpo.template import PLACEHOLDERS, TRUNCATIONS, RepromptTemplate
 from rlworkbench.sdpo.template_files import PRESETS, find_template
-from rlworkbench.sdpo.views import notice
 from rlworkbench.tasks.chats import MAX_TURNS, ROLES
+from rlworkbench.ui.jobs import notice
 
 _SMALL = {"width": "32px", "padding": "0", "flex": "0 0 auto"}
 

@@ -25,11 +25,11 @@ from rlworkbench.sdpo.ranking import Ranking
 from rlworkbench.sdpo.search import TemplateSearch
 from rlworkbench.sdpo.template import RepromptTemplate
 from rlworkbench.sdpo.template_files import TemplateLike, find_template
-from rlworkbench.sdpo.views import heat_map_html, notice, preview_html
+from rlworkbench.sdpo.views import heat_map_html, preview_html
 from rlworkbench.tasks.chats import read_turns
 from rlworkbench.training.recipe_files import RecipeLike
 from rlworkbench.training.run import Run
-from rlworkbench.ui.jobs import Latest
+from rlworkbench.ui.jobs import Latest, notice
 
 MODELS = ["pocket", *(f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M"))]
 _AS_OPENED = {"as the lab was opened": ""}

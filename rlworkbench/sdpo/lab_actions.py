@@ -11,10 +11,9 @@ from rlworkbench.sdpo.editor import TemplateEditor
 from rlworkbench.sdpo.ranking import Ranking, rank
 from rlworkbench.sdpo.search import FOUND, START, TemplateSearch, search
 from rlworkbench.sdpo.template_files import TARGETS, objection, to_yaml
-from rlworkbench.sdpo.views import notice
 from rlworkbench.training.run import Run
 from rlworkbench.training.session import train
-from rlworkbench.ui.jobs import Jobs
+from rlworkbench.ui.jobs import Jobs, notice
 from rlworkbench.ui.text import table
 
 NUMBER = {"style": {"description_width": "initial"}, "layout": {"width": "135px"}}

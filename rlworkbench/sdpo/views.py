@@ -11,6 +11,7 @@ from rlworkbench.sdpo.bench import Bench, TokenCredit, Top
 from rlworkbench.sdpo.ranking import CONTROLS, STUDENT, Ranking
 from rlworkbench.sdpo.template import RepromptTemplate
 from rlworkbench.ui.figures import COLOURS, estimates
+from rlworkbench.ui.jobs import notice
 from rlworkbench.ui.text import panel, tinted
 
 FULL_COLOUR = 4.0  # nats of credit
@@ -27,13 +28,6 @@ _MEASURES = {
     "credit_gap": "credit on right tokens minus credit on wrong ones (nats)",
     "added_tokens": "tokens added to the prompt",
 }
-
-
-def notice(text: str, bad: bool = False) -> str:
-    style = (
-        f"line-height:1.5;padding:2px 8px;border-left:4px solid {COLOURS[1] if bad else _WORDING}"
-    )
-    return f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{escape(text)}</div>'
 
 
 def preview_html(bench: Bench, template: RepromptTemplate, group: Group, sample: int) -> str:

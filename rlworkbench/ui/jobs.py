@@ -3,13 +3,14 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from html import escape
 from typing import Any
 
 import ipywidgets as widgets
 from IPython import get_ipython
 
 from rlworkbench.core.errors import UserError, one_line
-from rlworkbench.sdpo.views import notice
+from rlworkbench.ui.figures import COLOURS
 
 THREAD_NAME = "rlwb-widget"  # a headless run waits for threads named rlwb-*
 
@@ -137,3 +138,10 @@ def _leaves(boxes: Sequence[widgets.Widget]) -> Iterator[widgets.Widget]:
         if hasattr(widget, "disabled"):
             yield widget
         yield from _leaves(getattr(widget, "children", ()))
+
+
+def notice(text: str, bad: bool = False) -> str:
+    """A line of text beside a control, as HTML."""
+    colour = COLOURS[1] if bad else "#999999"
+    style = f"line-height:1.5;padding:2px 8px;border-left:4px solid {colour}"
+    return f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{escape(text)}</div>'

@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 import rlworkbench as rw
 from rlworkbench import Problem, UserError
 from rlworkbench.agents.method import Curriculum, SeparateCredit, closed_gates
-from rlworkbench.core.records import Group, Reward, Rollout, Sampling, Status, Turn, Verdict
+from rlworkbench.core.records import Group, Reward, Rollout, Status, Turn, Verdict
 from rlworkbench.policy.scoring import token_logprobs
 from rlworkbench.training.accuracy import Evaluation
 from rlworkbench.training.methods import METHODS
@@ -93,7 +93,7 @@ def test_the_planner_gets_the_episodes_credit_and_the_executor_its_own(policy):
         return Rollout((1,), (5, 6, 7), (0,) * 3, (1, 0, 1), turns=turns, reward=Reward(total))
 
     episodes = episode("search", 0.4, -1), episode("search", 0.0, 2), episode("python", -0.1, -1)
-    credit = SeparateCredit(policy, METHODS["dr_grpo"], Sampling(4), 100)
+    credit = SeparateCredit(policy, METHODS["dr_grpo"], rw.Recipe(max_completion_length=4), 100)
     found = credit.prepare([Group(Problem("?", "1"), episodes)]).advantages
     assert torch.allclose(found, torch.tensor([[-1, 0, 0.2], [2, 0, -0.2], [-1, 0, 0]]))
 

@@ -21,13 +21,10 @@ from rlworkbench.policy.chat import Chat
 from rlworkbench.policy.conversation import demonstration
 from rlworkbench.r2po.prompts import Reply
 from rlworkbench.recipe import Recipe
-from rlworkbench.rlvr.functions import find_rule
-from rlworkbench.rlvr.grader import Grader
 from rlworkbench.rlvr.verifiers.tool_calls import Call
 from rlworkbench.sdpo.reprompter import Reprompter
 from rlworkbench.sdpo.reprompts import Budget, reprompt_for
-from rlworkbench.tasks.task import find_verifier
-from rlworkbench.training.collectors import Demonstrations, Shuffled
+from rlworkbench.training.setup import SingleReply
 
 TEMPLATES = Path(find_spec("trl").origin).with_name("chat_templates")
 STOPS = {
@@ -213,8 +210,7 @@ def loaded(tmp_path, row):
 
 
 def imitated(policy, problem):
-    grader = Grader(find_verifier("answer"), find_rule("binary"))
-    groups = Demonstrations(policy, None, grader, Sampling(8), 1, 0).collect(Shuffled([problem], 0))
+    groups = SingleReply(policy).demonstrate([problem], 0, Sampling(8))
     return groups[0].rollouts
 
 

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.slow
 SEVEN = os.environ.get("RLWB_WIDGETS") == "7"
 HANDLE = ".ui-slider-handle" if SEVEN else ".noUi-handle"  # each has its own kind of slider
 CELLS = [
-    "import rlworkbench as rw; from rlworkbench import course, ui; lesson = course.start_lesson()",
+    "import rlworkbench as rw; from rlworkbench import course, r2po; lesson = course.start_lesson()",
     "ui.mixed_groups_explorer()",
     "ui.clipping_explorer()",
     "ui.curve_explorer(lesson.study('dapo'))",
@@ -126,7 +126,7 @@ def test_controls_work_in_a_kernel_with_ipywidgets_7(widgets7, rlwb, tmp_path):
     sources = [
         "import ipywidgets; assert ipywidgets.__version__ == '7.7.1'",
         *CELLS[:5],
-        "ui.evidence_explorer()",
+        "from rlworkbench import r2po; r2po.evidence_explorer()",
         "from pathlib import Path\n"
         "from rlworkbench.ui.template_editor import TemplateEditor\n"
         "editor = TemplateEditor('A', rw.RepromptTemplate(), lambda: None, Path('draft.json'))\n"
@@ -177,11 +177,11 @@ def test_the_hint_explorers_in_jupyterlab(page, lab, tmp_path):
     from playwright.sync_api import expect
 
     sources = [
-        "import rlworkbench as rw; from rlworkbench import ui\n"
-        "from rlworkbench.experiments.hints import HintBench, market\n"
-        "ui.entropy_explorer(HintBench(), market.basket('saffron', 'kite', 'jade'))",
+        "import rlworkbench as rw; from rlworkbench import adakp\n"
+        "from rlworkbench.adakp.bench import HintBench, market\n"
+        "adakp.entropy_explorer(HintBench(), market.basket('saffron', 'kite', 'jade'))",
         "small = dict(steps=7, train_problems=8, eval_problems=2, gate='skip', progress=False)\n"
-        "ui.timeline_explorer(rw.train('adakp-hard', **small))",
+        "adakp.timeline_explorer(rw.train('adakp-hard', **small))",
     ]
     outputs = run_cells(page, lab, tmp_path, sources)
     entropy, timeline = (outputs.nth(number) for number in (0, 1))
@@ -201,11 +201,11 @@ def test_the_search_views_in_jupyterlab(page, lab, tmp_path):
     from playwright.sync_api import expect
 
     sources = [
-        "from rlworkbench import course, ui; lesson = course.start_lesson(llm='simulation')\n"
-        "from rlworkbench.r2po.worlds.catalogue import find_world",
-        "ui.animate_episode(find_world('cartpole'), (0, 0, 0, 0, 0, 1, 0, 0, 0, 0), 0, 'Falls')",
-        "ui.search_explorer(lesson.study('variants-frozenlake'))",
-        "ui.evidence_explorer()",
+        "from rlworkbench import course, r2po; lesson = course.start_lesson(llm='simulation')\n"
+        "from rlworkbench.r2po.environments import find_world",
+        "r2po.animate_episode(find_world('cartpole'), (0, 0, 0, 0, 0, 1, 0, 0, 0, 0), 0, 'Falls')",
+        "r2po.search_explorer(lesson.study('variants-frozenlake'))",
+        "from rlworkbench import r2po; r2po.evidence_explorer()",
     ]
     outputs = run_cells(page, lab, tmp_path, sources)
     film, curves, evidence = (outputs.nth(number) for number in (1, 2, 3))

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import rlworkbench as rw
-from rlworkbench import ui
+from rlworkbench import r2po
 from rlworkbench.r2po.choice import EVIDENCE, Choices, case_evidence, choice_prompt
 from rlworkbench.r2po.choosing import Chooser
 from rlworkbench.r2po.settings import ChoiceSettings
@@ -119,7 +119,9 @@ def test_a_format_1_folder_opens(tmp_path):
 
 @pytest.mark.slow
 def test_typed_evidence_moves_the_chance_once_a_model_is_loaded(model):
-    explorer = ui.choice_explorer(scripted(lambda name, _: 0.7 if name == "worst" else 0.2), model)
+    explorer = r2po.choice_explorer(
+        scripted(lambda name, _: 0.7 if name == "worst" else 0.2), model
+    )
     assert explorer.chance.value == pytest.approx(0.7) and "recorded" in explorer.said.value
     explorer.evidence.value = "It fell."
     assert "press Load" in explorer.said.value

@@ -236,7 +236,7 @@ def test_schedules_equal_transformers(kind, warmup, steps):
     theirs = get_scheduler(
         kind.replace("constant", "constant_with_warmup"), optimiser, warmup, steps
     )
-    how = OptimiserSettings(steps=steps, lr_scheduler_type=kind, warmup_steps=warmup)
+    how = rw.Recipe(steps=steps, lr_scheduler_type=kind, warmup_steps=warmup)
     for done in range(steps):
         assert schedule(how, done) == pytest.approx(theirs.lr_lambdas[0](done))
 

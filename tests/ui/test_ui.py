@@ -1,6 +1,6 @@
 import pytest
 
-from rlworkbench import ui
+from rlworkbench import r2po, ui
 from rlworkbench.r2po.environments import find_world
 from rlworkbench.r2po.episodes import play
 from rlworkbench.ui.figures import styles
@@ -23,7 +23,7 @@ def test_an_explorer_redraws_from_its_controls():
 def test_an_animation_opens_on_its_last_frame(name):
     world = find_world(name)
     params = (1,) * world.space.count
-    drawn = ui.animate_episode(world, params, 0, "title")
+    drawn = r2po.animate_episode(world, params, 0, "title")
     assert int(drawn.frames[-1].name) == play(world, [params], [0])[0].episodes[0].length
     assert [trace.y for trace in drawn.data] == [trace.y for trace in drawn.frames[-1].data]
 
