@@ -2,10 +2,14 @@
 
 import math
 import statistics
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from rlworkbench.core.errors import UserError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,37 @@ def paired_share_interval(only_first: int, only_second: int, count: int) -> Inte
     spread = math.sqrt(only_first + only_second + 2 - gap**2 / padded) / padded
     half, mean = statistics.NormalDist().inv_cdf(0.975) * spread, gap / count
     return Interval(mean, max(-1.0, gap / padded - half), min(1.0, gap / padded + half))
+
+
+class Paired:
+    """Results of several arms on the same cases: seeds, problems or policies.
+
+    A subclass gives `values`, and names the measures that are not plain means.
+    """
+
+    measure: ClassVar[Any] = None  # the one that is meant when none is named
+    shares: ClassVar[Collection[str]] = ()  # each case has a share from 0 to 1
+    outcomes: ClassVar[Collection[str]] = ()  # each case is a yes or a no
+
+    def values(self, arm: str, measure: Any, /) -> "pd.Series":
+        """One number for each case, indexed by case."""
+        raise NotImplementedError
+
+    def interval(self, arm: str, measure: Any = None) -> Interval:
+        """An arm's mean over the cases."""
+        measure = self.measure if measure is None else measure
+        values = self.values(arm, measure).dropna()
+        if len(values) and measure in (*self.shares, *self.outcomes):
+            return share_interval(float(values.mean()), len(values))
+        return mean_interval(values)
+
+    def difference(self, arm: str, other: str, measure: Any = None) -> Interval:
+        """`arm` minus `other`, case by case, which tells them apart sooner than two intervals."""
+        measure = self.measure if measure is None else measure
+        gaps = (self.values(arm, measure) - self.values(other, measure)).dropna()
+        if len(gaps) and measure in self.outcomes:
+            return paired_share_interval(int(sum(gaps > 0)), int(sum(gaps < 0)), len(gaps))
+        return mean_interval(gaps)
 
 
 def pass_at_k(samples: int, successes: int, k: int) -> float:

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.slow
 SEVEN = os.environ.get("RLWB_WIDGETS") == "7"
 HANDLE = ".ui-slider-handle" if SEVEN else ".noUi-handle"  # each has its own kind of slider
 CELLS = [
-    "import rlworkbench as rw; from rlworkbench import course, r2po; lesson = course.start_lesson()",
+    "import rlworkbench as rw; from rlworkbench import course, ui; lesson = course.start_lesson()",
     "ui.mixed_groups_explorer()",
     "ui.clipping_explorer()",
     "ui.curve_explorer(lesson.study('dapo'))",
