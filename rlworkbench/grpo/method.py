@@ -77,9 +77,9 @@ class Method:
             raise UserError('A method starts with its name: Method("mine", advantage=...).')
         makers = (self.selector, self.collector, self.environment, self.configure, self.start)
         plugs = [plug for plug in makers if plug is not None]
-        for given in (self.advantage, self.token_loss, *plugs):
-            if not callable(given):
-                raise UserError(f"The method {self.name} needs a function, not {given!r:.60}.")
+        for function in (self.advantage, self.token_loss, *plugs):
+            if not callable(function):
+                raise UserError(f"The method {self.name} needs a function, not {function!r:.60}.")
         require_known("loss_type", [self.loss_type], DENOMINATORS)
         require_known("argument of a token loss", self.needs, TENSORS + SETTINGS)
         for name, parameter in inspect.signature(self.token_loss).parameters.items():

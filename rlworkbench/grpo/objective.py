@@ -108,16 +108,16 @@ class PolicyGradient:
             batch = self.corrected(batch, self.importance_cap)
         if self.reference is not None:
             with self.reference.active() as frozen:
-                scores = self.score(batch, lambda some: self.logprobs(frozen, some))
+                scores = self.score(batch, lambda rows: self.logprobs(frozen, rows))
             batch = replace(batch, reference_logprobs=scores)
         if teacher := self.teacher_model:
-            scores = self.score(batch, lambda some: self.logprobs(teacher, some))
+            scores = self.score(batch, lambda rows: self.logprobs(teacher, rows))
             batch = replace(batch, teacher_logprobs=scores)
         return self.with_advantages(batch, members) if rollouts else batch
 
     def corrected(self, batch: Batch, cap: float) -> Batch:
         """The ratio starts from the trainer's own probabilities, and a weight bridges the gap."""
-        own = self.score(batch, lambda some: self.logprobs(self.policy, some))
+        own = self.score(batch, lambda rows: self.logprobs(self.policy, rows))
         weights = batch.weights * truncated_importance(own, batch.old_logprobs, cap)
         gap = own - batch.old_logprobs
         return replace(batch, weights=weights, old_logprobs=own, sampler_gap=gap)
@@ -137,21 +137,21 @@ class PolicyGradient:
         for size in sizes:
             places = [place for place, group in enumerate(members) if len(group) == size]
             rewards = [[rollout.reward.value for rollout in members[place]] for place in places]
-            found, metrics = self.advantages(torch.tensor(rewards, dtype=torch.float64))
-            for place, row in zip(places, found, strict=True):
+            by_group, metrics = self.advantages(torch.tensor(rewards, dtype=torch.float64))
+            for place, row in zip(places, by_group, strict=True):
                 rows[place] = row.float()
         advantages = torch.cat(rows).to(batch.mask)[:, None] * batch.mask
         return replace(batch, advantages=advantages, metrics=metrics)
 
     def advantages(self, rewards: Tensor) -> tuple[Tensor, dict[str, float]]:
-        found, metrics = with_metrics(self.method.advantage(rewards))
-        self._require_shape("advantage", found, rewards.shape, "[group, sample]")
-        if not found.isfinite().all():
+        advantages, metrics = with_metrics(self.method.advantage(rewards))
+        self._require_shape("advantage", advantages, rewards.shape, "[group, sample]")
+        if not advantages.isfinite().all():
             raise UserError(
                 f"The advantage of {self.method.name} is not finite. Does it divide by 0 when a "
                 "group's rewards are equal?"
             )
-        return found.detach(), {name: float(value) for name, value in metrics.items()}
+        return advantages.detach(), {name: float(value) for name, value in metrics.items()}
 
     def backward(self, batch: Batch) -> Counter[str]:
         """Accumulate a gradient, one micro-batch at a time. Returns sums of figures to log."""
@@ -204,9 +204,11 @@ class PolicyGradient:
             "entropy_coef": method.entropy_coef,
         }
         # Copies, so that `logp -= old_logp` changes nothing that is used afterwards.
-        given = {name: offered[name] for name in method.needs}
-        given = {name: v.clone() if isinstance(v, Tensor) else v for name, v in given.items()}
-        losses, metrics = with_metrics(method.token_loss(**given))
+        arguments = {name: offered[name] for name in method.needs}
+        arguments = {
+            name: v.clone() if isinstance(v, Tensor) else v for name, v in arguments.items()
+        }
+        losses, metrics = with_metrics(method.token_loss(**arguments))
         taken = {"loss", "grad_norm", "tokens_trained", "sampler_gap", "sampler_gap_max"}
         taken |= {"kl"} if batch.reference_logprobs is not None else set()
         if clashing := sorted(metrics.keys() & {*taken, *self.own_metrics}):
@@ -216,12 +218,12 @@ class PolicyGradient:
             raise UserError(f"The token loss of {method.name} has no gradient. Make it from logp.")
         return _masked(losses, batch), metrics
 
-    def _require_shape(self, what: str, found: Any, shape: torch.Size, axes: str) -> None:
-        if not isinstance(found, Tensor) or found.shape != shape:
-            given = list(found.shape) if isinstance(found, Tensor) else type(found).__name__
+    def _require_shape(self, what: str, result: Any, shape: torch.Size, axes: str) -> None:
+        if not isinstance(result, Tensor) or result.shape != shape:
+            actual = list(result.shape) if isinstance(result, Tensor) else type(result).__name__
             raise UserError(
                 f"The {what} of {self.method.name} should be a tensor shaped {axes}, like its "
-                f"arguments: {list(shape)}, not {given}."
+                f"arguments: {list(shape)}, not {actual}."
             )
 
     def worth_computing(self, batch: Batch) -> Batch:

@@ -52,15 +52,16 @@ def group_to_json(group: Group, advantages: Mapping[int, Any]) -> dict[str, Any]
 
 
 def _advantage_to_json(
-    found: tuple[list[float], list[float]] | None, length: int
+    by_token: tuple[list[float], list[float]] | None, length: int
 ) -> dict[str, Any]:
     """The mean, and each token's own where they differ."""
-    if found is None:
+    if by_token is None:
         return {"advantage": None}
-    trained = [value for value, counts in zip(*found, strict=True) if counts] or [0.0]
+    advantages, mask = by_token
+    trained = [value for value, counts in zip(advantages, mask, strict=True) if counts] or [0.0]
     if min(trained) == max(trained):
         return {"advantage": trained[0]}
-    return {"advantage": fmean(trained), "advantages": [round(a, 4) for a in found[0][:length]]}
+    return {"advantage": fmean(trained), "advantages": [round(a, 4) for a in advantages[:length]]}
 
 
 def _turn_to_json(turn: Turn) -> dict[str, Any]:

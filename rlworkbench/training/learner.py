@@ -34,13 +34,12 @@ from rlworkbench.training.collectors import (
     Stored,
     require_graded,
 )
-from rlworkbench.training.data_check import check_data
 from rlworkbench.training.methods import METHODS
 from rlworkbench.training.metrics import step_metrics, together_with
 from rlworkbench.training.optimiser import new_optimiser, set_rates
 from rlworkbench.training.process_group import ProcessGroup
 from rlworkbench.training.recipe_files import RecipeLike, load_recipe, with_its_method
-from rlworkbench.training.setup import Setup
+from rlworkbench.training.setup import Setup, check_data
 
 ByToken = Float[Tensor, "group sample token"]
 _PLUGS = ("selector", "collector", "objective")
@@ -290,19 +289,19 @@ class Learner(Setup):
                 "logprobs again after each update, or add the losses up and update once."
             )
 
-    def _asked_otherwise(self, group: Group, given: Any) -> list[Rollout]:
-        is_one = isinstance(given, str) or isinstance(given[0], dict)
-        prompts = [given] * len(group.rollouts) if is_one else given
+    def _asked_otherwise(self, group: Group, asked: Any) -> list[Rollout]:
+        is_one = isinstance(asked, str) or isinstance(asked[0], dict)
+        prompts = [asked] * len(group.rollouts) if is_one else asked
         if len(prompts) != len(group.rollouts):
             raise UserError(f"A group has {len(group.rollouts)} samples, not {len(prompts)}.")
-        found = []
+        rollouts = []
         for rollout, prompt in zip(group.rollouts, prompts, strict=True):
             content = prompt if isinstance(prompt, str) else read_turns(prompt, "a prompt")
             ids = self.policy.chat.encode_instead(group.problem, content)
             if len(ids + rollout.response_ids) > self.policy.context_length:
                 raise UserError(f"A prompt of {len(ids):,} tokens leaves no room for its response.")
-            found.append(replace(rollout, prompt_ids=ids))
-        return found
+            rollouts.append(replace(rollout, prompt_ids=ids))
+        return rollouts
 
     def update(self, loss: Float[Tensor, ""]) -> float:
         """Backward, clip, step. Returns the gradient's norm."""

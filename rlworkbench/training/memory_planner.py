@@ -50,12 +50,12 @@ def estimate(
 ) -> Estimate:
     size, width, lora = size_of(recipe.model), machine.width(recipe.dtype), recipe.lora_rank
     stored = size.parameters * (width if lora or use == "inference" else 4)
-    parts: dict[str, float] = {"weights": stored}
+    needs: dict[str, float] = {"weights": stored}
     passes: dict[str, float] = {}  # these take turns, so only the largest counts
     kept, passing = 0, 0  # on the host
     footprint = method_of(recipe).footprint
     if use == "training":
-        parts, trained = _networks(recipe, width), trained_parameters(size, lora)
+        needs, trained = _networks(recipe, width), trained_parameters(size, lora)
         passes["backward pass"] = _backward_pass(recipe, resources, machine)
         kept = 4 * trained if recipe.eval_every else 0  # the best weights
         checkpoint = trained * (12 * footprint.trained + 4 * footprint.averaged)
@@ -66,11 +66,11 @@ def estimate(
         passes["sampling"] = _sampling(recipe, resources, machine)
     if passes:
         busiest = max(passes, key=passes.__getitem__)
-        parts[busiest] = passes[busiest]
+        needs[busiest] = passes[busiest]
     objection = ""
     if resources.sampler == "vllm":
         share, least = resources.vllm_gpu_memory_utilization, vllm_share(recipe, machine, rows=0)
-        parts["vLLM"] = share * machine.gib * GIB + _CONTEXT
+        needs["vLLM"] = share * machine.gib * GIB + _CONTEXT
         kept += _PROCESS
         passing = max(passing, _vllm_width(recipe, machine) * size.parameters)  # handed over
         if share < least:
@@ -82,7 +82,7 @@ def estimate(
         resources.sampler == "vllm"
     )  # an earlier run's may be there while this loads
     return replace(
-        Estimate.on(machine, parts, kept + passing, stored + engine), objection=objection
+        Estimate.on(machine, needs, kept + passing, stored + engine), objection=objection
     )
 
 
@@ -249,10 +249,7 @@ def remedy(
     changes = [{}, lora, *(lora | {"model": name} for name in smaller_models(recipe.model))]
     for change in changes:
         for tried in (change, freed | change):
-            if (
-                tried
-                and plan(recipe.model_copy(update=tried), machine, use, elsewhere).estimate.fits
-            ):
+            if tried and plan(recipe.changed(**tried), machine, use, elsewhere).estimate.fits:
                 return tried
     return None
 
@@ -266,10 +263,13 @@ def estimate_memory(recipe: RecipeLike, **overrides: Any) -> Estimate:
 def explain_memory(recipe: RecipeLike, **overrides: Any) -> tuple[Estimate, str]:
     """`estimate_memory`, and in words what was chosen and what would fit."""
     loaded, machine, elsewhere = _asked_about(recipe, overrides)
-    found = plan(loaded, machine, elsewhere=elsewhere)
-    if found.estimate.fits:
-        return found.estimate, str(found)
-    return found.estimate, f"{found} {memory.advice(remedy(loaded, machine, elsewhere=elsewhere))}"
+    chosen = plan(loaded, machine, elsewhere=elsewhere)
+    if chosen.estimate.fits:
+        return chosen.estimate, str(chosen)
+    return (
+        chosen.estimate,
+        f"{chosen} {memory.advice(remedy(loaded, machine, elsewhere=elsewhere))}",
+    )
 
 
 def _asked_about(recipe: RecipeLike, overrides: dict[str, Any]) -> tuple[Recipe, Machine, bool]:
@@ -277,7 +277,7 @@ def _asked_about(recipe: RecipeLike, overrides: dict[str, Any]) -> tuple[Recipe,
     loaded = whole if whole.preset else load_recipe(recipe, **overrides)
     if loaded.has_method_in_a_file:
         log.warning("%s is not run, so it is counted as GRPO with a reference.", loaded.method)
-        loaded = loaded.model_copy(update={"method": "grpo", "beta": loaded.beta or 0.04})
+        loaded = loaded.changed(method="grpo", beta=loaded.beta or 0.04)
     if whole.preset:
         return loaded, PRESETS[whole.preset].machine, True
     return loaded, hardware.machine(whole.device), False
@@ -294,12 +294,12 @@ def prepare(recipe: Recipe, use: Use) -> Resources:
         return resources_of(recipe)
     memory.make_room()
     machine = hardware.machine(recipe.device, count_held=True)
-    found = plan(recipe, machine, use)
-    if not found.estimate.fits and recipe.check_memory:
-        memory.refuse(found.estimate, remedy(recipe, machine, use), "check_memory=false")
-    elif use == "training" or found.without_vllm:
-        log.warning("%s", found)
-    resources = found.resources
+    chosen = plan(recipe, machine, use)
+    if not chosen.estimate.fits and recipe.check_memory:
+        memory.refuse(chosen.estimate, remedy(recipe, machine, use), "check_memory=false")
+    elif use == "training" or chosen.without_vllm:
+        log.warning("%s", chosen)
+    resources = chosen.resources
     engine = (
         [recipe.model, resources.vllm_gpu_memory_utilization] if resources.sampler == "vllm" else []
     )

@@ -51,9 +51,9 @@ def together_with(metrics: dict[str, Any], *reported: Mapping[str, Any]) -> dict
 
 def step_warnings(metrics: Mapping[str, Any], groups: Sequence[Group]) -> dict[str, str]:
     """By kind, so that a run says each once."""
-    found = {}
+    warnings = {}
     if metrics.get("sampler_gap", 0) > STALE:
-        found["gap"] = "vLLM disagrees with the trainer (see sampler_gap). Try sampler=builtin."
+        warnings["gap"] = "vLLM disagrees with the trainer (see sampler_gap). Try sampler=builtin."
     if reason := Evaluation(groups).ungraded:
-        found["ungraded"] = f"At step {metrics['step']}, {reason}"
-    return found
+        warnings["ungraded"] = f"At step {metrics['step']}, {reason}"
+    return warnings

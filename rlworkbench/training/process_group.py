@@ -46,12 +46,12 @@ def shares(prompts: Sequence[Ids], costs: Sequence[int], count: int) -> list[lis
     groups: dict[Ids, list[int]] = {}
     for place, prompt in enumerate(prompts):
         groups.setdefault(prompt, []).append(place)
-    found, loads = [list[int]() for _ in range(count)], [0] * count
-    for places in sorted(groups.values(), key=lambda some: -sum(costs[i] for i in some)):
+    assigned, loads = [list[int]() for _ in range(count)], [0] * count
+    for places in sorted(groups.values(), key=lambda group: -sum(costs[i] for i in group)):
         idlest = loads.index(min(loads))
-        found[idlest] += places
+        assigned[idlest] += places
         loads[idlest] += sum(costs[place] for place in places)
-    return [sorted(places) for places in found]
+    return [sorted(places) for places in assigned]
 
 
 def _gather(value: Any) -> list[Any]:
@@ -91,9 +91,8 @@ class ProcessGroup:
 
     def serve(self) -> Any:
         """A helper's whole life. It returns what the first process dismissed it with."""
-        previous = {
-            s: signal.signal(s, signal.SIG_IGN) for s in SIGNALS
-        }  # the first saves and stops
+        # On a signal the first process saves, and then dismisses the others.
+        previous = {number: signal.signal(number, signal.SIG_IGN) for number in SIGNALS}
         try:
             with threads_for(self.policy.model):
                 while (order := self._receive())[0] != "dismiss":
@@ -134,8 +133,8 @@ class ProcessGroup:
     def sample(self, prompts: Sequence[Ids], sampling: Sampling, seed: int) -> list[Rollout]:
         places = shares(prompts, [1] * len(prompts), self.size)
         orders = [
-            ([prompts[i] for i in some], sampling, derive_seed(seed, rank))
-            for rank, some in enumerate(places)
+            ([prompts[i] for i in share], sampling, derive_seed(seed, rank))
+            for rank, share in enumerate(places)
         ]
         return _in_order(places, self._order("sample", orders))
 
@@ -150,7 +149,7 @@ class ProcessGroup:
     def backward(self, objective: PolicyGradient, batch: Batch) -> Counter[str]:
         """Leaves the whole batch's gradient in the first process."""
         prompts, costs = [r.prompt_ids for r in batch.rollouts], batch.mask.sum(-1).int().tolist()
-        parts = [batch.rows(some).to("cpu") for some in shares(prompts, costs, self.size)]
+        parts = [batch.rows(share).to("cpu") for share in shares(prompts, costs, self.size)]
         which = self.objectives.index(objective)
         totals = Counter[str]()
         for part, (sums, notes) in zip(
@@ -179,9 +178,9 @@ class ProcessGroup:
 
 
 def _in_order(places: Sequence[Sequence[int]], results: Sequence[Sequence[Any]]) -> list[Any]:
-    found = {
+    by_place = {
         i: r
-        for some, mine in zip(places, results, strict=True)
-        for i, r in zip(some, mine, strict=True)
+        for share, mine in zip(places, results, strict=True)
+        for i, r in zip(share, mine, strict=True)
     }
-    return [found[place] for place in range(len(found))]
+    return [by_place[place] for place in range(len(by_place))]

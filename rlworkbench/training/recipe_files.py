@@ -41,22 +41,22 @@ def at_full_size(recipe: RecipeLike, /, **overrides: Any) -> Recipe:
 
 def _load(recipe: RecipeLike, overrides: dict[str, Any], may_cut_down: bool) -> Recipe:
     if isinstance(recipe, Recipe):
-        given, before_method = dict(recipe), set(recipe._before_method)
+        settings, before_method = dict(recipe), set(recipe._before_method)
     else:
-        given = read_recipe(recipe)
-        before_method = given.pop(BEFORE_METHOD, set())
-    before_method = named_before_method(given, before_method, overrides)
-    if isinstance(changes := overrides.get("template"), Mapping) and "template" in given:
-        overrides["template"] = {"extends": given["template"], **changes}
-    smaller = given.pop("on_cpu", None) or {}
+        settings = read_recipe(recipe)
+        before_method = settings.pop(BEFORE_METHOD, set())
+    before_method = named_before_method(settings, before_method, overrides)
+    if isinstance(changes := overrides.get("template"), Mapping) and "template" in settings:
+        overrides["template"] = {"extends": settings["template"], **changes}
+    smaller = settings.pop("on_cpu", None) or {}
     if not isinstance(smaller, dict):
         raise UserError("on_cpu should hold settings, one to a line.")
-    if smaller and may_cut_down and _lacks_cuda(_validate(given | overrides, recipe)):
+    if smaller and may_cut_down and _lacks_cuda(_validate(settings | overrides, recipe)):
         if used := {key: value for key, value in smaller.items() if key not in overrides}:
             listed = ", ".join(f"{key}={value}" for key, value in used.items())
             log.warning("No CUDA GPU in use, so this is a trial: %s.", listed)
-        given |= smaller
-    loaded = _validate(given | overrides, recipe)
+        settings |= smaller
+    loaded = _validate(settings | overrides, recipe)
     loaded._before_method = frozenset(before_method)
     if loaded.has_method_in_a_file:
         file_of(loaded.method, "method")
@@ -65,7 +65,7 @@ def _load(recipe: RecipeLike, overrides: dict[str, Any], may_cut_down: bool) -> 
     from rlworkbench.training.methods import ignored_settings
 
     is_new = not isinstance(recipe, Recipe) and recipe not in built_in_recipes()
-    if ignored := ignored_settings(loaded, given | overrides if is_new else overrides):
+    if ignored := ignored_settings(loaded, settings | overrides if is_new else overrides):
         name = getattr(loaded.method, "name", loaded.method)
         log.warning("Training by %s, as it is set up, ignores: %s.", name, ", ".join(ignored))
     return loaded

@@ -28,18 +28,18 @@ from rlworkbench.training.setup import Setup, is_users
 
 def user_code(setup: Setup) -> dict[str, Code]:
     """Every function that the user gave, by its setting."""
-    given = {
+    functions = {
         role: value
         for role, value in setup.functions.items()
         if any(map(is_users, value if isinstance(value, list) else [value]))
     }
     if isinstance(method := setup.recipe.method, Method) or ".py" in method:
-        given["method"] = find_method(method)
-    return {role: Code(role, value) for role, value in given.items()}
+        functions["method"] = find_method(method)
+    return {role: Code(role, value) for role, value in functions.items()}
 
 
 def hashes_of(code: dict[str, Code]) -> dict[str, str]:
-    return {path: found for each in code.values() for path, found in each.hashes.items()}
+    return {path: digest for each in code.values() for path, digest in each.hashes.items()}
 
 
 def has_same_reward(run: Run, setup: Setup) -> bool:
@@ -56,7 +56,7 @@ def has_same_reward(run: Run, setup: Setup) -> bool:
 def describe(setup: Setup, trained: int) -> dict[str, Any]:
     recipe, task, rule, method = setup.recipe, setup.task, setup.grader.rule, setup.method
     splits = {name: getattr(task, name) for name in ("train", "validation", "test")}
-    found: dict[str, Any] = {
+    info: dict[str, Any] = {
         "status": "running",
         "recipe": recipe.to_dict(),
         "method": method.to_dict(),
@@ -79,11 +79,11 @@ def describe(setup: Setup, trained: int) -> dict[str, Any]:
         "heldout_after": None,
         "seconds": 0.0,
     }
-    found["reward"]["label"] = rule.label
+    info["reward"]["label"] = rule.label
     for role, check in zip(("verifier", "evaluator"), setup.checks, strict=True):
         named = getattr(recipe, role) or check
-        found[role] = named if isinstance(named, str) else function_name(named)
-    return found
+        info[role] = named if isinstance(named, str) else function_name(named)
+    return info
 
 
 # These do not change what the steps so far did.

@@ -23,6 +23,8 @@ from rlworkbench.training.accuracy import Evaluation, split_gain
 
 @dataclass(frozen=True, repr=False)
 class Run:
+    """A run folder, read back: its settings, metrics, samples and scores. `load_run` opens one."""
+
     folder: Path
     info: dict[str, Any]  # run.json
 
@@ -159,29 +161,33 @@ class Run:
     @cached_property
     def warnings(self) -> list[str]:
         """Reasons to doubt its figures."""
-        found, metrics = [], self.metrics
+        warnings, metrics = [], self.metrics
         if self.steps and (broken := metrics["infra_error"].sum()):
             first = self.step_groups(int(metrics["step"][metrics["infra_error"] > 0].min()))
             reason = Evaluation(first).checker_errors[0]
             count = f"{broken:,} of {metrics['samples'].sum():,} training samples"
-            found.append(f"{count} could not be graded ({reason}).")
+            warnings.append(f"{count} could not be graded ({reason}).")
         for name in ("before", "after"):
             if self.info[f"heldout_{name}"] is not None and (
                 said := self.evaluation(name).ungraded
             ):
-                found.append(f"In heldout_{name}, {said} They count as failures.")
-        found += self.info["notices"]
+                warnings.append(f"In heldout_{name}, {said} They count as failures.")
+        warnings += self.info["notices"]
         for change in self.info["code_changes"]:
-            found.append(f"Its code changed after step {change['step']}: {change['changed'][0]}.")
-        return found
+            warnings.append(
+                f"Its code changed after step {change['step']}: {change['changed'][0]}."
+            )
+        return warnings
 
     def summary(self) -> dict[str, Any]:
-        found = {name: value for name, value in self.info.items() if name.startswith("heldout_")}
+        scores = {name: value for name, value in self.info.items() if name.startswith("heldout_")}
         if self.heldout_after is not None:
-            found |= split_gain(self.evaluation("before"), self.evaluation("after"))
-        found["test_problems"] = self.info["splits"]["test"]["problems"]
+            scores |= split_gain(self.evaluation("before"), self.evaluation("after"))
+        scores["test_problems"] = self.info["splits"]["test"]["problems"]
         rest = {"steps": self.steps, "seconds": self.seconds, "status": self.status}
-        return found | self.validation | rest | {"warnings": self.warnings, "out": str(self.folder)}
+        return (
+            scores | self.validation | rest | {"warnings": self.warnings, "out": str(self.folder)}
+        )
 
     def report(self) -> pd.DataFrame:
         """What this run kept, against the eight things that a run must keep."""
@@ -260,6 +266,7 @@ def read_metrics(folder: Path) -> list[dict[str, Any]]:
 
 
 def load_run(folder: str | PathLike[str]) -> Run:
+    """Open a run folder of any format. No code that it names is run."""
     path = Path(folder).expanduser().absolute()
     if not (path / layout.INFO).is_file():
         raise UserError(f"{folder} is not a run folder: it has no {layout.INFO}.")

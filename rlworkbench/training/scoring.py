@@ -60,7 +60,7 @@ def what_to_score(model: Source, data: Source, **settings: Any) -> tuple[Recipe,
     if not is_its_own:
         return recipe, replace(task, test=some_of(unseen, recipe.eval_problems, recipe.split_seed))
     own = {name: run.recipe[name] for name in _ON_ITS_OWN_DATA if name not in settings}
-    recipe = recipe.model_copy(update=own)
+    recipe = recipe.changed(**own)
     unseen.sort(key=lambda problem: place.get(question_of(problem), len(place)))
     return recipe, replace(task, test=unseen[: recipe.eval_problems])
 
@@ -70,11 +70,11 @@ def _inherited(run: Run | None, data: Source, settings: dict[str, Any]) -> dict[
     trained = run.recipe if run else {}
     files = [Path(str(trained.get(name))).name for name in ("data", "eval_data")]
     names = [*_ON_ANY_DATA, *(("columns", "encoding") if Path(data).name in files else ())]
-    found = {name: trained[name] for name in names if name in trained}
-    own = [tool for tool in found.get("tools", ()) if not tool.isidentifier()]
+    inherited = {name: trained[name] for name in names if name in trained}
+    own = [tool for tool in inherited.get("tools", ()) if not tool.isidentifier()]
     if own and "tools" not in settings:
         raise UserError(f"Code that a run names is never run unasked. Set tools to {own} again.")
-    return found
+    return inherited
 
 
 def _evaluator_of(run: Run, on_its_own_data: bool) -> str | None:

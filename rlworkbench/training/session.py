@@ -108,8 +108,8 @@ class Session:
         if join()[1] > 1:
             objectives = [learner.objective, learner.sft_objective]
             learner.sampler = learner.process_group = ProcessGroup(learner.sampler, objectives)
-        for part in ("objective", "collector", "selector", "optimizer", "evaluator"):
-            getattr(learner, part)  # each is made on first use
+        # Each of these is made on first use, which is when it can be refused.
+        _ = learner.objective, learner.collector, learner.selector, learner.evaluator
         self.best, self.interrupts, self.warned = Best(), Interrupts(), set[str]()
         self.samples, self.saved_step = 0, 0
         self.between_steps = True  # only then is there a state to save
@@ -202,12 +202,12 @@ class Session:
     def _save_checkpoint(self) -> None:
         learner = self.learner
         state = {"step": learner.steps, "samples": self.samples, "seconds": self._seconds()}
-        setup = {
+        trained = {
             "loop": learner.state_dict(),
             "best": vars(self.best),
             "drawn": learner.on_policy.drawn,
         }
-        save_checkpoint(self.writer.folder / layout.CHECKPOINT, state | setup)
+        save_checkpoint(self.writer.folder / layout.CHECKPOINT, state | trained)
         self.saved_step = learner.steps
         # A value that changes during the run, such as a counter, is the function's state.
         now, then = hashes_of(user_code(learner)), self.writer.info["code"]

@@ -23,6 +23,7 @@ from rlworkbench.core.records import (
 )
 from rlworkbench.core.store import derive_seed
 from rlworkbench.core.user_files import resolve
+from rlworkbench.core.user_functions import UserFunction
 from rlworkbench.grpo.method import Method
 from rlworkbench.policy.conversation import demonstration
 from rlworkbench.policy.hardware import micro_batch_tokens, sampling_rows, threads_for
@@ -33,11 +34,14 @@ from rlworkbench.recipe import Function, Recipe
 from rlworkbench.rlvr.functions import Verifier, find_rule
 from rlworkbench.rlvr.grader import Grader
 from rlworkbench.rlvr.mapping import RewardMapping
+from rlworkbench.tasks.data_check import CODE_VERIFIERS, check_up, describe_choice
+from rlworkbench.tasks.problems import unused_columns
 from rlworkbench.tasks.task import (
     TEXT_VERIFIERS,
     Task,
     fault_under,
     find_verifier,
+    is_built_in,
     load_task,
     question_of,
 )
@@ -47,6 +51,8 @@ from rlworkbench.training.memory_planner import Resources, Use, prepare, resourc
 from rlworkbench.training.methods import method_of
 from rlworkbench.training.run import run_of
 
+CHECK_SECONDS = 30
+OWN_VERIFIER_ROWS = 8  # of the data check, since a call may cost money
 log = logging.getLogger(__name__)
 _planned = WeakKeyDictionary[Any, Resources]()  # for each network that is loaded
 
@@ -194,8 +200,8 @@ class Setup:
         """The settings that may hold a user's code, with each `file.py:function` loaded once."""
         recipe = self.recipe
         single = ("verifier", "evaluator", "reward", "feedback")
-        found = {role: resolve(getattr(recipe, role)) for role in single}
-        return found | {
+        functions = {role: resolve(getattr(recipe, role)) for role in single}
+        return functions | {
             "tools": [*map(resolve, recipe.tools)],
             "augment": [*map(resolve, recipe.augment)],
         }
@@ -298,3 +304,27 @@ def some_of(problems: Sequence[Problem], count: int | None, seed: int) -> Sequen
     if count is None or len(problems) <= count:
         return problems
     return random.Random(seed).sample(problems, count)
+
+
+def check_data(setup: Setup) -> None:
+    """Before training on a user's data: say how it will be graded, and try that.
+
+    It stops only a run that learns from the verifier: not SFT, nor a user's own reward.
+    """
+    recipe, task = setup.recipe, setup.task
+    if is_built_in(recipe.data) or not recipe.check_data:
+        return
+    verifier, problems = setup.grader.verifier, [*task.train, *task.validation, *task.test]
+    name = chosen if isinstance(chosen := setup.checks[0], str) else ""
+    functions = [UserFunction(f) for f in setup.functions.values() if is_users(f)]
+    read = [parameter.name for function in functions for parameter in function.parameters]
+    read += recipe.template.other_names
+    unused = unused_columns(problems, recipe.columns, name in CODE_VERIFIERS, read)
+    why = "the recipe names it" if recipe.verifier else task.why
+    check = check_up(problems, verifier, name, CHECK_SECONDS, None if name else OWN_VERIFIER_ROWS)
+    log.warning("%s %s", describe_choice(name or verifier.call.name, why, unused), check.summary)
+    learns_from_it = not setup.method.from_solutions and not is_users(setup.functions["reward"])
+    if learns_from_it and (fault := check.fault(built_in=bool(name))):
+        raise UserError(f"{fault} To train anyway, set check_data=false.")
+    for warning in check.warnings:
+        log.warning("%s", warning)
