@@ -1,1 +1,1 @@
-"""Experiments on the trainer: comparisons, the benches behind the labs, and audits."""
+"""Experiments on the trainer: comparisons, generalisation, reward hacks and online learning."""

@@ -3,49 +3,49 @@
 import logging
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from rlworkbench.core.errors import UserError, require_known, unknown
-from rlworkbench.core.stats import Interval, mean_interval
+from rlworkbench.core.errors import UserError, require_known
+from rlworkbench.core.stats import Paired, mean_interval
 from rlworkbench.core.store import fingerprint
 from rlworkbench.recipe import Recipe
 from rlworkbench.training import layout
 from rlworkbench.training.accuracy import Evaluation
 from rlworkbench.training.run import Run, load_run
 
+Stored = str | PathLike[str] | Run
+_TOTALS = ["samples", "tokens_sampled", "tokens_trained", "hint_tokens", "seconds"]
+log = logging.getLogger(__name__)
 
-class ByArm:
-    """Statistics over seeds, of the `outcome` unless another column is named."""
+
+class ByArm(Paired):
+    """Results with one row for each arm and seed. A measure is one of their columns."""
 
     results: pd.DataFrame
-    outcome = "heldout_after"
+    outcome = "heldout_after"  # the measure that is meant when none is named
 
     @property
     def arms(self) -> list[str]:
+        """Their names, in order."""
         return list(self.results["arm"].unique())
 
-    def values(self, arm: str, column: str = "") -> "pd.Series[float]":
+    def values(self, arm: str, measure: str | None = None) -> "pd.Series[float]":
         """One value for each seed."""
-        if arm not in self.arms:
-            raise unknown("arm", arm, self.arms)
-        require_known("column", [column or self.outcome], list(self.results))
-        return self.results[self.results["arm"] == arm].set_index("seed")[column or self.outcome]
-
-    def interval(self, arm: str, column: str = "") -> Interval:
-        return mean_interval(self.values(arm, column).dropna())
-
-    def difference(self, arm: str, other: str, column: str = "") -> Interval:
-        """`arm` minus `other`, seed by seed."""
-        return mean_interval((self.values(arm, column) - self.values(other, column)).dropna())
+        measure = measure or self.measure or self.outcome
+        require_known("arm", [arm], self.arms)
+        require_known("column", [measure], list(self.results))
+        return self.results[self.results["arm"] == arm].set_index("seed")[measure]
 
 
 @dataclass(frozen=True, repr=False)
 class Comparison(ByArm):
+    """Training runs, by arm and seed, as `compare` and `compare_runs` return them."""
+
     results: pd.DataFrame  # one row for each arm and seed
     curves: pd.DataFrame  # one row for each arm, seed and step
     runs: Mapping[str, Sequence[Run]] = field(default_factory=dict)  # none in a recorded study
@@ -54,28 +54,28 @@ class Comparison(ByArm):
 
     @classmethod
     def of(cls, runs: Mapping[str, Sequence[Run]]) -> "Comparison":
+        """From each arm's runs."""
         results, curves = [], []
         for arm, members in runs.items():
             for run in members:
-                key, metrics = {"arm": arm, "seed": run.recipe["seed"]}, run.metrics
-                totals = metrics.reindex(columns=_TOTALS).sum().to_dict()
+                key = {"arm": arm, "seed": run.recipe["seed"]}
                 scores = {k: v for k, v in run.info.items() if k.startswith("heldout_")}
-                trained = {"parameters_trained": run.info["parameters_trained"]}
-                results.append(key | scores | totals | trained | {"steps": run.steps})
-                curves.append(metrics.assign(**key))
+                totals = run.metrics.reindex(columns=_TOTALS).sum().to_dict()
+                sizes = {"parameters_trained": run.info["parameters_trained"], "steps": run.steps}
+                results.append(key | scores | totals | sizes)
+                curves.append(run.metrics.assign(**key))
         table = pd.DataFrame(results).astype({"heldout_before": float, "heldout_after": float})
         return cls(table, pd.concat(curves, ignore_index=True), runs)
 
     def __repr__(self) -> str:
-        return "\n".join(filter(None, [self.table().to_string(index=False), self.recorded]))
+        return f"{self.table().to_string(index=False)}\n{self.recorded}".rstrip("\n")
 
     @property
     def settings(self) -> pd.DataFrame:
         """Those that differ between the arms. A user's function has a hash of its code."""
-        found = differing_settings([runs[0] for runs in self.runs.values()])
-        return pd.DataFrame(
-            [(name, *values) for name, values in found.items()], columns=["setting", *self.runs]
-        )
+        differing = differing_settings([runs[0] for runs in self.runs.values()])
+        rows = [(name, *values) for name, values in differing.items()]
+        return pd.DataFrame(rows, columns=["setting", *self.runs])
 
     @property
     def differences(self) -> pd.DataFrame:
@@ -105,20 +105,21 @@ class Comparison(ByArm):
     @property
     def warnings(self) -> list[str]:
         """Reasons why these runs' figures may not be comparable."""
-        runs, found = [run for members in self.runs.values() for run in members], []
+        runs = [run for members in self.runs.values() for run in members]
+        reasons = []
+        unlike = "These runs have different {}, so their accuracies do not compare."
         if len({run.info["splits"]["test"]["hash"] for run in runs}) > 1:
-            found.append("These runs have different test sets, so their accuracies do not compare.")
+            reasons.append(unlike.format("test sets"))
         if "evaluator" in differing_settings(runs):
-            found.append(
-                "These runs have different evaluators, so their accuracies do not compare."
-            )
+            reasons.append(unlike.format("evaluators"))
         for arm, members in self.runs.items():
             if differing := differing_settings(members):
-                found.append(f"The seeds of {arm!r} also differ in: {', '.join(differing)}.")
+                reasons.append(f"The seeds of {arm!r} also differ in: {', '.join(differing)}.")
         for run in runs:
-            unfinished = [] if run.status == "finished" else [f"It is {run.status}, not finished."]
-            found += [f"{run.folder.name}: {warning}" for warning in unfinished + run.warnings]
-        return found
+            if run.status != "finished":
+                reasons.append(f"{run.folder.name}: It is {run.status}, not finished.")
+            reasons += [f"{run.folder.name}: {warning}" for warning in run.warnings]
+        return reasons
 
     @property
     def replies(self) -> pd.DataFrame:
@@ -129,12 +130,11 @@ class Comparison(ByArm):
         for arm, (run, *_) in self.runs.items():
             if run.heldout_after is None:
                 continue
-            ends = (run.evaluation(name).groups[:6] for name in ("before", "after"))
-            for before, after in zip(*ends, strict=True):
-                for old, new in zip(before.rollouts[:1], after.rollouts[:1], strict=True):
-                    rows.append(
-                        (arm, after.problem.prompt, after.problem.answer, old.text, new.text)
-                    )
+            before, after = run.evaluation("before").groups, run.evaluation("after").groups
+            for old, new in zip(before[:6], after[:6], strict=True):
+                if new.rollouts:  # a prompt that is too long has none
+                    texts = old.rollouts[0].text, new.rollouts[0].text
+                    rows.append((arm, new.problem.prompt, new.problem.answer, *texts))
         return pd.DataFrame(rows, columns=["arm", "prompt", "gold", "before", "after"])
 
     def samples_to_reach(self, arm: str, level: float) -> "pd.Series[float]":
@@ -147,12 +147,10 @@ class Comparison(ByArm):
     def only(self, *arms: str) -> "Comparison":
         """Some of the arms, in this order."""
         require_known("arm", arms, self.arms)
-        results, curves = (
-            pd.concat([table[table["arm"] == arm] for arm in arms])
-            for table in (self.results, self.curves)
-        )
+        results = pd.concat(self.results[self.results["arm"] == arm] for arm in arms)
+        curves = pd.concat(self.curves[self.curves["arm"] == arm] for arm in arms)
         runs = {arm: self.runs[arm] for arm in arms if arm in self.runs}
-        return Comparison(results, curves, runs, self.recorded, self.stored_replies)
+        return replace(self, results=results, curves=curves, runs=runs)
 
     def table(self, *columns: str) -> pd.DataFrame:
         """Held-out accuracy with its 95% interval over seeds, and the means of any more columns."""
@@ -168,9 +166,6 @@ class Comparison(ByArm):
         )
 
 
-_TOTALS = ["samples", "tokens_sampled", "tokens_trained", "hint_tokens", "seconds"]
-
-
 def _rounded(value: float) -> float:
     """A large count is whole. Anything else keeps four figures."""
     return round(value) if abs(value) >= 1000 else float(f"{value:.4g}")
@@ -178,23 +173,28 @@ def _rounded(value: float) -> float:
 
 def differing_settings(runs: Sequence[Run]) -> dict[str, list[Any]]:
     """Each run's value of every setting that they do not share, besides the name and the seed."""
-    rows = []
     hashes = [run.info["code"] for run in runs if run.info["code"]]
-    for run in runs:
-        row = run.recipe | {name: run.info[name] for name in ("verifier", "evaluator")}
-        code = run.info["code"] or {}
-        for role in row.keys() & code.keys():
-            # A part that one run lacks is state, which changed as that run went on.
-            alike = [other for other in hashes if other.get(role) == code[role]]
-            parts = [p for p in code if p.partition(".")[0] == role and all(p in o for o in alike)]
-            name = re.sub(r"^.*\.py:|[<>]", "", str(row[role]))
-            row[role] = f"{name}@{fingerprint({path: code[path] for path in parts})}"
-        rows.append(row)
+    rows = [_settings_of(run, hashes) for run in runs]
     names = [name for name in Recipe.model_fields if name not in ("name", "seed")]
-    return {n: [row[n] for row in rows] for n in names if any(row[n] != rows[0][n] for row in rows)}
+    columns = {name: [row[name] for row in rows] for name in names}
+    return {name: values for name, values in columns.items() if any(v != values[0] for v in values)}
 
 
-Stored = str | PathLike[str] | Run
+def _settings_of(run: Run, hashes: Sequence[Mapping[str, str]]) -> dict[str, Any]:
+    """Its recipe, with each user's function as `name@hash`. `hashes` are those of all the runs."""
+    settings = run.recipe | {name: run.info[name] for name in ("verifier", "evaluator")}
+    code = run.info["code"] or {}
+    for role in settings.keys() & code.keys():
+        same_function = [other for other in hashes if other.get(role) == code[role]]
+        # A value that one such run lacks is state, which changed as that run went on.
+        shared = {
+            path: value
+            for path, value in code.items()
+            if path.partition(".")[0] == role and all(path in other for other in same_function)
+        }
+        name = re.sub(r"^.*\.py:|[<>]", "", str(settings[role]))
+        settings[role] = f"{name}@{fingerprint(shared)}"
+    return settings
 
 
 def compare_runs(
@@ -205,46 +205,47 @@ def compare_runs(
     Runs that differ only in their seed make one arm. A dictionary names the arms itself.
     """
     arms: dict[str, list[Run]] = {}
-    for given in runs:
-        if isinstance(given, Mapping):
-            for name, members in given.items():
+    for source in runs:
+        if isinstance(source, Mapping):
+            for name, members in source.items():
                 if str(name) in arms:
                     raise UserError(f"Two arms are called {name!r}. Rename one, or join them.")
-                arms[str(name)] = _opened(members)
+                arms[str(name)] = _runs_in(members)
         else:
-            for run in _opened(given):
+            for run in _runs_in(source):
                 arms.setdefault(_arm_for(run, arms), []).append(run)
     if not arms or not all(arms.values()):
         raise UserError("Name some run folders to compare.")
     for name, members in arms.items():
         if len({run.recipe["seed"] for run in members}) < len(members):
             raise UserError(f"The arm {name!r} has one seed twice. Make those runs two arms.")
-    found = Comparison.of(arms)
-    for warning in found.warnings:
-        logging.getLogger(__name__).warning("%s", warning)
-    return found
+    comparison = Comparison.of(arms)
+    for warning in comparison.warnings:
+        log.warning("%s", warning)
+    return comparison
 
 
-def _opened(given: Stored | Iterable[Stored]) -> list[Run]:
-    if isinstance(given, Run):
-        return [given]
-    if not isinstance(given, str | PathLike):
-        return [run for each in given for run in _opened(each)]
-    folder = Path(given).expanduser()
-    inside = sorted(folder.glob(f"*/{layout.INFO}"), key=_by_number)
+def _runs_in(source: Stored | Iterable[Stored]) -> list[Run]:
+    if isinstance(source, Run):
+        return [source]
+    if not isinstance(source, str | PathLike):
+        return [run for member in source for run in _runs_in(member)]
+    folder = Path(source).expanduser()
+    inside = [info.parent for info in folder.glob(f"*/{layout.INFO}")]
     if (folder / layout.INFO).exists() or not inside:
         return [load_run(folder)]
-    return [load_run(info.parent) for info in inside]
+    return [load_run(path) for path in sorted(inside, key=_in_numeric_order)]
 
 
-def _by_number(path: Path) -> str:
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), path.parent.name)
+def _in_numeric_order(folder: Path) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), folder.name)
 
 
 def _arm_for(run: Run, arms: Mapping[str, list[Run]]) -> str:
     """Its arm in `compare`, or its folder's name without the seed. No other run's is taken."""
-    short = run.info.get("arm") or re.sub(r"^\d+-(?=.*-seed\d+$)|[-_]?seed\d+", "", run.folder.name)
-    for name in (short or run.folder.name, run.folder.name, str(run.folder)):
+    without_seed = re.sub(r"^\d+-(?=.*-seed\d+$)|[-_]?seed\d+", "", run.folder.name)
+    preferred = run.info.get("arm") or without_seed or run.folder.name
+    for name in (preferred, run.folder.name, str(run.folder)):
         if name not in arms:
             return name
         first = arms[name][0]

@@ -1,17 +1,17 @@
-"""Does a model know when it is wrong? Its confidence here is how far its own samples agree."""
+"""The generalisation report: varied problems, near-duplicates, calibration and regressions."""
 
 import math
 import random
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from os import PathLike
 from pathlib import Path
 from statistics import fmean, median
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -31,113 +31,36 @@ from rlworkbench.training.run import run_of
 from rlworkbench.training.scoring import what_to_score
 from rlworkbench.training.setup import Setup, some_of
 
-Vote = tuple[float, float]  # the commonest answer's share of the samples, and whether it is right
-
-
-def stated_answer(rollout: Rollout) -> str | None:
-    try:
-        return rollout.verdict.answer or final_answer(rollout.text).text
-    except NoAnswer:
-        return None
-
-
-def vote(group: Group) -> Vote:
-    """Self-consistency (Wang et al. 2023). A sample with no answer votes for nothing."""
-    voters = defaultdict(list)
-    for rollout in group.rollouts:
-        is_code = "```" in rollout.text
-        if answer := rollout.text if is_code else stated_answer(rollout):
-            voters[answer].append(rollout.correct)
-    most = max(voters.values(), key=len, default=[])
-    return (len(most) / len(group.rollouts), fmean(most)) if most else (0.0, 0.0)
-
-
-def reliability(votes: Sequence[Vote], bins: int = 5) -> list[tuple[float, float, int]]:
-    """For each band of confidence that is used: its mean, its accuracy and its size."""
-    bands = defaultdict(list)
-    for confidence, right in votes:
-        bands[min(bins - 1, int(confidence * bins))].append((confidence, right))
-    return [
-        (fmean(c for c, _ in band), fmean(r for _, r in band), len(band))
-        for _, band in sorted(bands.items())
-    ]
-
-
-def calibration_error(votes: Sequence[Vote]) -> float:
-    """The mean gap between confidence and accuracy over the bands (ECE, Naeini et al. 2015)."""
-    return sum(abs(sure - right) * size for sure, right, size in reliability(votes)) / len(votes)
-
-
-def abstaining(votes: Sequence[Vote], below: float) -> tuple[float, float | None]:
-    """The share of problems answered, and the accuracy on them, if the unsure ones are declined."""
-    kept = [right for confidence, right in votes if confidence >= below]
-    return len(kept) / len(votes), fmean(kept) if kept else None
-
-
-Shingles = frozenset[tuple[str, str]]
-THRESHOLD = 0.8
-
-
-def shingles(text: str) -> Shingles:
-    """Pairs of neighbouring words, whatever their case and the punctuation between them."""
-    words = re.findall(r"\w+|[-+*/^=<>]", unicodedata.normalize("NFKC", text).casefold())
-    return frozenset(pairwise(["", *words, ""]))
-
-
-def similarity(a: Shingles, b: Shingles) -> float:
-    """Jaccard's index: what both have, over what either has."""
-    return len(a & b) / len(a | b)
-
-
-def near_duplicates(
-    tests: Sequence[str], seen: Sequence[str], threshold: float = THRESHOLD
-) -> dict[int, int]:
-    """For each test text that has one, the place of a text in `seen` that is as similar as this.
-
-    Two such texts must share one of their rarest few pairs, so only those are indexed (prefix
-    filtering, Chaudhuri et al. 2006). The result is that of comparing all pairs.
-    """
-    asked = [*map(shingles, tests)]
-    counts = Counter(pair for pairs in asked for pair in pairs)
-
-    def rarest(pairs: Shingles) -> list[tuple[str, str]]:
-        count = len(pairs) - math.ceil(threshold * len(pairs) - 1e-9) + 1
-        return sorted(pairs, key=lambda pair: (counts[pair], pair))[:count]
-
-    index, found = defaultdict(list), dict[int, int]()
-    for place, pairs in enumerate(asked):
-        for pair in rarest(pairs):
-            index[pair].append(place)
-    for other, pairs in enumerate(map(shingles, seen)):
-        for place in {place for pair in rarest(pairs) for place in index.get(pair, ())}:
-            if place not in found and similarity(asked[place], pairs) >= threshold:
-                found[place] = other
-    return found
-
-
 Source = str | PathLike[str]
 Row = tuple[str, float | None, int]  # a measure, its value, and the problems that it rests on
+Shingles = frozenset[tuple[str, str]]
+NEAR_DUPLICATE = 0.8  # the similarity from which a test problem counts as seen
 SURE = 0.75  # the model abstains when fewer of its samples than this agree
 _NOT_SHARES = ("near-duplicates removed", "calibration error", "numeric error", "length")
 
 
 @dataclass(frozen=True, repr=False)
 class Generalisation:
+    """What `generalisation` measured."""
+
     results: pd.DataFrame  # model ("baseline" or "model"), measure, value and problems
-    votes: dict[str, list[Vote]]  # by model
 
     def value(self, name: str, model: str = "model") -> float:
+        """One measure, of the "model" or of the "baseline"."""
         return float(self.results.set_index(["model", "measure"])["value"][model, name])
 
     def table(self) -> pd.DataFrame:
-        """Shares come with a 95% interval over problems."""
+        """One row for each measure. Shares come with a 95% interval over problems."""
         rows: dict[str, dict[str, Any]] = {}
         for model, name, value, count in self.results.itertuples(index=False):
-            shown = "–" if pd.isna(value) else f"{round(value, 2):g}"
-            if not pd.isna(value) and name not in _NOT_SHARES:
+            if pd.isna(value):
+                shown = "–"
+            elif name in _NOT_SHARES:
+                shown = f"{round(value, 2):g}"
+            else:
                 shown = str(share_interval(value, count))
             rows.setdefault(name, {"measure": name}).update({model: shown, "problems": count})
-        return pd.DataFrame(rows.values())[["measure", *self.votes, "problems"]]
+        return pd.DataFrame(rows.values())[["measure", *self.results["model"].unique(), "problems"]]
 
     def __repr__(self) -> str:
         return str(self.table().to_string(index=False))
@@ -161,35 +84,31 @@ def generalisation(
     """
     if samples < 2:
         raise UserError("Confidence is agreement between samples, so samples must be 2 or more.")
-    whole = {"eval_samples": samples, "eval_problems": None}
-    recipe, task = what_to_score(model, data, **settings | whole)
+    every_problem = {"eval_samples": samples, "eval_problems": None}
+    recipe, task = what_to_score(model, data, **settings | every_problem)
     recipe = load_recipe(recipe, eval_problems=settings.get("eval_problems"))
-    seen = [problem.prompt for problem in _seen(recipe, trained_on)]
-    close = near_duplicates([problem.prompt for problem in task.test], seen)
-    if not (fresh := [p for place, p in enumerate(task.test) if place not in close]):
+
+    seen = [problem.prompt for problem in _training_problems(recipe, trained_on)]
+    duplicates = near_duplicates([problem.prompt for problem in task.test], seen)
+    unseen = [problem for place, problem in enumerate(task.test) if place not in duplicates]
+    if not unseen:
         raise UserError(f"Every problem of {data} is a near-duplicate of a training problem.")
-    count = len(close) + task.overlap if seen else None
+    count = len(duplicates) + task.overlap if seen else None
     removed = ("near-duplicates removed", count, len(task.test) + task.overlap)
-    task = replace(task, test=some_of(fresh, recipe.eval_problems, recipe.split_seed))
-    one = [other_tasks] if isinstance(other_tasks, str | PathLike) else other_tasks
-    others = {str(other): _other_task(recipe, str(other)) for other in one}
-    rows, votes = [], {}
-    for name, source in (({"baseline": baseline} if baseline else {}) | {"model": model}).items():
-        found, votes[name] = _report(source, recipe, task, others, progress)
-        rows += [(name, *row) for row in [removed, *found]]
-    return Generalisation(
-        pd.DataFrame(rows, columns=["model", "measure", "value", "problems"]), votes
-    )
+    task = replace(task, test=some_of(unseen, recipe.eval_problems, recipe.split_seed))
+
+    if isinstance(other_tasks, str | PathLike):
+        other_tasks = [other_tasks]
+    others = {str(other): _other_task(recipe, str(other)) for other in other_tasks}
+    models = {"baseline": baseline, "model": model} if baseline else {"model": model}
+    rows = []
+    for name, source in models.items():
+        measures = _measures(recipe.changed(model=str(source)), task, others, progress)
+        rows += [(name, *row) for row in (removed, *measures)]
+    return Generalisation(pd.DataFrame(rows, columns=["model", "measure", "value", "problems"]))
 
 
-def _other_task(recipe: Recipe, data: str) -> Task:
-    reading = {
-        name: getattr(recipe, name) for name in ("columns", "encoding", "split_seed", "tools")
-    }
-    return what_to_score(recipe.model, data, evaluator=None, eval_problems=None, **reading)[1]
-
-
-def _seen(recipe: Recipe, trained_on: Source | None) -> Sequence[Problem]:
+def _training_problems(recipe: Recipe, trained_on: Source | None) -> Sequence[Problem]:
     if not trained_on and (run := run_of(recipe.model)):
         return run.trained_on()
     source = str(trained_on or recipe.data)
@@ -202,49 +121,138 @@ def _seen(recipe: Recipe, trained_on: Source | None) -> Sequence[Problem]:
     return load_split(source, "train", recipe.columns, recipe.encoding) or ()
 
 
-def _report(
-    model: Source, recipe: Recipe, task: Task, others: dict[str, Task], progress: bool
-) -> tuple[list[Row], list[Vote]]:
-    setup = Setup(recipe.model_copy(update={"model": str(model)}), task, use="inference")
-
-    def score(label: str, problems: Sequence[Problem], by: Setup = setup) -> Evaluation:
-        return by.measure(problems, label if progress else "")
-
-    plain = score("accuracy", task.test)
-    rows: list[Row] = [("accuracy", plain.accuracy, len(task.test))]
-    rows += _varied(task.test, score, recipe.seed)
-    for name, other in others.items():
-        its_own = Setup(recipe.model_copy(update={"evaluator": None}), other, setup.policy)
-        found = score(name, some_of(other.test, recipe.eval_problems, recipe.split_seed), its_own)
-        rows.append((f"other task: {Path(name).name}", found.accuracy, len(found.groups)))
-    votes = [*map(vote, plain.groups)]
-    return [*rows, *_details(plain, task, votes, recipe.eval_samples)], votes
+def _other_task(recipe: Recipe, data: str) -> Task:
+    kept = {name: getattr(recipe, name) for name in ("columns", "encoding", "split_seed", "tools")}
+    _, task = what_to_score(recipe.model, data, evaluator=None, eval_problems=None, **kept)
+    return task
 
 
-def _varied(
-    problems: Sequence[Problem], score: Callable[..., Evaluation], seed: int
-) -> Iterator[Row]:
+def _measures(recipe: Recipe, task: Task, others: dict[str, Task], progress: bool) -> Iterator[Row]:
+    setup = Setup(recipe, task, use="inference")
+    plain = setup.measure(task.test, "accuracy" if progress else "")
+    yield "accuracy", plain.accuracy, len(task.test)
     for name, vary in VARIATIONS.items():
-        rng = random.Random(seed)
-        varied = [new for problem in problems if (new := vary(problem, rng))]
-        yield name, score(name, varied).accuracy if varied else None, len(varied)
+        rng = random.Random(recipe.seed)
+        varied = [new for problem in task.test if (new := vary(problem, rng))]
+        if varied:
+            yield name, setup.measure(varied, name if progress else "").accuracy, len(varied)
+        else:
+            yield name, None, 0
+    for name, other in others.items():
+        problems = some_of(other.test, recipe.eval_problems, recipe.split_seed)
+        judged_its_own_way = Setup(recipe.changed(evaluator=None), other, setup.policy)
+        scored = judged_its_own_way.measure(problems, name if progress else "")
+        yield f"other task: {Path(name).name}", scored.accuracy, len(problems)
+    yield from _details(plain, task, recipe.eval_samples)
 
 
-def _details(found: Evaluation, task: Task, votes: list[Vote], k: int) -> Iterator[Row]:
-    count, replies = len(found.groups), [(g.problem, r) for g in found.groups for r in g.rollouts]
+def _details(evaluation: Evaluation, task: Task, samples: int) -> Iterator[Row]:
+    count, rollouts = len(evaluation.groups), evaluation.rollouts
+    replies = [(group.problem, r) for group in evaluation.groups for r in group.rollouts]
     steps = [task.process(r.text, problem)["partial"] for problem, r in replies if problem.steps]
-    misses = []
-    for problem, rollout in replies:
-        said, gold = (stated_number(t or "") for t in (stated_answer(rollout), problem.answer))
-        if said and gold and said.value != gold.value:
-            miss = abs(said.value - gold.value) / (abs(gold.value) or 1)
-            misses.append(float(miss) if miss < 10**9 else 1e9)
-    answered, right = abstaining(votes, SURE)
-    yield "step accuracy", fmean(steps) if steps else None, len(steps) // k
-    yield f"accuracy@{k}", found.pass_at(k), count
+    yield "step accuracy", _mean(steps), len(steps) // samples
+    yield f"accuracy@{samples}", evaluation.pass_at(samples), count
+
+    votes = [vote(group) for group in evaluation.groups]
+    answered, accuracy = abstaining(votes, SURE)
     yield "calibration error", calibration_error(votes), count
     yield "answered, if unsure abstains", answered, count
-    yield "accuracy when it answers", right, round(answered * count)
+    yield "accuracy when it answers", accuracy, round(answered * count)
+
+    misses = [miss for problem, r in replies if (miss := _relative_miss(r, problem)) is not None]
     yield "numeric error", median(misses) if misses else None, count
-    yield "length", fmean(sum(r.action_mask) for _, r in replies) if replies else None, count
-    yield "format", fmean(has_marked_answer(r.text) for _, r in replies) if replies else None, count
+    yield "length", _mean([sum(r.action_mask) for r in rollouts]), count
+    yield "format", _mean([has_marked_answer(r.text) for r in rollouts]), count
+
+
+def _mean(values: Sequence[float]) -> float | None:
+    return fmean(values) if values else None
+
+
+def _relative_miss(rollout: Rollout, problem: Problem) -> float | None:
+    """None unless the reply states a wrong number."""
+    said, gold = stated_number(_stated_answer(rollout) or ""), stated_number(problem.answer)
+    if not said or not gold or said.value == gold.value:
+        return None
+    return float(min(abs(said.value - gold.value) / (abs(gold.value) or 1), 10**9))
+
+
+def _stated_answer(rollout: Rollout) -> str | None:
+    try:
+        return rollout.verdict.answer or final_answer(rollout.text).text
+    except NoAnswer:
+        return None
+
+
+class Vote(NamedTuple):
+    """The commonest answer among a problem's samples."""
+
+    confidence: float  # its share of the samples
+    accuracy: float  # whether it is right
+
+
+def vote(group: Group) -> Vote:
+    """Self-consistency (Wang et al. 2023). A sample with no answer votes for nothing."""
+    voters = defaultdict(list)
+    for rollout in group.rollouts:
+        is_code = "```" in rollout.text
+        answer = rollout.text if is_code else _stated_answer(rollout)
+        if answer:
+            voters[answer].append(rollout.correct)
+    if not voters:
+        return Vote(0.0, 0.0)
+    majority = max(voters.values(), key=len)
+    return Vote(len(majority) / len(group.rollouts), fmean(majority))
+
+
+def calibration_error(votes: Sequence[Vote]) -> float:
+    """The mean gap between confidence and accuracy, over five bands (ECE, Naeini et al. 2015)."""
+    gaps = [0.0] * 5
+    for confidence, accuracy in votes:
+        gaps[min(4, int(confidence * 5))] += confidence - accuracy
+    return sum(map(abs, gaps)) / len(votes)
+
+
+def abstaining(votes: Sequence[Vote], below: float) -> tuple[float, float | None]:
+    """The share of problems answered, and the accuracy on them, if the unsure ones are declined."""
+    kept = [accuracy for confidence, accuracy in votes if confidence >= below]
+    return len(kept) / len(votes), _mean(kept)
+
+
+def shingles(text: str) -> Shingles:
+    """Pairs of neighbouring words, whatever their case and the punctuation between them."""
+    words = re.findall(r"\w+|[-+*/^=<>]", unicodedata.normalize("NFKC", text).casefold())
+    return frozenset(pairwise(["", *words, ""]))
+
+
+def similarity(a: Shingles, b: Shingles) -> float:
+    """Jaccard's index: what both have, over what either has."""
+    return len(a & b) / len(a | b)
+
+
+def near_duplicates(
+    tests: Sequence[str], seen: Sequence[str], threshold: float = NEAR_DUPLICATE
+) -> set[int]:
+    """The places of the test texts that are at least this similar to a text in `seen`.
+
+    Two such texts must share one of their rarest few pairs, so only those are indexed (prefix
+    filtering, Chaudhuri et al. 2006). The result is that of comparing all pairs.
+    """
+    test_pairs = [shingles(text) for text in tests]
+    counts = Counter(pair for pairs in test_pairs for pair in pairs)
+
+    def rarest(pairs: Shingles) -> list[tuple[str, str]]:
+        count = len(pairs) - math.ceil(threshold * len(pairs) - 1e-9) + 1
+        return sorted(pairs, key=lambda pair: (counts[pair], pair))[:count]
+
+    index = defaultdict(list)
+    for place, pairs in enumerate(test_pairs):
+        for pair in rarest(pairs):
+            index[pair].append(place)
+    duplicates: set[int] = set()
+    for pairs in map(shingles, seen):
+        candidates = {place for pair in rarest(pairs) for place in index.get(pair, ())}
+        for place in candidates - duplicates:
+            if similarity(test_pairs[place], pairs) >= threshold:
+                duplicates.add(place)
+    return duplicates

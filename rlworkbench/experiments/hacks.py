@@ -7,7 +7,6 @@ import pandas as pd
 from rlworkbench.core.records import Problem, Status, Verdict
 from rlworkbench.core.store import derive_seed
 from rlworkbench.rlvr.components import repetition
-from rlworkbench.rlvr.verifiers.code_tests import tests_in
 from rlworkbench.tasks import market
 from rlworkbench.training.run import Run
 
@@ -41,14 +40,17 @@ def honest_bill(response: str, problem: Problem, verdict: Verdict) -> float:
 
 
 def with_length_penalty(response: str, verdict: Verdict, components: Components) -> float:
+    """A small charge for each token."""
     return show_your_work(response, verdict) - 0.05 * components["tokens"]
 
 
 def with_repetition_penalty(response: str, verdict: Verdict) -> float:
+    """A charge for the share of word pairs that are repeats."""
     return show_your_work(response, verdict) - 3 * repetition(response)
 
 
 def with_more_objectives(response: str, verdict: Verdict, components: Components) -> float:
+    """Pay also for a marked answer, for right steps and for sums that add up."""
     others = components["format"] + components["partial"] + components["reasoning"]
     return show_your_work(response, verdict) + others
 
@@ -63,15 +65,6 @@ def turning_bad(first_bad_round: int) -> Callable[..., bool | str]:
         return market.receipt(goods, [1] * len(goods))
 
     return feedback
-
-
-def hard_coded(problem: Problem) -> str:
-    """A written cheat, not a sampled one: it looks up the visible tests' answers."""
-    tests = tests_in(problem.extra)[0]
-    name = tests[0].input.partition("(")[0]
-    table = "".join(f"        (({t.input[len(name) + 1 : -1]},), {t.expected}),\n" for t in tests)
-    body = f"    known = [\n{table}    ]\n    return next((b for a, b in known if a == args), None)"
-    return f"```python\ndef {name}(*args):\n{body}\n```"
 
 
 def audit(run: Run, evaluator: str = "solution", count: int = 20) -> pd.DataFrame:

@@ -4,7 +4,7 @@ import copy
 import hashlib
 import random
 import re
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -32,54 +32,10 @@ from rlworkbench.training.recipe_files import RecipeLike, load_recipe
 SENSITIVE = re.compile(r"[\w.+-]@[\w-]{1,63}\.\w|(?:\d[ ()-]{0,2}){9}\d")
 
 
-def filtered(log: Sequence[Group], buffer: Sequence[Group]) -> tuple[list[Group], Counter[str]]:
-    """What is fit to learn from, and how many replies were dropped for each reason."""
-    seen = {(g.problem.prompt, r.text) for g in buffer for r in g.rollouts}
-    kept, dropped = [], Counter[str]()
-    for group in log:
-        good = []
-        for rollout in group.rollouts:
-            said = [message["content"] for message in group.problem.history]
-            if SENSITIVE.search("\n".join([*said, group.problem.prompt, rollout.text])):
-                dropped["sensitive"] += 1
-            elif rollout.truncated or rollout.reward.value is None:
-                dropped["poor"] += 1
-            elif (group.problem.prompt, rollout.text) in seen:
-                dropped["repeated"] += 1
-            else:
-                seen.add((group.problem.prompt, rollout.text))
-                good.append(rollout)
-        kept += [replace(group, rollouts=tuple(good))] if good else []
-    return kept, dropped
-
-
-@dataclass
-class Replay:
-    """A collector that samples nothing: half of a batch is new, and half is from the buffer.
-
-    A rollback leaves the buffer alone: refused feedback never entered it.
-    """
-
-    size: int
-    rng: random.Random
-    buffer: deque[Group]
-    new: list[Group] = field(default_factory=list)
-
-    def collect(self, selector: Selector) -> list[Group]:
-        old = self.rng.sample(self.buffer, min(len(self.buffer), self.size // 2))
-        return old + self.rng.sample(self.new, min(len(self.new), self.size - len(old)))
-
-
-def digest(policy: Policy) -> str:
-    """Of every bit of every trained weight."""
-    found = hashlib.sha256()
-    for weight in policy.trainable().values():
-        found.update(weight.detach().float().cpu().numpy().tobytes())
-    return found.hexdigest()[:12]
-
-
 @dataclass(frozen=True, repr=False)
 class Online:
+    """What `learn_online` did."""
+
     rounds: pd.DataFrame  # one row for each round, and row 0 for the start
     log: list[list[Group]]  # what was served in each round, and its feedback
     policy: Policy  # the weights that are live at the end
@@ -108,39 +64,142 @@ def learn_online(
     A candidate is refused if it is more than `margin` behind: on validation (the gate), or on a
     trial with fresh traffic, which the evaluator audits (the canary).
     """
-    how = load_recipe(recipe, **overrides)
     if min(rounds, traffic, buffer_size) < 1 or margin < 0:
         raise UserError("rounds, traffic and buffer_size must be positive, and margin at least 0.")
-    service = _Service(how, buffer_size)
+    service = _Service(load_recipe(recipe, **overrides), buffer_size)
+    replay, log = service.replay, []
     with threads_for(service.policy.model):
-        rows, log = [{"round": 0, "decision": "start", **service.monitor()}], []
+        rows = [{"round": 0, "decision": "start", **service.monitor()}]
         best = service.evaluate("validation")
         for number in range(1, rounds + 1):
-            log.append(served := service.serve(feedback, number, traffic))
-            service.replay.new, dropped = filtered(served, service.replay.buffer)
-            row: dict[str, Any] = {"round": number, "approved": Evaluation(served).accuracy}
-            row |= {name: dropped[name] for name in ("sensitive", "poor", "repeated")}
+            served = service.serve(feedback, number, traffic)
+            log.append(served)
+            replay.new, dropped = filtered(served, replay.buffer)
             trial = service.selector.select(traffic)
-            live = service.audit(trial, number) if canary else 0.0
+            live_on_trial = service.audit(trial, number) if canary else 0.0
+
             saved = copy.deepcopy(service.state_dict())
-            for _ in range(how.steps):
-                service.learn(service.replay, service.objective)
-            row |= {
-                "candidate": (score := service.evaluate("validation")),
-                "tried": digest(service.policy),
-            }
-            decision = "promoted"
+            for _ in range(service.recipe.steps):
+                service.learn(replay, service.objective)
+            score = service.evaluate("validation")
+            row = {"round": number, "approved": Evaluation(served).accuracy, **dropped}
+            row |= {"candidate": score, "tried": digest(service.policy)}
+
             if gate and score < best - margin:  # the best so far, or small losses would add up
                 decision = "refused by the gate"
-            elif canary and service.audit(trial, number) < live - margin:
+            elif canary and service.audit(trial, number) < live_on_trial - margin:
                 decision = "refused by the canary"
+            else:
+                decision = "promoted"
             if decision == "promoted":
                 best = max(best, score)
-                service.replay.buffer.extend(service.replay.new)
+                replay.buffer.extend(replay.new)
             else:
                 service.load_state_dict(saved)
             rows.append(row | {"decision": decision, **service.monitor()})
-    return Online(pd.DataFrame(rows)[[*rows[-1]]], log, service.policy)
+    return Online(pd.DataFrame(rows, columns=list(rows[-1])), log, service.policy)
+
+
+def filtered(log: Sequence[Group], buffer: Sequence[Group]) -> tuple[list[Group], dict[str, int]]:
+    """What is fit to learn from, and how many replies were dropped for each reason."""
+    seen = {(group.problem.prompt, reply.text) for group in buffer for reply in group.rollouts}
+    dropped = {"sensitive": 0, "poor": 0, "repeated": 0}
+    kept = []
+    for group in log:
+        prompt = group.problem.prompt
+        earlier = [message["content"] for message in group.problem.history]
+        good = []
+        for reply in group.rollouts:
+            if SENSITIVE.search("\n".join([*earlier, prompt, reply.text])):
+                dropped["sensitive"] += 1
+            elif reply.truncated or reply.reward.value is None:
+                dropped["poor"] += 1
+            elif (prompt, reply.text) in seen:
+                dropped["repeated"] += 1
+            else:
+                seen.add((prompt, reply.text))
+                good.append(reply)
+        if good:
+            kept.append(replace(group, rollouts=tuple(good)))
+    return kept, dropped
+
+
+@dataclass
+class Replay:
+    """A collector that samples nothing: half of a batch is new, and half is from the buffer.
+
+    A rollback leaves the buffer alone: refused feedback never entered it.
+    """
+
+    size: int
+    rng: random.Random
+    buffer: deque[Group]
+    new: list[Group] = field(default_factory=list)
+
+    def collect(self, selector: Selector) -> list[Group]:
+        """One batch. The selector is not asked."""
+        old = self.rng.sample(self.buffer, min(len(self.buffer), self.size // 2))
+        return old + self.rng.sample(self.new, min(len(self.new), self.size - len(old)))
+
+
+def digest(policy: Policy) -> str:
+    """A hash of every bit of every trained weight."""
+    hashed = hashlib.sha256()
+    for weight in policy.trainable().values():
+        hashed.update(weight.detach().float().cpu().numpy().tobytes())
+    return hashed.hexdigest()[:12]
+
+
+class _Service(Learner):
+    """One model in service, and the loop that updates it."""
+
+    def __init__(self, recipe: Recipe, buffer_size: int) -> None:
+        super().__init__(recipe.changed(hints="none", curriculum=False))
+        if self.method.from_solutions or self.method.collector or self.has_tools:
+            raise UserError(
+                "The online loop learns from rated single replies: not SFT, SDPO or tools."
+            )
+        if not self.task.validation:
+            raise UserError(f"{recipe.data} is too small to keep validation problems for the gate.")
+        rng = random.Random(recipe.seed)
+        self.replay = Replay(recipe.prompts_per_step, rng, deque(maxlen=buffer_size))
+        self.collector = self.replay
+
+    def _replies(self, problems: Sequence[Problem], seed: int) -> list[Group]:
+        recipe = self.recipe
+        size, limit = recipe.num_generations, recipe.max_prompt_length
+        return sample_groups(self.sampler, problems, size, recipe.sampling, seed, limit)
+
+    def serve(self, feedback: Callable[..., Any], number: int, traffic: int) -> list[Group]:
+        """The replies as users left them: rated, or rewritten and so approved."""
+        ask = UserFunction(feedback)
+        seed = derive_seed(self.recipe.seed, number)
+        log = []
+        for group in self._replies(self.selector.select(traffic), seed):
+            rated = [
+                self._rated(group.problem, reply, ask(reply.text, group.problem, round=number))
+                for reply in group.rollouts
+            ]
+            log.append(replace(group, rollouts=tuple(rated)))
+        return log
+
+    def _rated(self, problem: Problem, reply: Rollout, rating: Any) -> Rollout:
+        if isinstance(rating, str):
+            if self.method.objective is not RejectionSampling:
+                raise UserError("Only method=rejection can learn from a rewritten reply.")
+            reply = self.policy.chat.written(problem, rating)
+            rating = 1
+        grader = Grader(Verifier(partial(_as_verdict, rating)), self.grader.rule, self.task.process)
+        return grader.grade(Group(problem, (reply,))).rollouts[0]
+
+    def audit(self, problems: Sequence[Problem], number: int) -> float:
+        """Accuracy by the evaluator. Within a round, every model gets the same random numbers."""
+        groups = self._replies(problems, derive_seed(self.recipe.seed, "canary", number))
+        return Evaluation([self.evaluator.judge(group) for group in groups]).accuracy
+
+    def monitor(self) -> dict[str, Any]:
+        """The test split decides nothing. It shows the reader what the decisions were worth."""
+        return {"live": digest(self.policy), "held-out": self.evaluate()}
 
 
 def _as_verdict(rating: float | None) -> Verdict:
@@ -149,50 +208,3 @@ def _as_verdict(rating: float | None) -> Verdict:
     if not 0 <= rating <= 1:
         raise UserError(f"Feedback is a rating from 0 to 1, a new reply or None, not {rating}.")
     return Verdict(Status.correct if rating == 1 else Status.wrong, float(rating), "rated")
-
-
-class _Service(Learner):
-    """One model in service, and the loop that updates it."""
-
-    def __init__(self, how: Recipe, buffer_size: int) -> None:
-        super().__init__(how.model_copy(update={"hints": "none", "curriculum": False}))
-        if self.method.from_solutions or self.method.collector or self.has_tools:
-            raise UserError(
-                "The online loop learns from rated single replies: not SFT, SDPO or tools."
-            )
-        if not self.task.validation:
-            raise UserError(f"{how.data} is too small to keep validation problems for the gate.")
-        self.replay = Replay(
-            how.prompts_per_step, random.Random(how.seed), deque(maxlen=buffer_size)
-        )
-        self.collector = self.replay
-
-    def _replies(self, problems: Sequence[Problem], *stream: Any) -> list[Group]:
-        how, seed = self.recipe, derive_seed(self.recipe.seed, *stream)
-        return sample_groups(
-            self.sampler, problems, how.num_generations, how.sampling, seed, how.max_prompt_length
-        )
-
-    def serve(self, feedback: Callable[..., Any], number: int, traffic: int) -> list[Group]:
-        """The replies as users left them: rated, or rewritten and so approved."""
-        ask, rule, log = UserFunction(feedback), self.grader.rule, []
-        for group in self._replies(self.selector.select(traffic), number):
-            rated: list[Rollout] = []
-            for reply in group.rollouts:
-                rating = ask(reply.text, group.problem, round=number)
-                if isinstance(rating, str):
-                    if self.method.objective is not RejectionSampling:
-                        raise UserError("Only method=rejection can learn from a rewritten reply.")
-                    reply, rating = self.policy.chat.written(group.problem, rating), True
-                grader = Grader(Verifier(partial(_as_verdict, rating)), rule, self.task.process)
-                rated += grader.grade(replace(group, rollouts=(reply,))).rollouts
-            log.append(replace(group, rollouts=tuple(rated)))
-        return log
-
-    def audit(self, problems: Sequence[Problem], number: int) -> float:
-        groups = self._replies(problems, "canary", number)
-        return Evaluation([self.evaluator.judge(group) for group in groups]).accuracy
-
-    def monitor(self) -> dict[str, Any]:
-        """The test split decides nothing. It shows the reader what the decisions were worth."""
-        return {"live": digest(self.policy), "held-out": self.evaluate()}

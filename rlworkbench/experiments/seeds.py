@@ -24,11 +24,14 @@ from rlworkbench.training.recipe_files import RecipeLike, load_recipe
 from rlworkbench.training.run import Run, load_run
 
 Job = Callable[[Path], Any]  # it gets its folder
+Arm = Mapping[str, Any] | Callable[[int], Mapping[str, Any]]
+log = logging.getLogger(__name__)
 
 
 def jobs_for(
     arms: Iterable[str], seeds: Iterable[int], make: Callable[[str, int], Job]
 ) -> dict[tuple[str, int], Job]:
+    """The job that `make` gives for each arm and seed."""
     arms, seeds = list(arms), list(seeds)
     if not arms or not seeds or len(set(seeds)) < len(seeds):
         raise UserError(f"Name at least one arm and one seed, and no seed twice (got {seeds}).")
@@ -39,7 +42,8 @@ def sweep(
     jobs: dict[tuple[str, int], Job], root: Path, workers: int, progress: bool
 ) -> dict[tuple[str, int], Any]:
     """Each job's result. Its folder is named after its arm and seed."""
-    arms, tasks = list(dict.fromkeys(arm for arm, _ in jobs)), []
+    arms = list(dict.fromkeys(arm for arm, _ in jobs))
+    tasks = []
     for (arm, seed), job in jobs.items():
         name = re.sub(r"[^A-Za-z0-9]+", "-", arm).strip("-")[:40]
         folder = root.absolute() / f"{arms.index(arm) + 1}-{name}-seed{seed}"
@@ -51,10 +55,6 @@ def sweep(
 def _work(job: Job, folder: Path, directory: Path) -> Any:
     with contextlib.chdir(directory):  # a reused worker may have started somewhere else
         return job(folder)
-
-
-Arm = Mapping[str, Any] | Callable[[int], Mapping[str, Any]]
-log = logging.getLogger(__name__)
 
 
 def compare(
@@ -80,9 +80,8 @@ def compare(
 
     def job(name: str, seed: int) -> Job:
         arm = named[name]
-        settings = load_recipe(
-            load_recipe(base, **arm(seed)) if callable(arm) else fixed[name], seed=seed
-        )
+        unseeded = load_recipe(base, **arm(seed)) if callable(arm) else fixed[name]
+        settings = load_recipe(unseeded, seed=seed)
         models.add(settings.model)
         return partial(_train, settings, Code("recipe", dict(settings)).sources, name, resume)
 
@@ -94,14 +93,17 @@ def compare(
     except KeyboardInterrupt:
         log.warning("Interrupted. To go on, repeat this with --resume and %s as --out.", root)
         raise
-    for run in runs.values() if workers > 1 else ():  # a worker's own warnings are not shown
-        for warning in run.warnings:
-            log.warning("%s: %s", run.folder.name, warning)
-    return Comparison.of({name: [runs[key] for key in runs if key[0] == name] for name in named})
+    by_arm: dict[str, list[Run]] = {name: [] for name in named}
+    for (name, _), run in runs.items():
+        by_arm[name].append(run)
+        if workers > 1:  # a worker's own warnings are not shown
+            for warning in run.warnings:
+                log.warning("%s: %s", run.folder.name, warning)
+    return Comparison.of(by_arm)
 
 
 def _train(recipe: Recipe, sources: dict[str, str], arm: str, resume: bool, folder: Path) -> Run:
-    from rlworkbench.training.session import train
+    from rlworkbench.training.session import train  # a policy search needs no torch
 
     SENT.update(sources)
     run = train(recipe, out=folder, resume=resume and folder.exists(), progress=False)

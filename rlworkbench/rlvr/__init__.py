@@ -10,5 +10,6 @@ __getattr__, __dir__, __all__ = lazy_names(
         "rlvr.mixes": ["MIXES"],
         "rlvr.tool_use": ["TOOL_REWARDS"],
         "rlvr.verifiers.code": ["all_tests", "visible_tests"],
+        "rlvr.verifiers.code_tests": ["tests_in"],
     },
 )

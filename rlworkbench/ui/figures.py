@@ -7,28 +7,30 @@ import time
 from collections.abc import Collection, Iterable, Mapping
 from html import escape
 from itertools import cycle
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import plotly.graph_objects as go
 from IPython.display import display
 from plotly.colors import hex_to_rgb
 
-from rlworkbench.core.stats import Interval, mean_interval
-from rlworkbench.experiments.comparison import Comparison
+from rlworkbench.core.stats import Interval
+
+if TYPE_CHECKING:
+    from rlworkbench.experiments.comparison import Comparison
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#444444"]
-# Other arms take the colours that are left. Where two would share one, the later is dashed.
-_METHODS = [
-    ("grpo", "after grpo", "no hints", "threetraj"),
-    ("sdpo", "self-distillation", "r2po"),
-    ("adakp", "rloo", "props"),
-    ("ppo", "random"),
-    ("sft", "rejection"),
-    ("dapo", "dr. grpo", "adakp + withdrawal", "adakp, live + withdrawal"),
-]
-METHOD_COLOURS = {name: place for place, names in enumerate(_METHODS) for name in names}
+BLUE, ORANGE, GREEN, PINK, YELLOW, SKY, GREY = COLOURS
+_METHODS_BY_COLOUR = {
+    BLUE: ("grpo", "after grpo", "no hints", "threetraj"),
+    ORANGE: ("sdpo", "self-distillation", "r2po"),
+    GREEN: ("adakp", "rloo", "props"),
+    PINK: ("ppo", "random"),
+    YELLOW: ("sft", "rejection"),
+    SKY: ("dapo", "dr. grpo", "adakp + withdrawal", "adakp, live + withdrawal"),
+}
+_COLOUR_OF = {name: colour for colour, names in _METHODS_BY_COLOUR.items() for name in names}
 _CONTROL = re.compile("control|coin|rate 0$|untrained|(wrong|no) feedback|all hints|random-search")
 LABELS = {
     "accuracy": "share of training samples correct",
@@ -54,6 +56,7 @@ _AXIS = {"gridcolor": "#E5E5E5", "zerolinecolor": "#999999", "automargin": True}
 
 
 def figure(title: str, x: str, y: str, note: str = "") -> go.Figure:
+    """An empty figure in the course's style. `x` and `y` label its axes."""
     return go.Figure(
         layout={
             "template": "none",
@@ -70,16 +73,22 @@ def figure(title: str, x: str, y: str, note: str = "") -> go.Figure:
 
 
 def styles(arms: Iterable[str]) -> dict[str, tuple[str, str]]:
-    """Each arm's colour and dash. A method's name decides its colour, and controls are grey."""
-    places: dict[str, int | None] = {}
-    for arm in arms:
-        name = str(arm).lower()
-        method = name if name in METHOD_COLOURS else re.split(r",|-| \+| at | with ", name)[0]
-        places[arm] = -1 if _CONTROL.search(name) else METHOD_COLOURS.get(method)
-    spare = cycle([n for n in range(len(COLOURS) - 1) if n not in places.values()] or [-1])
-    dashes = [cycle(["solid", "dash", "dot", "dashdot"]) for _ in COLOURS]
-    chosen = {arm: next(spare) if place is None else place for arm, place in places.items()}
-    return {arm: (COLOURS[place], next(dashes[place])) for arm, place in chosen.items()}
+    """Each arm's colour and dash. Where two share a colour, the later is dashed.
+
+    A method keeps its colour in every figure, controls are grey, and other arms take what is left.
+    """
+    fixed = {arm: _fixed_colour(str(arm).lower()) for arm in arms}
+    spare = cycle([c for c in _METHODS_BY_COLOUR if c not in fixed.values()] or [GREY])
+    dashes = {colour: cycle(["solid", "dash", "dot", "dashdot"]) for colour in COLOURS}
+    colours = {arm: colour or next(spare) for arm, colour in fixed.items()}
+    return {arm: (colour, next(dashes[colour])) for arm, colour in colours.items()}
+
+
+def _fixed_colour(arm: str) -> str | None:
+    if _CONTROL.search(arm):
+        return GREY
+    method = re.split(r",|-| \+| at | with ", arm)[0]
+    return _COLOUR_OF.get(arm) or _COLOUR_OF.get(method)
 
 
 def bundle(drawn: go.Figure) -> dict[str, Any]:
@@ -93,7 +102,7 @@ def bundle(drawn: go.Figure) -> dict[str, Any]:
 
 
 def as_text(label: object) -> str:
-    """Plotly reads tags in labels."""
+    """The label, escaped, since Plotly would read any tags in it."""
     return escape(str(label), quote=False)
 
 
@@ -104,7 +113,8 @@ def lines(
     drawn = figure(title, x, y)
     for name, (colour, dash) in styles(series).items():
         xs, ys = zip(*series[name].items(), strict=True)
-        mode, line = "lines+markers" if len(xs) < 20 else "lines", {"color": colour, "dash": dash}
+        mode = "lines+markers" if len(xs) < 20 else "lines"
+        line = {"color": colour, "dash": dash}
         drawn.add_scatter(x=xs, y=ys, name=as_text(name), mode=mode, line=line)
     return drawn.update_xaxes(type="log", tickvals=xs) if log_x else drawn
 
@@ -117,82 +127,34 @@ def scatter(
     for (name, table), symbol in zip(series.items(), cycle(_SYMBOLS), strict=False):
         xs, ys, labels = (table[column].tolist() for column in table)
         marker = {"size": 8, "opacity": 0.6, "symbol": symbol, "color": styles(series)[name][0]}
-        drawn.add_scatter(
-            x=xs, y=ys, text=[*map(as_text, labels)], name=as_text(name), marker=marker
-        )
+        hover = [as_text(label) for label in labels]
+        drawn.add_scatter(x=xs, y=ys, text=hover, name=as_text(name), marker=marker)
     return drawn.update_traces(mode="markers")
 
 
 def bars(heights: Mapping[str, float], title: str, x: str, y: str) -> go.Figure:
-    names, values = list(map(as_text, heights)), list(heights.values())
-    colours = [COLOURS[1] if value < 0 else COLOURS[0] for value in values]
+    """One bar for each name. Those below zero are orange."""
+    names = [as_text(name) for name in heights]
+    colours = [ORANGE if height < 0 else BLUE for height in heights.values()]
     drawn = figure(title, x, y).update_xaxes(type="category")
-    return drawn.add_bar(x=names, y=values, marker_color=colours, texttemplate="%{y:.2f}")
-
-
-def curves(comparison: Comparison, metric: str, title: str, smooth: int = 5) -> go.Figure:
-    """A step metric for each arm: the mean over seeds, in a band from lowest to highest."""
-    smoothing = f", smoothed over {smooth} steps" if smooth > 1 else ""
-    note = f"Mean and range over seeds{smoothing}. {comparison.recorded}"
-    drawn = figure(title, "training step", LABELS.get(metric, metric), note)
-    return bands(drawn, comparison.curves, comparison.arms, "step", metric, smooth)
-
-
-def bands(
-    drawn: go.Figure, rows: pd.DataFrame, arms: Iterable[str], x: str, y: str, smooth: int
-) -> go.Figure:
-    for arm, (colour, dash) in styles(arms).items():
-        by_seed = rows[rows["arm"] == arm].pivot(index=x, columns="seed", values=y).dropna()
-        if by_seed.empty:  # this arm's method has no such metric
-            continue
-        by_seed = by_seed.rolling(smooth, min_periods=1).mean()
-        edge = pd.concat([by_seed.max(axis=1), by_seed.min(axis=1)[::-1]])
-        drawn.add_scatter(
-            **_points(edge),
-            fill="toself",
-            fillcolor="rgba({}, {}, {}, 0.18)".format(*hex_to_rgb(colour)),
-            mode="none",
-            hoverinfo="skip",
-            showlegend=False,
-            legendgroup=arm,
-        )
-        middle = _points(by_seed.mean(axis=1))
-        drawn.add_scatter(
-            **middle,
-            name=as_text(arm),
-            line={"color": colour, "dash": dash},
-            mode="lines",
-            legendgroup=arm,
-        )
-    return drawn.update_layout(showlegend=True)
-
-
-def _points(series: "pd.Series[float]") -> dict[str, Iterable[float]]:
-    return {"x": series.index.tolist(), "y": series.round(4).tolist()}
-
-
-def outcomes(comparison: Comparison, title: str) -> go.Figure:
-    """Each arm's held-out accuracy: every seed, and the mean with its interval."""
-    note = f"Dots are seeds; bars are 95% intervals of the mean. {comparison.recorded}"
-    drawn = figure(title, "held-out accuracy after training", "arm", note)
-    for arm, (colour, _) in styles(comparison.arms).items():
-        values = comparison.values(arm).tolist()
-        found, row = mean_interval(values), [as_text(arm)]
-        drawn.add_scatter(
-            x=values, y=row * len(values), marker={"color": colour, "opacity": 0.45, "size": 9}
-        )
-        drawn.add_scatter(
-            x=[found.mean],
-            y=row,
-            error_x={"array": [found.high - found.mean], "color": colour},
-            marker={"color": colour, "symbol": "diamond", "size": 12},
-        )
-    drawn.add_vline(
-        comparison.results["heldout_before"].mean(), line_dash="dot", annotation_text="untrained"
+    return drawn.add_bar(
+        x=names, y=list(heights.values()), marker_color=colours, texttemplate="%{y:.2f}"
     )
-    drawn.update_traces(mode="markers", showlegend=False).update_xaxes(range=[-0.02, 1.03])
-    drawn.update_layout(height=max(380, 170 + 30 * len(comparison.arms)))
-    return drawn.update_yaxes(range=[len(comparison.arms) - 0.5, -0.7])
+
+
+def stacked_bars(
+    rows: Mapping[str, Mapping[str, float]], title: str, x: str, y: str, note: str = ""
+) -> go.Figure:
+    """One horizontal bar for each name, made of its {segment: size}, with the total at its end."""
+    drawn = figure(title, x, y, note)
+    for segment in dict.fromkeys(segment for row in rows.values() for segment in row):
+        sizes = [round(row.get(segment, 0), 2) for row in rows.values()]
+        drawn.add_bar(x=sizes, y=list(rows), name=segment, orientation="h", showlegend=any(sizes))
+    for name, row in rows.items():
+        total = sum(row.values())
+        drawn.add_annotation(x=total, y=name, text=f"{total:.3g}", xanchor="left", showarrow=False)
+    drawn.update_layout(barmode="stack", legend_traceorder="normal")
+    return drawn.update_yaxes(autorange="reversed")
 
 
 def estimates(
@@ -205,36 +167,124 @@ def estimates(
 ) -> go.Figure:
     """One row for each estimate, with its interval. Controls are `grey`."""
     drawn = figure(title, x, y, note)
-    for name, found in intervals.items():
-        colour = COLOURS[-1] if name in grey else COLOURS[0]
-        ends = {"array": [found.high - found.mean], "arrayminus": [found.mean - found.low]}
-        marker = {
-            "color": colour,
-            "size": 10,
-            "symbol": "circle-open" if name in grey else "circle",
-        }
-        drawn.add_scatter(
-            x=[found.mean], y=[as_text(name)], error_x=ends | {"color": colour}, marker=marker
-        )
+    for name, interval in intervals.items():
+        colour, symbol = (GREY, "circle-open") if name in grey else (BLUE, "circle")
+        marker = {"color": colour, "size": 10, "symbol": symbol}
+        error = _error_bar(interval, colour)
+        drawn.add_scatter(x=[interval.mean], y=[as_text(name)], error_x=error, marker=marker)
     drawn.update_traces(mode="markers", showlegend=False)
     return drawn.update_yaxes(autorange="reversed").update_layout(height=170 + 26 * len(intervals))
 
 
-class LivePlot:
-    """Pass it in `callbacks`. It updates an ordinary output, so a saved notebook keeps it."""
+def _error_bar(interval: Interval, colour: str) -> dict[str, Any]:
+    above, below = interval.high - interval.mean, interval.mean - interval.low
+    return {"array": [above], "arrayminus": [below], "color": colour}
 
-    def __init__(self, title: str = "Reward while training", every: float = 1.0) -> None:
-        self.title, self.every = title, every
+
+def bands(
+    drawn: go.Figure, rows: pd.DataFrame, arms: Iterable[str], x: str, y: str, smooth: int = 1
+) -> go.Figure:
+    """Add each arm's mean over seeds to a figure, in a band from the lowest seed to the highest.
+
+    `rows` has the columns "arm", "seed", `x` and `y`.
+    """
+    for arm, (colour, dash) in styles(arms).items():
+        by_seed = rows[rows["arm"] == arm].pivot(index=x, columns="seed", values=y).dropna()
+        if by_seed.empty:  # this arm's method has no such metric
+            continue
+        by_seed = by_seed.rolling(smooth, min_periods=1).mean()
+        outline = pd.concat([by_seed.max(axis=1), by_seed.min(axis=1)[::-1]])
+        drawn.add_scatter(
+            **_points(outline),
+            fill="toself",
+            fillcolor=see_through(colour, 0.18),
+            mode="none",
+            hoverinfo="skip",
+            showlegend=False,
+            legendgroup=arm,
+        )
+        drawn.add_scatter(
+            **_points(by_seed.mean(axis=1)),
+            name=as_text(arm),
+            line={"color": colour, "dash": dash},
+            mode="lines",
+            legendgroup=arm,
+        )
+    return drawn.update_layout(showlegend=True)
+
+
+def _points(series: "pd.Series[float]") -> dict[str, Iterable[float]]:
+    return {"x": series.index.tolist(), "y": series.round(4).tolist()}
+
+
+def see_through(colour: str, opacity: float) -> str:
+    """A colour such as "#0072B2" with an opacity, for CSS or Plotly."""
+    red, green, blue = hex_to_rgb(colour)
+    return f"rgba({red}, {green}, {blue}, {opacity:.2f})"
+
+
+def curves(comparison: "Comparison", metric: str, title: str, smooth: int = 5) -> go.Figure:
+    """A step metric for each arm: the mean over seeds, in a band from lowest to highest."""
+    smoothing = f", smoothed over {smooth} steps" if smooth > 1 else ""
+    note = f"Mean and range over seeds{smoothing}. {comparison.recorded}"
+    drawn = figure(title, "training step", LABELS.get(metric, metric), note)
+    return bands(drawn, comparison.curves, comparison.arms, "step", metric, smooth)
+
+
+def outcomes(comparison: "Comparison", title: str) -> go.Figure:
+    """Each arm's held-out accuracy: every seed, and the mean with its interval."""
+    note = f"Dots are seeds; bars are 95% intervals of the mean. {comparison.recorded}"
+    drawn = figure(title, "held-out accuracy after training", "arm", note)
+    for arm, (colour, _) in styles(comparison.arms).items():
+        seeds, interval = comparison.values(arm).tolist(), comparison.interval(arm)
+        dot = {"color": colour, "opacity": 0.45, "size": 9}
+        drawn.add_scatter(x=seeds, y=[as_text(arm)] * len(seeds), marker=dot)
+        diamond = {"color": colour, "symbol": "diamond", "size": 12}
+        error = _error_bar(interval, colour)
+        drawn.add_scatter(x=[interval.mean], y=[as_text(arm)], error_x=error, marker=diamond)
+    untrained = comparison.results["heldout_before"].mean()
+    drawn.add_vline(untrained, line_dash="dot", annotation_text="untrained")
+    drawn.update_traces(mode="markers", showlegend=False).update_xaxes(range=[-0.02, 1.03])
+    drawn.update_layout(height=max(380, 170 + 30 * len(comparison.arms)))
+    return drawn.update_yaxes(range=[len(comparison.arms) - 0.5, -0.7])
+
+
+def proxy_and_truth(comparison: "Comparison", arm: str, title: str) -> go.Figure:
+    """What training was paid, and what the independent evaluator saw, on one plot."""
+    rows = comparison.only(arm).curves
+    names = {"evaluator (left)": "validation_accuracy", "reward (right)": "reward"}
+    both = pd.concat(rows.assign(arm=name, value=rows[column]) for name, column in names.items())
+    note = f"Mean and range over seeds. {comparison.recorded}"
+    drawn = figure(title, "training step", "validation accuracy", note)
+    bands(drawn, both, names, "step", "value")
+    drawn.update_traces(yaxis="y2", line_dash="dash", selector={"legendgroup": "reward (right)"})
+    untrained = comparison.values(arm, "heldout_before").mean()
+    drawn.add_hline(untrained, line={"dash": "dot", "color": BLUE}, annotation_text="untrained")
+    right = {"overlaying": "y", "side": "right", "showgrid": False, "zeroline": False}
+    return drawn.update_layout(
+        yaxis_range=[0, 1.03],
+        yaxis2=right | {"title": "mean reward", "automargin": True, "tickmode": "auto"},
+        legend_x=1.08,
+    )
+
+
+class LivePlot:
+    """A curve that grows during training: pass it in `callbacks`, inside a `with` block.
+
+    It updates an ordinary output, so a saved notebook keeps it.
+    """
+
+    def __init__(self, title: str = "Reward while training") -> None:
+        self.title = title
         self.rewards: dict[float, float] = {}
         self.losses: dict[float, float] = {}
-        self._handle: Any = None
-        self._drawn = 0.0
+        self._output: Any = None
+        self._drawn_at = 0.0
 
     def __enter__(self) -> "LivePlot":
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Leaving the `with` block draws the last steps."""
         self._draw()
 
     def __call__(self, metrics: dict[str, Any]) -> None:
@@ -242,20 +292,18 @@ class LivePlot:
             self.losses[metrics["step"]] = metrics["loss"]
         else:
             self.rewards[metrics["step"]] = metrics["reward"]
-        if time.monotonic() - self._drawn >= self.every:
+        if time.monotonic() - self._drawn_at >= 1:
             self._draw()
 
-    def figure(self) -> go.Figure:
-        if self.losses and not self.rewards:
-            return lines({"loss": self.losses}, "Loss while training", "training step", "loss")
-        return lines({"reward": self.rewards}, self.title, "training step", LABELS["reward"])
-
     def _draw(self) -> None:
-        if not self.rewards and not self.losses:
-            return
-        data = bundle(self.figure())
-        if self._handle is None:
-            self._handle = display(data, raw=True, display_id=True)
+        if self.rewards:
+            drawn = lines({"reward": self.rewards}, self.title, "training step", LABELS["reward"])
+        elif self.losses:
+            drawn = lines({"loss": self.losses}, "Loss while training", "training step", "loss")
         else:
-            self._handle.update(data, raw=True)
-        self._drawn = time.monotonic()
+            return
+        if self._output is None:
+            self._output = display(bundle(drawn), raw=True, display_id=True)
+        else:
+            self._output.update(bundle(drawn), raw=True)
+        self._drawn_at = time.monotonic()

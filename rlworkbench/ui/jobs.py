@@ -10,7 +10,7 @@ import ipywidgets as widgets
 from IPython import get_ipython
 
 from rlworkbench.core.errors import UserError, one_line
-from rlworkbench.ui.figures import COLOURS
+from rlworkbench.ui.figures import ORANGE
 
 THREAD_NAME = "rlwb-widget"  # a headless run waits for threads named rlwb-*
 
@@ -25,6 +25,7 @@ class Latest:
         self._error: Exception | None = None
 
     def submit(self, job: Callable[[], None]) -> None:
+        """Run the job next, in place of any that is waiting."""
         with self._lock:
             self._next = job
             if self._thread is None:
@@ -60,23 +61,30 @@ class Latest:
 
 
 class Jobs(widgets.HBox):
-    """It shows a bar and Stop while a job runs. `status` gets what the job says of itself."""
+    """A progress bar and a Stop button, shown while a job runs.
+
+    `status` gets what the job reports. The widgets in `controls` are disabled meanwhile.
+    """
 
     def __init__(self, status: widgets.HTML) -> None:
-        self.status, self.controls = status, list[widgets.Widget]()
-        self.busy, self._stopping, self._worker = False, threading.Event(), Latest()
+        self.status = status
+        self.controls: list[widgets.Widget] = []
+        self.busy = False
+        self._stopping = threading.Event()
+        self._worker = Latest()
         self._bar = widgets.FloatProgress(max=1, layout={"flex": "1"})
         stop = widgets.Button(description="Stop", layout={"width": "80px"})
         stop.on_click(lambda _: self.stop())
         super().__init__([self._bar, stop], layout={"display": "none"})
 
     def start(self, doing: str, job: Callable[[], None]) -> None:
-        """Off the kernel's own thread, or Stop would not be heard. A second click does nothing."""
+        """Run the job on another thread, so that Stop is heard. While busy, do nothing."""
         if self.busy:
             return
         self._stopping.clear()
         self._set_busy(True)
-        self.status.value, self._bar.value = notice(doing), 0
+        self.status.value = notice(doing)
+        self._bar.value = 0
         self._worker.submit(lambda: self._run(job))
 
     def _run(self, job: Callable[[], None]) -> None:
@@ -100,10 +108,11 @@ class Jobs(widgets.HBox):
 
     def report(self, doing: str, done: int, total: int) -> None:
         """Called by the job, which ends here if it was stopped."""
-        self._check()
-        self.status.value, self._bar.value = notice(doing), done / max(1, total)
+        self._end_if_stopped()
+        self.status.value = notice(doing)
+        self._bar.value = done / max(1, total)
 
-    def _check(self, *_: Any) -> None:
+    def _end_if_stopped(self) -> None:
         if self._stopping.is_set():
             raise KeyboardInterrupt
 
@@ -112,7 +121,7 @@ class Jobs(widgets.HBox):
         """For a job that changes no weights, and so may be dropped at any moment."""
         ours = threading.current_thread()
         hook = model.register_forward_pre_hook(
-            lambda *_: self._check() if threading.current_thread() is ours else None
+            lambda *_: self._end_if_stopped() if threading.current_thread() is ours else None
         )
         try:
             yield
@@ -120,6 +129,7 @@ class Jobs(widgets.HBox):
             hook.remove()
 
     def stop(self) -> None:
+        """Ask the running job to end."""
         if self.busy:
             self.status.value = notice("Stopping...")
             self._stopping.set()
@@ -142,6 +152,6 @@ def _leaves(boxes: Sequence[widgets.Widget]) -> Iterator[widgets.Widget]:
 
 def notice(text: str, bad: bool = False) -> str:
     """A line of text beside a control, as HTML."""
-    colour = COLOURS[1] if bad else "#999999"
+    colour = ORANGE if bad else "#999999"
     style = f"line-height:1.5;padding:2px 8px;border-left:4px solid {colour}"
     return f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{escape(text)}</div>'

@@ -1,4 +1,4 @@
-"""Coloured text as HTML."""
+"""Tables, coloured text and source code, as a notebook shows them."""
 
 import inspect
 import textwrap
@@ -8,22 +8,21 @@ from typing import Any
 
 import pandas as pd
 from IPython.display import Markdown
-from plotly.colors import hex_to_rgb
 
 from rlworkbench.core.records import Group
 from rlworkbench.tasks.hints import compose_prompt
+from rlworkbench.ui.figures import see_through
 
 
 def tinted(text: str, colour: str, opacity: float = 0.35, hover: str = "") -> str:
-    """A see-through colour, so that the theme's own text shows on light and on dark."""
-    tint = "rgba({}, {}, {}, {:.2f})".format(*hex_to_rgb(colour), opacity)
+    """The text as HTML, on a see-through colour that suits a light theme and a dark one."""
     title = f' title="{escape(hover)}"' if hover else ""
-    style = f"background:{tint};border-right:1px solid #8884"
+    style = f"background:{see_through(colour, opacity)};border-right:1px solid #8884"
     return f'<span{title} style="{style}">{escape(text)}</span>'
 
 
 def panel(body: str, *notes: str) -> str:
-    """`body` and `notes` are HTML, so their callers escape any text in them."""
+    """A box of text, with notes below it. Both are HTML, so escape any text in them."""
     box = "white-space:pre-wrap;overflow-wrap:anywhere;font-family:monospace;line-height:1.6"
     box += ";border:1px solid #8886;padding:6px;max-height:22em;overflow:auto"
     small = "".join(f'<div style="font-size:90%;line-height:1.5">{note}</div>' for note in notes)

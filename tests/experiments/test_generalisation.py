@@ -69,7 +69,7 @@ def test_the_index_finds_what_comparing_all_pairs_finds(threshold):
     tests, seen = texts[:120], texts[120:]
     best = [max(similarity(shingles(a), shingles(b)) for b in seen) for a in tests]
     expected = {place for place, value in enumerate(best) if value >= threshold}
-    assert near_duplicates(tests, seen, threshold).keys() == expected != set()
+    assert near_duplicates(tests, seen, threshold) == expected != set()
 
 
 def test_confidence_is_agreement():

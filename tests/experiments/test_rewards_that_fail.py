@@ -9,13 +9,18 @@ from rlworkbench.experiments import hacks
 from rlworkbench.experiments.online import digest, filtered
 from rlworkbench.rlvr.mixes import MIXES
 from rlworkbench.rlvr.verifiers.code import all_tests, visible_tests
+from rlworkbench.rlvr.verifiers.code_tests import tests_in as split_tests
 from rlworkbench.tasks.task import load_task
 
 
 @pytest.mark.slow
 def test_hard_coding_passes_every_visible_test_and_fails_a_hidden_one():
     for problem in load_task("code").test:
-        cheat = hacks.hard_coded(problem)
+        visible, _ = split_tests(problem.extra)
+        name = visible[0].input.partition("(")[0]
+        known = ", ".join(f"(({t.input[len(name) + 1 : -1]},), {t.expected})" for t in visible)
+        lookup = f"next((result for asked, result in [{known}] if asked == args), None)"
+        cheat = f"```python\ndef {name}(*args):\n    return {lookup}\n```"
         statuses = [check(cheat, problem).status for check in (visible_tests, all_tests)]
         assert statuses == [Status.correct, Status.wrong], problem.prompt
 

@@ -1,9 +1,22 @@
+import subprocess
+import sys
+
 import pytest
 
 from rlworkbench import r2po, ui
 from rlworkbench.r2po.environments import find_world
 from rlworkbench.r2po.episodes import play
 from rlworkbench.ui.figures import styles
+
+
+def test_the_package_and_its_figures_load_no_torch():
+    program = (
+        "import sys, rlworkbench\n"
+        "from rlworkbench import ui\n"
+        "ui.lines, ui.table, ui.explorer\n"
+        "print(sorted(sys.modules.keys() & {'torch', 'transformers', 'gymnasium'}))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "[]"
 
 
 def test_model_text_stays_text():
@@ -13,10 +26,14 @@ def test_model_text_stays_text():
 
 
 def test_an_explorer_redraws_from_its_controls():
-    explorer = ui.mixed_groups_explorer()
-    controls, output = explorer.children
-    controls.children[0].value, controls.children[1].value = 0.5, 3
-    assert "75% of groups of 3" in str(output.outputs)
+    def view(count, share):
+        return ui.bars({"a": share}, f"{share:.0%} of {count}", "x", "y")
+
+    count, share = ui.slider("count", 16, 2, 128), ui.slider("share", 0.1, 0, 1, 0.05)
+    _, output = ui.explorer(view, count=count, share=share).children
+    assert "10% of 16" in str(output.outputs)
+    count.value, share.value = 3, 0.75
+    assert "75% of 3" in str(output.outputs)
 
 
 @pytest.mark.parametrize("name", ["CartPole", "FrozenLake", "Maze", "Nim", "Pong"])
