@@ -39,7 +39,7 @@ def measure(method: str, count: int) -> str:
         start = time.perf_counter()
         if method == "proxy":
             proxy = replace(bench.proxy, cache=Cache(Path(folder, "scores")))
-            tokens = sum(found.tokens for found in proxy.score(problems(count), 0))
+            tokens = sum(scored.tokens for scored in proxy.score(problems(count), 0))
         else:
             by_leave_one_out(bench.trials, list(problems(count)), 0)
             tokens = bench.trials.tokens

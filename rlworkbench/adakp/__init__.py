@@ -1,12 +1,24 @@
-"""AdaKP (arXiv 2607.24833): score hints by entropy, check the scores, and choose online."""
+"""AdaKP (arXiv 2607.24833): score hints by entropy, check the scores, and choose online.
+
+- `hints`: a problem's hints, and `Chooser`, the base of every way to choose among them.
+- `proxy`: the entropy score, its bounds and its cache.
+- `online`: AdaKP itself, with its smoothing, retirement, revival and schedule.
+- `baselines`: its rivals, which choose at random or by measured accuracy.
+- `gate`: the pre-flight check of the proxy against leave-one-out accuracy.
+- `method`: how a recipe's `hints` plugs all of that in to the trainer.
+- `bench` and `views`: the lessons' measurements and figures. `recipes/` has the built-in recipes.
+
+Reading hints from a file, and laying them out in a prompt, belong to `rlworkbench.tasks`.
+"""
 
 from rlworkbench.core.lazy import lazy_names
 
 __getattr__, __dir__, __all__ = lazy_names(
     __name__,
     {
-        "adakp.bench": ["HintBench", "by_good"],
-        "adakp.mechanisms": [
+        "adakp.bench": ["HintBench"],
+        "adakp.online": [
+            "Pool",
             "schedule",
             "smooth",
             "to_retire",
@@ -14,13 +26,11 @@ __getattr__, __dir__, __all__ = lazy_names(
             "top_share",
             "withdraw",
         ],
-        "adakp.online": ["Pool"],
         "adakp.proxy": ["bucket_entropy", "hint_score", "tail_bound", "tail_mass"],
         "adakp.views": [
             "entropy_by_response",
             "entropy_by_token",
             "entropy_explorer",
-            "gate_figure",
             "hint_timeline",
             "timeline_explorer",
         ],

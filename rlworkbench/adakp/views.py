@@ -1,6 +1,6 @@
-"""Figures and explorers for hints: entropy by token, the gate, and a hint's life in a run."""
+"""Figures and explorers for hints: entropy by token, and a hint's life in a run."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from html import escape
 from textwrap import shorten
 
@@ -10,16 +10,13 @@ import plotly.graph_objects as go
 from IPython.display import HTML
 
 from rlworkbench.adakp.bench import MAX_TOKENS, MAX_TOP, HintBench
-from rlworkbench.adakp.gate import Gate
 from rlworkbench.adakp.hints import distinct_hints
 from rlworkbench.core.errors import UserError
 from rlworkbench.core.records import Problem
 from rlworkbench.training.run import Run
 from rlworkbench.ui.explorers import explorer, slider
-from rlworkbench.ui.figures import COLOURS, as_text, figure, scatter
+from rlworkbench.ui.figures import COLOURS, as_text, figure
 from rlworkbench.ui.text import panel, tinted
-
-_EVENTS = {"retired": "x", "revived": "triangle-up"}
 
 
 def _short(text: str, width: int = 40) -> str:
@@ -30,8 +27,8 @@ def entropy_by_token(
     bench: HintBench, problem: Problem, hints: Sequence[str] = (), tokens: int = 50, top: int = 20
 ) -> go.Figure:
     """One sampled response's entropies, inside the range that the top L tokens allow."""
-    found = bench.read(problem, hints, tokens, top)
-    table, score = found.tokens, found.score
+    reading = bench.read(problem, hints, tokens, top)
+    table, score = reading.tokens, reading.score
     title = f"Score {score.score:z.3f}; the exact one is from {score.low:z.3f} to {score.high:z.3f}"
     if not hints:
         title = f"With no hints the mean entropy is {table['exact'].mean():.3f} nats"
@@ -44,15 +41,15 @@ def entropy_by_token(
     drawn.add_scatter(y=table["exact"].tolist(), name="exact", mode="markers", marker=marker)
     if hints:
         line = {"color": COLOURS[-1], "dash": "dot", "width": 1}
-        exact = found.plain["exact"].tolist()
+        exact = reading.plain["exact"].tolist()
         drawn.add_scatter(y=exact, name="exact, with no hints", mode="lines", line=line)
     ticks = [as_text(token.replace("\n", "↵")) for token in table["token"]]
     drawn.update_xaxes(tickvals=list(table.index), ticktext=ticks, tickangle=-60)
     return drawn.update_layout(barmode="stack", legend_traceorder="normal")
 
 
-def entropy_by_response(tokens: pd.DataFrame, hints: Mapping[str, str], shown: int = 4) -> HTML:
-    """Some responses under each named hint, from `Selection.entropies`. Darker is less sure."""
+def entropy_by_response(tokens: pd.DataFrame, hints: Mapping[str, str]) -> HTML:
+    """Four responses under each named hint, from `Selection.entropies`. Darker is less sure."""
     panels = []
     for name, hint in hints.items():
         lines = []
@@ -62,11 +59,12 @@ def entropy_by_response(tokens: pd.DataFrame, hints: Mapping[str, str], shown: i
                 for token, nats in zip(rows["token"], rows["entropy"], strict=True)
             )
             lines.append(f"{rows['entropy'].mean():.2f}  {''.join(spans)}")
-        panels.append(f"<b>{escape(name)}</b>{panel('<br>'.join(lines[:shown]))}")
+        panels.append(f"<b>{escape(name)}</b>{panel('<br>'.join(lines[:4]))}")
     return HTML("".join(panels))
 
 
 def entropy_explorer(bench: HintBench, problem: Problem) -> widgets.VBox:
+    """`entropy_by_token`, with a button for each hint and sliders for K and L."""
     hints = distinct_hints(problem)
 
     def view(tokens: int, top: int, **pressed: bool) -> go.Figure:
@@ -79,24 +77,9 @@ def entropy_explorer(bench: HintBench, problem: Problem) -> widgets.VBox:
         )
         for index, hint in enumerate(hints)
     }
-    tokens, top = (
-        slider("K: tokens read", 50, 1, MAX_TOKENS),
-        slider("L: top tokens kept", 20, 1, MAX_TOP),
-    )
+    tokens = slider("K: tokens read", 50, 1, MAX_TOKENS)
+    top = slider("L: top tokens kept", 20, 1, MAX_TOP)
     return explorer(view, tokens=tokens, top=top, **toggles)
-
-
-def gate_figure(gate: Gate, title: str, role: Callable[[str, str], str] | None = None) -> go.Figure:
-    """One dot for each hint. `role(hint, prompt)` colours them."""
-    points = gate.points.assign(label=gate.points["hint"].map(_short))
-    kinds = [*map(role, points["hint"], points["prompt"])] if role else ["hint"] * len(points)
-    order = sorted(set(kinds), key=lambda kind: (kind != "needed", kind != "wrong", kind))
-    series = {
-        kind: points[[k == kind for k in kinds]][["score", "value", "label"]] for kind in order
-    }
-    x, y = "proxy score (nats)", "accuracy lost without it"
-    drawn = scatter(series, title, x, y, f"{gate!r} {gate.recorded}")
-    return drawn.update_traces(marker_color="#888888", selector={"name": "irrelevant"})
 
 
 def _scores_of(run: Run) -> pd.DataFrame:
@@ -108,7 +91,7 @@ def _scores_of(run: Run) -> pd.DataFrame:
 def hint_timeline(run: Run, problem: int = 0) -> go.Figure:
     """One problem's hints through the scoring passes. A retired hint has no score."""
     rows = _scores_of(run).query("problem == @problem")
-    events = ", ".join(f"{rows[event].sum()} {event}" for event in _EVENTS)
+    events = f"{rows['retired'].sum()} retired, {rows['revived'].sum()} revived"
     title = f"Hints in {rows['step'].nunique()} scoring passes: {events}"
     note = _short(" ".join(rows["prompt"].head(1)), 100)
     drawn = figure(title, "scoring pass, by its training step", "hint", note)
@@ -122,7 +105,8 @@ def hint_timeline(run: Run, problem: int = 0) -> go.Figure:
         ygap=2,
         hoverongaps=False,
     )
-    for event, symbol in {"selected": "circle-open", **_EVENTS}.items():
+    symbols = {"selected": "circle-open", "retired": "x", "revived": "triangle-up"}
+    for event, symbol in symbols.items():
         marked = rows[rows[event]]
         drawn.add_scatter(
             x=scores.columns.get_indexer(marked["step"]).tolist(),
@@ -132,12 +116,14 @@ def hint_timeline(run: Run, problem: int = 0) -> go.Figure:
             marker={"symbol": symbol, "size": 12, "color": "black"},
         )
     bare = {"showgrid": False, "zeroline": False}
-    names, steps = [as_text(_short(hint)) for hint in hints], scores.columns.tolist()
+    steps = scores.columns.tolist()
+    names = [as_text(_short(hint)) for hint in hints]
     drawn.update_xaxes(tickvals=[*range(len(steps))], ticktext=steps, **bare)
     return drawn.update_yaxes(tickvals=[*range(len(names))], ticktext=names, **bare)
 
 
 def timeline_explorer(run: Run) -> widgets.VBox:
+    """`hint_timeline`, with a slider over the first 50 problems."""
     scored = _scores_of(run)["problem"].unique().tolist()
     chosen = widgets.SelectionSlider(
         options=scored[:50], description="problem", continuous_update=False

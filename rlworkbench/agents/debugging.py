@@ -1,4 +1,4 @@
-"""The debugging assistant's world: a small program with one bug, and five tools."""
+"""The debugging assistant's task: a small program with one bug, and five tools."""
 
 import builtins
 import inspect
@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from rlworkbench.agents.tools import Tool, ToolError, Workspace, as_tool, best_passages
+from rlworkbench.agents.tools import ToolError, Workspace, as_tool, best_passages
 from rlworkbench.core.records import Problem
 from rlworkbench.rlvr.verifiers.code import code_block, visible_tests
 
@@ -18,12 +18,14 @@ MAX_PROGRAM = 100_000  # characters
 
 
 def is_bug(problem: Problem) -> bool:
+    """Whether the problem is a program to debug."""
     return isinstance(problem.column("buggy_code"), str)
 
 
 def with_bugs(code_problems: Sequence[Problem]) -> list[Problem]:
     """The built-in code problems' solutions, each with its bug put in."""
-    bugs, found = json.loads(BUGS.read_text("utf-8")), []
+    bugs = json.loads(BUGS.read_text("utf-8"))
+    problems = []
     for problem in code_problems:
         code = code_block(problem.solution) or ""
         if (name := re.findall(r"def (\w+)", code)[0]) not in bugs:
@@ -38,8 +40,8 @@ def with_bugs(code_problems: Sequence[Problem]) -> list[Problem]:
             "calls": calls,
         }
         prompt = f"The function `{name}` has a bug. Fix it with the tools, then say so."
-        found.append(replace(problem, prompt=prompt, extra=extra))
-    return found
+        problems.append(replace(problem, prompt=prompt, extra=extra))
+    return problems
 
 
 def read_code(workspace: Workspace) -> str:
@@ -79,18 +81,16 @@ def submission(workspace: Workspace) -> str:
     return f"```python\n{read_code(workspace).rstrip()}\n```"
 
 
-@cache
-def tools() -> list[Tool]:
-    return [*map(as_tool, (read_code, search_docs, edit, run_tests, ask))]  # type: ignore[arg-type]
+TOOLS = [as_tool(function) for function in (read_code, search_docs, edit, run_tests, ask)]
 
 
 @cache
 def _documentation() -> list[str]:
-    things = {name: thing for name, thing in vars(builtins).items() if name.islower()}
+    members = {name: member for name, member in vars(builtins).items() if name.islower()}
     for kind in (str, list, dict, set):
-        things |= {f"{kind.__name__}.{name}": thing for name, thing in vars(kind).items()}
+        members |= {f"{kind.__name__}.{name}": member for name, member in vars(kind).items()}
     return [
-        f"{name}: {' '.join((inspect.getdoc(thing) or '').split())[:240]}"
-        for name, thing in things.items()
-        if "_" not in name and (inspect.isroutine(thing) or inspect.isclass(thing))
+        f"{name}: {' '.join((inspect.getdoc(member) or '').split())[:240]}"
+        for name, member in members.items()
+        if "_" not in name and (inspect.isroutine(member) or inspect.isclass(member))
     ]

@@ -33,50 +33,66 @@ class Action:
     unreadable: bool = False
 
 
+def own_tools(problem: Problem) -> Sequence[Tool]:
+    """The tools that come with an errand, or with a program to debug."""
+    if errands.is_errand(problem):
+        return errands.tools_for(problem)
+    return debugging.TOOLS if debugging.is_bug(problem) else ()
+
+
 class Episode:
     """Nothing that an action or a tool does raises: it is an observation, or the end."""
 
     def __init__(
         self, problem: Problem, tools: Sequence[Tool] = (), recipe: Recipe = _DEFAULTS
     ) -> None:
-        self.problem, self.recipe, self.workspace = problem, recipe, Workspace(problem)
+        self.problem, self.recipe = problem, recipe
+        self.workspace = Workspace(problem)
         self.tools = {tool.name: tool for tool in (*own_tools(problem), *tools)}
         self.remaining = expert_calls(problem) or []  # the expert's calls that are still to make
         self.turns: list[Turn] = []
-        self.goal = ""
+        self.goal = ""  # what the planner has asked of the executor
         self.result: str | None = None  # what the verifier will read
-        self.results: list[str] = []  # of each call in the latest turn
-        self._so_far: list[tuple[Call, str]] = []
-        self._tool_credited = False
-        self._turns_left = self.recipe.max_turns
+        self.results: list[str] = []  # the latest observation, in one piece for each call
+        self._history: list[tuple[Call, str]] = []  # every call so far, with its result
+        self._tool_credited = False  # whether the expert's next call has earned right_tool
+        self._turns_left = recipe.max_turns
 
     @property
     def done(self) -> bool:
+        """Whether it has answered, or run out of turns."""
         return self.result is not None or not self._turns_left
 
     @property
     def role(self) -> str:
         """Whose turn it is."""
-        return "agent" if not self.recipe.planner else "executor" if self.goal else "planner"
+        if not self.recipe.planner:
+            return "agent"
+        return "executor" if self.goal else "planner"
 
     def act(self, action: Action) -> str:
         """Take one action, and return what the agent sees next."""
         if self.done:
             raise UserError("This episode is over. Start another.")
-        role, goal, events = self.role, self.goal, list[str]()
-        step = self._plan if role == "planner" else self._execute
-        self.results = []
-        seen = step(action, events)
-        self._turns_left -= not self.goal  # a plan and its execution are one turn
-        self.turns.append(Turn(0, 0, 0.0, role, goal, action.text, seen, tuple(events)))
-        return seen
+        role, goal = self.role, self.goal
+        events: list[str] = []
+        if role == "planner":
+            self.results = [self._plan(action, events)]
+        else:
+            self.results = self._execute(action, events)
+        if not self.goal:  # a plan and its execution are one turn
+            self._turns_left -= 1
+        observation = "\n".join(self.results)
+        self.turns.append(Turn(0, 0, 0.0, role, goal, action.text, observation, tuple(events)))
+        return observation
 
     def call(self, tool: str, /, **arguments: Any) -> str:
-        """For playing by hand."""
+        """Call a tool by hand."""
         listed = ", ".join(f"{name}={value!r}" for name, value in arguments.items())
         return self.act(Action(f"{tool}({listed})", (Call(tool, arguments),)))
 
     def answer(self, text: str) -> None:
+        """Give the final answer by hand."""
         self.act(Action(text))
 
     def _plan(self, action: Action, events: list[str]) -> str:
@@ -88,27 +104,19 @@ class Episode:
         self.goal = goal
         return EXECUTE + goal
 
-    def _execute(self, action: Action, events: list[str]) -> str:
-        goal, self.goal = self.goal, ""
-        wanted = {call.name for call in action.calls} or {ANSWER}
-        refusal = ""
-        if action.unreadable:
-            refusal = UNREADABLE
-        elif goal and wanted != {goal}:
-            refusal = OFF_GOAL
-        elif len(action.calls) > MAX_CALLS:
-            refusal = f"Error: make at most {MAX_CALLS} calls at once."
+    def _execute(self, action: Action, events: list[str]) -> list[str]:
+        refusal = _refusal(action, self.goal)
+        self.goal = ""
         if refusal:
             events += ["call", "invalid_call"]
-            return refusal
+            return [refusal]
         if action.calls:
             limit = self.recipe.max_observation // len(action.calls)
-            self.results = [_cut(self._run(call, events), limit) for call in action.calls]
-            return "\n".join(self.results)
+            return [_cut(self._run(call, events), limit) for call in action.calls]
         events.append("answer")
-        debugs = debugging.is_bug(self.problem)
-        self.result = debugging.submission(self.workspace) if debugs else action.text
-        return ""
+        is_debugging = debugging.is_bug(self.problem)
+        self.result = debugging.submission(self.workspace) if is_debugging else action.text
+        return []
 
     def _run(self, call: Call, events: list[str]) -> str:
         events.append("call")
@@ -120,15 +128,16 @@ class Episode:
             if not self.recipe.use_tools:
                 raise ToolError(errands.DOWN)
             tool = self.tools[call.name]
-            seen = tool.run(call.arguments, self.workspace, self.recipe.tool_seconds)
+            result = tool.run(call.arguments, self.workspace, self.recipe.tool_seconds)
         except ToolError as error:
             events.append("invalid_call" if isinstance(error, BadArguments) else "failed")
-            seen = f"Error: {error}"
+            result = f"Error: {error}"
         # Running the tests again after an edit is no repeat: it tells something new.
-        if (shown := (call, seen[: self.recipe.max_observation])) in self._so_far:
+        exchange = (call, result[: self.recipe.max_observation])
+        if exchange in self._history:
             events.append("repeated_call")
-        self._so_far.append(shown)
-        return seen
+        self._history.append(exchange)
+        return result
 
     def _compare_with_expert(self, call: Call, events: list[str]) -> None:
         """Each of the expert's calls earns each bonus once, and in order."""
@@ -136,10 +145,23 @@ class Episode:
             return
         if not self._tool_credited:
             events.append("right_tool")
-        self._tool_credited = _gist(call) != _gist(self.remaining[0])
-        if not self._tool_credited:
+            self._tool_credited = True
+        if _unspaced_arguments(call) == _unspaced_arguments(self.remaining[0]):
             events.append("right_arguments")
             del self.remaining[0]
+            self._tool_credited = False
+
+
+def _refusal(action: Action, goal: str) -> str:
+    """Why nothing of this action is carried out. It is empty if the action is in order."""
+    if action.unreadable:
+        return UNREADABLE
+    attempted = {call.name for call in action.calls} or {ANSWER}
+    if goal and attempted != {goal}:
+        return OFF_GOAL
+    if len(action.calls) > MAX_CALLS:
+        return f"Error: make at most {MAX_CALLS} calls at once."
+    return ""
 
 
 def _cut(result: str, limit: int) -> str:
@@ -147,11 +169,5 @@ def _cut(result: str, limit: int) -> str:
     return f"{result[:limit]}\n[{extra:,} more characters were cut]" if extra > 0 else result
 
 
-def _gist(call: Call) -> dict[str, str]:
+def _unspaced_arguments(call: Call) -> dict[str, str]:
     return {name: "".join(str(value).split()) for name, value in call.arguments.items()}
-
-
-def own_tools(problem: Problem) -> Sequence[Tool]:
-    if errands.is_errand(problem):
-        return errands.tools_for(problem)
-    return debugging.tools() if debugging.is_bug(problem) else ()

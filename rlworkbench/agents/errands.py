@@ -2,9 +2,9 @@
 
 import random
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, lru_cache, wraps
-from typing import Any
+from typing import Any, NamedTuple
 
 from rlworkbench.agents import tools
 from rlworkbench.agents.tools import Tool, ToolError, Workspace, as_tool
@@ -22,13 +22,19 @@ BROKEN = "fax telex pager modem radar sonar scanner printer camera radio beacon 
 ARGUMENTS = {"search": "query", "calculator": "expression", "python": "code"}  # others: "good"
 DOWN, NO_GOOD, NOTHING = "this tool is down.", "the market has no such good.", "Nothing useful."
 
-Step = tuple[str, str]  # a tool, and its argument. {0}, {1} ... are the results of earlier steps
 
+class Errand(NamedTuple):
+    """A kind of question, and the calls that answer it."""
 
-@dataclass(frozen=True)
-class Errand:
     question: str
-    steps: tuple[Step, ...]
+    steps: tuple[tuple[str, str], ...]  # a tool and its argument; {0}, {1} are earlier results
+
+
+class Stage(NamedTuple):
+    """The kinds of errand that a stage sets, and the tools that it offers."""
+
+    kinds: Sequence[str]
+    tools: Sequence[str]
 
 
 _PRICE = "What does {a} cost on {day}?"
@@ -52,19 +58,19 @@ ERRANDS = {
     ),
     "fact": Errand("What is the {fact} of {a} on {day}?", (("{fact}", "{a}"),)),
 }
-_THREE = ("search", "calculator", "python")
-# The errands of each stage, and the tools on offer. Stage 0 is no part of the curriculum.
-STAGES: dict[int, tuple[Sequence[str], Sequence[str]]] = {
-    0: (("given", "price", "product", "series", "multiple"), _THREE),
-    1: (("given", "price"), _THREE[:1]),
-    2: (("product",), _THREE[1:2]),
-    3: (("multiple",), _THREE[:2]),
-    4: (("pair", "worth", "series"), (*_THREE, "stock")),
-    5: (
+_BASIC = ("search", "calculator", "python")
+STAGES = {  # stage 0 is the plain `errands` task, and no part of the curriculum
+    0: Stage(("given", "price", "product", "series", "multiple"), _BASIC),
+    1: Stage(("given", "price"), ("search",)),
+    2: Stage(("product",), ("calculator",)),
+    3: Stage(("multiple",), ("search", "calculator")),
+    4: Stage(("pair", "worth", "series"), (*_BASIC, "stock")),
+    5: Stage(
         ("given", "price", "multiple", "pair", "worth", "fact"),
-        sorted([*_THREE, "archive", *FACTS, *IRRELEVANT, *BROKEN]),
+        sorted([*_BASIC, "archive", *FACTS, *IRRELEVANT, *BROKEN]),
     ),
 }
+LAST_STAGE = max(STAGES)
 
 
 def _figure(problem: Problem, fact: str, good: str) -> int:
@@ -78,7 +84,7 @@ def _figure(problem: Problem, fact: str, good: str) -> int:
 
 
 def _search_is_down(problem: Problem) -> bool:
-    return problem.extra["stage"] == 5 and derive_seed(problem.extra["draw"]) % 3 == 0
+    return problem.extra["stage"] == LAST_STAGE and derive_seed(problem.extra["draw"]) % 3 == 0
 
 
 def search(query: str, workspace: Workspace) -> str:
@@ -94,41 +100,50 @@ def archive(good: str, workspace: Workspace) -> str:
     return price_tag(good, _figure(workspace.problem, "price", good))
 
 
-def _other_tool(name: str) -> Tool:
-    def tool(good: str, workspace: Workspace) -> str:
-        if name in BROKEN:
-            raise ToolError(DOWN)
-        found = _figure(workspace.problem, name, good.strip().lower())
-        return str(found) if name in FACTS else NOTHING
-
-    tool.__doc__ = f"The {name} of one good."
-    return as_tool(tool, name)
+# Siblings and later steps run the same few programs, and each run starts a process.
+_python = wraps(tools.python)(lru_cache(4096)(tools.python))
 
 
 @cache
 def _tool(name: str) -> Tool:
-    # Siblings and later steps run the same few programs, and each run starts a process.
-    python = wraps(tools.python)(lru_cache(4096)(tools.python))
-    known: list[Callable[..., Any]] = [search, archive, tools.calculator, python]
-    return next((as_tool(f) for f in known if f.__name__ == name), None) or _other_tool(name)
+    def look_up(good: str, workspace: Workspace) -> str:
+        if name in BROKEN:
+            raise ToolError(DOWN)
+        figure = _figure(workspace.problem, name, good.strip().lower())
+        return str(figure) if name in FACTS else NOTHING
+
+    look_up.__doc__ = f"The {name} of one good."
+    named: dict[str, Callable[..., str]]
+    named = {
+        "search": search,
+        "archive": archive,
+        "calculator": tools.calculator,
+        "python": _python,
+    }
+    return as_tool(named.get(name, look_up), name)
 
 
 def tools_for(problem: Problem) -> list[Tool]:
-    return [_tool(name) for name in STAGES[problem.extra["stage"]][1]]
+    """The tools that an errand's stage offers."""
+    return [_tool(name) for name in STAGES[problem.extra["stage"]].tools]
 
 
 def is_errand(problem: Problem) -> bool:
+    """Whether `errand` made it."""
     return problem.kind in ERRANDS and "slots" in problem.extra
 
 
 def call_of(tool: str, argument: str) -> dict[str, Any]:
+    """A call, as a problem's `calls` column has it."""
     return {"name": tool, "arguments": {ARGUMENTS.get(tool, "good"): argument}}
 
 
 def on_a_new_day(problem: Problem, draw: int) -> Problem:
     """The errand with new prices, and the answer and the expert's calls that follow from them."""
     problem = replace(problem, extra={**problem.extra, "draw": draw})
-    slots, results, calls = problem.extra["slots"], list[int](), []
+    slots = problem.extra["slots"]
+    calls = []
+    results: list[int] = []
     for step in ERRANDS[problem.kind].steps:
         tool, argument = (text.format(*results, **slots) for text in step)
         calls.append(call_of(tool, argument))
@@ -137,7 +152,7 @@ def on_a_new_day(problem: Problem, draw: int) -> Problem:
         if tool == "calculator":
             results.append(int(tools.arithmetic(argument)))
         elif tool == "python":
-            results.append(slots["n"] * (slots["n"] - 1) // 2)
+            results.append(sum(range(slots["n"])))
         else:
             results.append(_figure(problem, "price" if tool == "search" else tool, argument))
     answer = str(results[-1] if results else slots["n"])
@@ -146,6 +161,7 @@ def on_a_new_day(problem: Problem, draw: int) -> Problem:
 
 
 def errand(kind: str, stage: int, rng: random.Random) -> Problem:
+    """A random errand of one kind, with the tools of one stage."""
     a, b = rng.sample(list(PRICES), 2)
     slots = {"a": a, "b": b, "n": rng.randint(10, 99), "m": rng.randint(10, 99)}
     slots |= {"day": rng.choice(DAYS), "fact": rng.choice(FACTS)}
@@ -155,7 +171,8 @@ def errand(kind: str, stage: int, rng: random.Random) -> Problem:
 
 
 def last_stage(problems: Sequence[Problem]) -> list[Problem]:
-    return [problem for problem in problems if problem.extra["stage"] == max(STAGES)]
+    """The hardest of these errands."""
+    return [problem for problem in problems if problem.extra["stage"] == LAST_STAGE]
 
 
 @cache
@@ -165,16 +182,21 @@ def errands(staged: bool) -> tuple[Sequence[Problem], ...]:
     A question belongs to one split, whatever its stage. Test errands all need tools, and when
     `staged` they are the last stage's.
     """
-    rng, splits = random.Random(0), (list[Problem](), list[Problem](), list[Problem]())
-    for stage in range(1, 6) if staged else [0]:
-        kinds = STAGES[stage][0]
+    rng = random.Random(0)
+    splits: dict[str, list[Problem]] = {"train": [], "validation": [], "test": []}
+    split_by_hash = ("train", "train", "train", "validation", "test")
+    for stage in range(1, LAST_STAGE + 1) if staged else [0]:
+        kinds = STAGES[stage].kinds
         for kind in kinds:
-            tested = stage in (0, 5) and kind != "given"
-            wanted = [600 // len(kinds), (60 if staged else 150) // len(kinds), 50 * tested]
-            while any(wanted):
+            missing = {
+                "train": 600 // len(kinds),
+                "validation": (60 if staged else 150) // len(kinds),
+                "test": 50 if stage in (0, LAST_STAGE) and kind != "given" else 0,
+            }
+            while any(missing.values()):
                 problem = errand(kind, stage, rng)
-                place = (0, 0, 0, 1, 2)[derive_seed(problem.prompt) % 5]
-                if wanted[place]:
-                    wanted[place] -= 1
-                    splits[place].append(problem)
-    return splits
+                split = split_by_hash[derive_seed(problem.prompt) % 5]
+                if missing[split]:
+                    missing[split] -= 1
+                    splits[split].append(problem)
+    return tuple(splits.values())

@@ -48,6 +48,8 @@ class Workspace:
 
 @dataclass(frozen=True)
 class Tool:
+    """A function that a model may call. `as_tool` makes one."""
+
     name: str
     description: str
     function: Callable[..., Any]
@@ -57,17 +59,22 @@ class Tool:
     @cached_property
     def schema(self) -> dict[str, Any]:
         """In the layout that chat templates read."""
-        found = self.parameters.model_json_schema()
-        for described in (found, *found["properties"].values()):
+        parameters = self.parameters.model_json_schema()
+        for described in (parameters, *parameters["properties"].values()):
             described.pop("title", None)
-        del found["additionalProperties"]
-        function = {"name": self.name, "description": self.description, "parameters": found}
+        del parameters["additionalProperties"]
+        function = {"name": self.name, "description": self.description, "parameters": parameters}
         return {"type": "function", "function": function}
+
+    @property
+    def properties(self) -> dict[str, Any]:
+        """The JSON schema of each parameter, by name."""
+        return self.schema["function"]["parameters"]["properties"]
 
     @cached_property
     def signature(self) -> str:
-        properties = self.schema["function"]["parameters"]["properties"]
-        listed = (f"{name}: {about.get('type', 'any')}" for name, about in properties.items())
+        """Such as `price(good: string)`."""
+        listed = (f"{name}: {about.get('type', 'any')}" for name, about in self.properties.items())
         return f"{self.name}({', '.join(listed)})"
 
     def checked(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -83,7 +90,7 @@ class Tool:
         """Between tags, a parameter that takes text gets text, and any other gets JSON."""
         if not isinstance(value, Untyped):
             return value
-        about = self.schema["function"]["parameters"]["properties"].get(name, {})
+        about = self.properties.get(name, {})
         types = {each.get("type") for each in about.get("anyOf", [about])}
         if "null" in types and value in ("null", "None"):
             return None
@@ -93,10 +100,11 @@ class Tool:
 
     def run(self, arguments: Mapping[str, Any], workspace: Workspace, seconds: float) -> str:
         """The result as text. Whatever goes wrong is a `ToolError`."""
-        given = self.checked(arguments)
-        given |= {self.workspace: workspace} if self.workspace else {}
+        keywords = self.checked(arguments)
+        if self.workspace:
+            keywords[self.workspace] = workspace
         try:
-            return _within(seconds, lambda: _as_text(awaited(self.function(**given))))
+            return _within(seconds, lambda: _as_text(awaited(self.function(**keywords))))
         except ToolError as error:
             raise ToolError(without_keys(str(error), keys_of(self.function))) from None
 
@@ -130,10 +138,9 @@ def as_tool(function: Callable[..., Any], name: str = "") -> Tool:
 
 
 def _as_text(result: Any) -> str:
-    text = (
-        result if isinstance(result, str) else json.dumps(result, default=str, ensure_ascii=False)
-    )
-    return text.encode(errors="replace").decode()  # a tokenizer refuses a lone surrogate
+    if not isinstance(result, str):
+        result = json.dumps(result, default=str, ensure_ascii=False)
+    return result.encode(errors="replace").decode()  # a tokenizer refuses a lone surrogate
 
 
 def _within(seconds: float, work: Callable[[], str]) -> str:
@@ -143,8 +150,10 @@ def _within(seconds: float, work: Callable[[], str]) -> str:
     def run() -> None:
         try:
             outcome.append(work())
-        except BaseException as error:  # sys.exit() too
+        except (ToolError, NoSandbox) as error:
             outcome.append(error)
+        except BaseException as error:  # sys.exit() too
+            outcome.append(ToolError(one_line(error)))
 
     thread = threading.Thread(target=copy_context().run, args=[run], daemon=True)
     thread.start()
@@ -153,9 +162,9 @@ def _within(seconds: float, work: Callable[[], str]) -> str:
         stop = ctypes.py_object(SystemExit)
         ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident or 0), stop)
         raise ToolError(f"no result after {seconds:g} seconds.")
-    if isinstance(result := outcome[0], str):
-        return result
-    raise result if isinstance(result, ToolError | NoSandbox) else ToolError(one_line(result))
+    if isinstance(outcome[0], BaseException):
+        raise outcome[0]
+    return outcome[0]
 
 
 def calculator(expression: str) -> str:
@@ -182,15 +191,15 @@ def search(query: str, workspace: Workspace) -> str:
     return best_passages(query, map(str, documents))
 
 
-def best_passages(query: str, passages: Iterable[str], count: int = 3) -> str:
-    """Those that share the most words with the query, and in a tie the shortest."""
+def best_passages(query: str, passages: Iterable[str]) -> str:
+    """The three that share the most words with the query, and in a tie the shortest."""
 
     def words(text: str) -> set[str]:
         return set(re.findall(r"\w+", text.casefold()))
 
     wanted = words(query)
     ranked = sorted((-len(wanted & words(text)), len(text), text) for text in passages)
-    return "\n".join(text for shared, _, text in ranked[:count] if shared) or "Nothing was found."
+    return "\n".join(text for shared, _, text in ranked[:3] if shared) or "Nothing was found."
 
 
 TOOLS: dict[str, Callable[..., str]] = {f.__name__: f for f in (search, calculator, python)}
@@ -205,6 +214,7 @@ def find_tools(specs: Iterable[str | Callable[..., Any]]) -> tuple[Tool, ...]:
         if spec in ("python", python):
             require_sandbox()  # now, and not at the model's first call
         tool = as_tool(TOOLS[spec] if isinstance(spec, str) else spec)
-        if tools.setdefault(tool.name, tool) is not tool:
+        if tool.name in tools:
             raise UserError(f"Two tools are called {tool.name}.")
+        tools[tool.name] = tool
     return tuple(tools.values())

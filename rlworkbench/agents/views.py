@@ -1,4 +1,4 @@
-"""Episodes: watching a stored one turn by turn, and playing one by hand."""
+"""Widgets for episodes: watching a stored one turn by turn, and playing one by hand."""
 
 from collections.abc import Callable, Sequence
 from contextvars import copy_context
@@ -8,29 +8,11 @@ import ipywidgets as widgets
 
 from rlworkbench.agents.episode import ANSWER, Episode
 from rlworkbench.agents.tools import find_tools
-from rlworkbench.core.records import Group, Problem, Turn
+from rlworkbench.core.records import Group, Problem
 from rlworkbench.recipe import Recipe
 from rlworkbench.tasks.task import find_verifier
 from rlworkbench.ui.explorers import explorer, slider
 from rlworkbench.ui.text import Table, table
-
-
-def _events(turn: Turn) -> str:
-    return ", ".join(event.replace("_", " ") for event in turn.events if event != "call")
-
-
-def trajectory(group: Group, sample: int = 0) -> Table:
-    """A whole episode, one turn to a row. The state is the question and the rows above."""
-    rollout = group.rollouts[sample]
-    rows: list[dict[str, Any]] = [{"who": "user", "action": group.problem.prompt}]
-    rows += [
-        {"who": t.role, "action": t.action, "observation": t.observation, "events": _events(t)}
-        | {"reward": t.reward}
-        for t in rollout.turns
-    ]
-    rows[-1]["observation"] = rows[-1].get("observation") or f"({rollout.verdict.status.value})"
-    columns = ["who", "action", "observation", "events"]
-    return table(rows, columns if rollout.reward.value is None else [*columns, "reward"])
 
 
 def turn_view(group: Group, sample: int, turn: int) -> Table:
@@ -38,21 +20,20 @@ def turn_view(group: Group, sample: int, turn: int) -> Table:
     rollout = group.rollouts[sample]
     *earlier, now = rollout.turns[:turn]
     state = [group.problem.prompt, *(f"{t.action}\n→ {t.observation}" for t in earlier)]
-    last = now is rollout.turns[-1]
-    shown = {
+    rows = {
         "state": "\n".join(state),
         f"action ({now.role})": now.action,
         "observation": now.observation or f"(the episode is over: {rollout.verdict.status.value})",
-        "events": _events(now),
+        "events": ", ".join(event.replace("_", " ") for event in now.events if event != "call"),
         "reward": None if rollout.reward.value is None else now.reward,
     }
-    heading = f"turn {len(earlier) + 1} of {len(rollout.turns)}" + (" (the last)" if last else "")
-    return table(shown.items(), [heading, ""])
+    return table(rows.items(), [f"turn {len(earlier) + 1} of {len(rollout.turns)}", ""])
 
 
 def trajectory_viewer(groups: Sequence[Group]) -> widgets.VBox:
+    """Step through stored episodes, such as those of `run.step_groups(1)`."""
     played = [group for group in groups if group.rollouts]
-    longest = max(len(r.turns) for group in played for r in group.rollouts)
+    longest = max(len(rollout.turns) for group in played for rollout in group.rollouts)
 
     def view(problem: int, sample: int, turn: int) -> Table:
         group = played[problem]
@@ -72,37 +53,34 @@ def play_by_hand(
     evaluator: str | Callable[..., Any] = "all_tests",
 ) -> widgets.VBox:
     """Be the agent: choose a tool, fill in its arguments, and see what a model would see."""
-    episode, judge = (
-        Episode(problem, find_tools(tools), Recipe(max_turns=100)),
-        find_verifier(evaluator),
-    )
+    episode = Episode(problem, find_tools(tools), Recipe(max_turns=100))
+    judge = find_verifier(evaluator)
     choice = widgets.Dropdown(options=[*episode.tools, ANSWER], description="action")
-    fields, go, log = widgets.VBox(), widgets.Button(description="Do it"), widgets.HTML()
+    fields, button, log = widgets.VBox(), widgets.Button(description="Do it"), widgets.HTML()
 
-    def choose(_: Any = None) -> None:
-        tool = episode.tools.get(choice.value)
-        names = tool.schema["function"]["parameters"]["properties"] if tool else ["text"]
+    def show_fields(change: Any = None) -> None:
+        names = ["text"] if choice.value == ANSWER else episode.tools[choice.value].properties
         fields.children = [widgets.Textarea(description=name) for name in names]
 
-    def act(_: Any) -> None:
-        given = {field.description: field.value for field in fields.children}
-        if choice.value == ANSWER:
-            episode.answer(given["text"])
-        else:
-            episode.call(choice.value, **given)
-        go.disabled = episode.done
-        show()
-
-    def show() -> None:
+    def show_log() -> None:
         rows = [("(the task)", problem.prompt), *((t.action, t.observation) for t in episode.turns)]
         if episode.result is not None:
             verdict = judge(episode.result, problem, False)
             rows[-1] = (f"answer: {rows[-1][0]}", f"{verdict.status.value}: {verdict.evidence}")
         log.value = table(rows, ["action", "observation"])._repr_html_()
 
-    choice.observe(choose, "value")
+    def act() -> None:
+        arguments = {field.description: field.value for field in fields.children}
+        if choice.value == ANSWER:
+            episode.answer(arguments["text"])
+        else:
+            episode.call(choice.value, **arguments)
+        button.disabled = episode.done
+        show_log()
+
+    choice.observe(show_fields, "value")
     context = copy_context()  # so that a click is part of any `own_code` block around this call
-    go.on_click(lambda button: context.run(act, button))
-    choose()
-    show()
-    return widgets.VBox([log, choice, fields, go])
+    button.on_click(lambda _: context.run(act))
+    show_fields()
+    show_log()
+    return widgets.VBox([log, choice, fields, button])

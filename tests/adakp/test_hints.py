@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rlworkbench as rw
-from rlworkbench.adakp.hints import kept_hints, with_hints
+from rlworkbench.adakp.hints import kept_hints, show_hints
 from rlworkbench.core.printed import texts
 from rlworkbench.tasks import generated, market
 from rlworkbench.tasks.hint_sources import from_steps, without_hint_block
@@ -115,7 +115,7 @@ def test_a_bad_kept_index_is_named(extra):
 
 
 def test_hints_are_shown_in_the_problems_own_order():
-    assert with_hints(rw.Problem("q", "1", tuple("abc")), "ca").hints == ("a", "c")
+    assert show_hints(rw.Problem("q", "1", tuple("abc")), "ca").hints == ("a", "c")
 
 
 @pytest.mark.parametrize("said", ["1,250", "$1250.00", "1 250", "-1250", "5*250=1250."])

@@ -9,7 +9,7 @@ from scipy.stats import entropy as scipy_entropy
 
 import rlworkbench as rw
 from rlworkbench.adakp import proxy
-from rlworkbench.adakp.hints import with_hints
+from rlworkbench.adakp.hints import show_hints
 from rlworkbench.adakp.proxy import Cache, Proxy, bucket_entropy, tail_bound
 from rlworkbench.core.records import Sampling
 from rlworkbench.policy.model import Reference
@@ -35,9 +35,9 @@ class Counting(TransformersSampler):
         return super().sample_with_top(prompts, *rest)
 
 
-def scores(policy, problems=BASKETS, seed=0, path=None, sampler=None, **how):
-    proxy = Proxy(sampler or Counting(policy), Recipe(**how), cache=Cache(path))
-    return [found.scores for found in proxy.score(problems, seed)]
+def scores(policy, problems=BASKETS, seed=0, path=None, sampler=None, **settings):
+    proxy = Proxy(sampler or Counting(policy), Recipe(**settings), cache=Cache(path))
+    return [scored.scores for scored in proxy.score(problems, seed)]
 
 
 def test_the_worked_example():
@@ -64,7 +64,7 @@ def test_an_even_tail_reaches_the_bound():
 
 def check_against_a_plain_forward_pass(policy, problems, tokens, device="cpu"):
     prompts = [
-        policy.chat.encode(with_hints(p, p.knowledge_points[:n])) for p in problems for n in (0, 1)
+        policy.chat.encode(show_hints(p, p.knowledge_points[:n])) for p in problems for n in (0, 1)
     ]
     size, widest = policy.config.vocab_size, 0
     drawn = TransformersSampler(policy).sample_with_top(prompts, Sampling(tokens), 0, 20)
@@ -126,7 +126,7 @@ def test_no_hints_one_hint_duplicates_and_a_hint_that_does_not_fit(policy):
 
 def test_pairs_are_batched_and_problems_are_read_only_as_needed(policy):
     sampler, endless = Counting(policy), iter(lambda: BASKETS[0], None)
-    next(Proxy(sampler, Recipe(proxy_tokens=1)).score(endless, 0))
+    next(Proxy(sampler, Recipe(proxy_tokens=1), Cache(None)).score(endless, 0))
     assert len(sampler.calls) == 1 and 512 <= sampler.calls[0] < 520
 
 

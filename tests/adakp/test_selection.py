@@ -7,8 +7,15 @@ from hypothesis import strategies as st
 
 import rlworkbench as rw
 from rlworkbench.adakp.baselines import AtRandom, by_css, by_leave_one_out, css_candidates, removals
-from rlworkbench.adakp.mechanisms import schedule, smooth, to_retire, to_revive, top_share, withdraw
-from rlworkbench.adakp.online import AdaKP
+from rlworkbench.adakp.online import (
+    AdaKP,
+    schedule,
+    smooth,
+    to_retire,
+    to_revive,
+    top_share,
+    withdraw,
+)
 from rlworkbench.adakp.proxy import HintScore, Scored
 from rlworkbench.recipe import Recipe
 
@@ -52,7 +59,7 @@ def test_withdrawal_slides_down_the_ranking_and_back():
     assert top_share(SCORES, 0.4, withdrawn) == ["b"]
 
 
-def history(passes=6, drift=0.0, **how):
+def history(passes=6, drift=0.0, **changes):
     """The rows of each pass, when every hint keeps its score apart from a common drift."""
     asked = []
 
@@ -62,7 +69,7 @@ def history(passes=6, drift=0.0, **how):
             found = {h: SCORES[h] + drift * (len(asked) - 1) for h in p.knowledge_points}
             yield Scored(p, {h: HintScore(s, s, s) for h, s in found.items()}, 7)
 
-    settings = Recipe(steps=2 * passes, rescorings=passes, rescore_power=1, **how)
+    settings = Recipe(steps=2 * passes, rescorings=passes, rescore_power=1, **changes)
     chooser = AdaKP([PROBLEM, PROBLEM], score, settings)
     rows = [chooser.begin_step(done) for done in range(2 * passes + 3)]
     assert len(set(asked)) == passes and chooser.tokens == 7 * passes

@@ -8,11 +8,14 @@ from safetensors.torch import load_file
 
 import rlworkbench as rw
 from rlworkbench import Problem, UserError
-from rlworkbench.agents.method import Curriculum, SeparateCredit, closed_gates
+from rlworkbench.agents.curriculum import Curriculum, closed_gates
+from rlworkbench.agents.method import SeparateCredit
 from rlworkbench.core.records import Group, Reward, Rollout, Status, Turn, Verdict
 from rlworkbench.policy.scoring import token_logprobs
+from rlworkbench.tasks.task import Task
 from rlworkbench.training.accuracy import Evaluation
 from rlworkbench.training.methods import METHODS
+from rlworkbench.training.setup import Setup
 
 SMALL = {"steps": 2, "prompts_per_step": 4, "eval_problems": 6, "eval_samples": 1, "eval_every": 0}
 SMALL |= {"progress": False}
@@ -76,14 +79,14 @@ def test_smollm2_imitates_the_expert_and_then_plays(smollm):
 
 @pytest.mark.slow
 def test_a_curriculum_with_a_planner_and_a_warm_up_resumes_exactly(tmp_path):
-    how = SMALL | {"planner": True, "sft_steps": 2, "curriculum_every": 2, "eval_problems": 30}
-    whole = rw.train("agent-curriculum", **how | {"steps": 4})
+    settings = SMALL | {"planner": True, "sft_steps": 2, "curriculum_every": 2, "eval_problems": 30}
+    whole = rw.train("agent-curriculum", **settings | {"steps": 4})
     for steps in (1, 3, 4):
-        parts = rw.train(
-            "agent-curriculum", out=tmp_path / "r", resume=True, **how | {"steps": steps}
+        resumed = rw.train(
+            "agent-curriculum", out=tmp_path / "r", resume=True, **settings | {"steps": steps}
         )
     assert whole.metrics["reward"].isna().tolist() == [True, True, False, False]
-    a, b = (load_file(r.model_dir / "model.safetensors") for r in (whole, parts))
+    a, b = (load_file(r.model_dir / "model.safetensors") for r in (whole, resumed))
     assert all(torch.equal(a[name], b[name]) for name in a)
 
 
@@ -114,7 +117,10 @@ def test_a_curriculum_advances_only_on_held_out_success():
         rollout = Rollout((), (), (), (), verdict=Verdict(next(statuses)))
         return Evaluation([Group(problems[0], (rollout,))])
 
-    curriculum = Curriculum(train, [replace(p, kind="held out") for p in train], measure, 1, 0)
+    validation = [replace(problem, kind="held out") for problem in train]
+    setup = Setup(rw.Recipe(curriculum_every=1), Task(train, validation, []))
+    setup.measure = measure
+    curriculum = Curriculum(setup)
     seen = []
     for _ in range(5):
         seen.append([problem.prompt for problem in curriculum.select(4)])
@@ -142,11 +148,11 @@ def test_an_experts_calls_are_read_as_pandas_saves_them(tmp_path):
         for n in range(10)
     ]
     pd.DataFrame(rows).to_csv(tmp_path / "mine.csv", sep=";")
-    how = SMALL | {"data": tmp_path / "mine.csv", "method": "sft"}
-    for group in rw.train("agent-market", tools="calculator", **how).step_groups(1):
+    settings = SMALL | {"data": tmp_path / "mine.csv", "method": "sft"}
+    for group in rw.train("agent-market", tools="calculator", **settings).step_groups(1):
         assert group.rollouts[0].turns[0].observation == group.problem.answer
     with pytest.raises(UserError, match="calculator"):
-        rw.train("agent-market", tools="python", **how)
+        rw.train("agent-market", tools="python", **settings)
 
 
 @pytest.mark.parametrize(

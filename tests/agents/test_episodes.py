@@ -43,11 +43,9 @@ def repeat(json: str, times: int = 2) -> list[str]:
     return [json] * times
 
 
-def played(policy, replies, problem=SUM, **rules):
-    agent, script = (
-        Agent(Dialect(policy), find_tools(["calculator"]), Recipe(**rules)),
-        iter(replies),
-    )
+def played(policy, replies, problem=SUM, **settings):
+    agent = Agent(Dialect(policy), find_tools(["calculator"]), Recipe(**settings))
+    script = iter(replies)
     actor = scripted(agent.dialect, lambda _: next(script))
     return GRADER.grade(agent.groups(actor, [problem], 1, 0, 1000, 1000)[0]).rollouts[0]
 
@@ -118,7 +116,7 @@ def test_no_reply_can_end_the_run(policy):
         action = dialect.read("".join(rng.choices(pieces, k=rng.randint(0, 12))))
         episode = Episode(SUM, find_tools(["calculator"]))
         seen = episode.act(action)
-        assert episode.done != bool(seen) and dialect.observation(seen, action)
+        assert episode.done != bool(seen) and dialect.observation([seen], action)
 
 
 @pytest.mark.parametrize(
