@@ -17,6 +17,7 @@ __getattr__, __dir__, __all__ = lazy_names(
     __name__,
     {
         "adakp.bench": ["HintBench"],
+        "adakp.gate": ["decide"],
         "adakp.online": [
             "Pool",
             "schedule",

@@ -9,7 +9,6 @@ from typing import Any
 import pandas as pd
 
 from rlworkbench.adakp.baselines import Trials
-from rlworkbench.adakp.gate import decide
 from rlworkbench.adakp.hints import distinct_hints, require_hints, show_hints
 from rlworkbench.adakp.online import top_share
 from rlworkbench.adakp.proxy import (
@@ -22,11 +21,10 @@ from rlworkbench.adakp.proxy import (
 )
 from rlworkbench.core.errors import UserError
 from rlworkbench.core.records import Problem, Sampling
-from rlworkbench.core.stats import Interval, Paired
+from rlworkbench.core.stats import Paired
 from rlworkbench.core.store import derive_seed
 from rlworkbench.policy.hardware import threads_for
 from rlworkbench.policy.sampler import TopLogprobs
-from rlworkbench.recipe import Recipe
 from rlworkbench.tasks import market  # noqa: F401
 from rlworkbench.training.recipe_files import RecipeLike, load_recipe
 from rlworkbench.training.setup import Setup
@@ -110,12 +108,6 @@ class Selection(Paired):
     def values(self, arm: str, measure: Any = None, /) -> pd.Series:
         """The arm's accuracy on each problem."""
         return self.accuracies[arm]
-
-    def rho_alone(self, score: str = "score") -> Interval:
-        """The gate's ρ, with each hint tried alone, so that no other can stand in for it."""
-        alone = self.hints["alone"]
-        points = self.hints.assign(score=self.hints[score], value=alone, best_accuracy=alone)
-        return decide(points, Recipe().gate_threshold).rho
 
 
 def try_selections(bench: HintBench, count: int) -> Selection:
