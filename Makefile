@@ -41,7 +41,7 @@ test-lowest:  ## the lowest versions that pyproject.toml allows, on Python 3.11
 	$(INSTALL) --lowest --venv $(LOWEST)
 	$(LOWEST)/bin/python -m pip install pytest hypothesis
 	$(LOWEST)/bin/rlwb train grpo-market --set lora_rank=8 --set steps=10 --out $$(mktemp -d)
-	$(LOWEST)/bin/pytest -q -m "not slow" tests/policy/test_policy.py tests/tasks/test_files.py tests/training/test_runs.py tests/ui tests/rlvr/test_answer.py
+	$(LOWEST)/bin/pytest -q -m "not slow" tests/policy/test_policy.py tests/tasks/test_files.py tests/training/test_runs.py tests/ui tests/rlvr/test_answer.py tests/instructor/test_stored_checks.py
 	$(LOWEST)/bin/rlwb run 05 --out $$(mktemp -d)
 
 check: lint  ## the quick subset
@@ -64,8 +64,9 @@ site: $(READY)  ## run the lessons, and build them into site/
 studies: $(READY)  ## run the recorded studies again
 	$(BIN)/rlwb studies
 
-exercises: $(READY)  ## generate the student notebooks from their masters
+exercises: $(READY)  ## generate the student notebooks, and their checks' results, from the masters
 	$(BIN)/rlwb exercises exercises/solutions exercises
+	$(BIN)/rlwb store-checks
 
 pocket: $(READY)  ## pretrain a new pocket model
 	$(BIN)/rlwb build-pocket runs/pocket

@@ -34,4 +34,4 @@ dependencies:
   - typer>=0.15
   - pip
   - pip:
-      - --editable . # this package, chardet and math-verify
+      - --editable . # this package, the instructor's, chardet and math-verify

@@ -1,6 +1,7 @@
 """Make .venv and install the course in it, with the build of torch that suits this machine.
 
-`make` runs this. Without make, run `python install.py`.
+The install is editable, and so has the instructor's package too. `make` runs this.
+Without make, run `python install.py`.
 """
 
 import argparse
@@ -54,9 +55,9 @@ def torch_version(lowest: bool) -> str:
 def pips_sources(python: str) -> list[str]:
     """A mirror or a folder of wheels that pip is set to use. uv does not read those settings."""
     listed = subprocess.check_output([python, "-m", "pip", "config", "list"], text=True)
-    found = re.findall(r"(?m)^(global|install|:env:)\.([\w-]+)=(.*)$", listed)
-    found.sort(key=lambda setting: ["global", "install", ":env:"].index(setting[0]))
-    settings = {name: ast.literal_eval(value) for _, name, value in found}
+    entries = re.findall(r"(?m)^(global|install|:env:)\.([\w-]+)=(.*)$", listed)
+    entries.sort(key=lambda setting: ["global", "install", ":env:"].index(setting[0]))
+    settings = {name: ast.literal_eval(value) for _, name, value in entries}
     options = [f"--find-links={place}" for place in settings.get("find-links", "").split()]
     if "index-url" in settings:
         options.append(f"--default-index={settings['index-url']}")

@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 
 import rlworkbench as rw
+from rlworkbench import course
+from rlworkbench_instructor.api import api_reference
 
 DATA = Path(__file__).parent / "data"
 
@@ -16,6 +18,12 @@ def test_importing_asking_for_help_and_reading_runs_need_no_torch():
         f"rw.load_run({str(DATA / 'run-v1')!r}).replay(); assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
+
+
+def test_the_api_reference_has_every_public_name():
+    reference = api_reference()
+    assert all(f"### `{name}`" in reference for name in [*rw.__all__, *course.__all__])
+    assert "check(exercise, function, cohort=0)" in reference and "- `.logprobs(batch" in reference
 
 
 def test_every_public_name_resolves():

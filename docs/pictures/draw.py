@@ -2,39 +2,37 @@
 
 import shutil
 from pathlib import Path
-from typing import Any
 
 import plotly.graph_objects as go
 from playwright.sync_api import sync_playwright
 
 from rlworkbench import r2po, ui
-from rlworkbench.course.studies.catalogue import find_study
-from rlworkbench.course.studies.recording import load_study
-
-
-def study(name: str) -> Any:
-    return load_study(find_study(name))
+from rlworkbench.course import load_study
 
 
 def figures() -> dict[str, go.Figure]:
-    selectors = study("selectors").only(
+    selectors = load_study("selectors").only(
         "no hints", "AdaKP", "random", "AdaKP + withdrawal", "random + withdrawal"
     )
     return {
         "grpo": ui.curves(
-            study("market"), "accuracy", "A verifier's reward teaches, and a coin flip does not"
+            load_study("market"),
+            "accuracy",
+            "A verifier's reward teaches, and a coin flip does not",
         ),
         "sdpo": ui.curves(
-            study("sdpo"), "accuracy", "Where success is rare, feedback teaches faster than reward"
+            load_study("sdpo"),
+            "accuracy",
+            "Where success is rare, feedback teaches faster than reward",
         ),
         "adakp": ui.outcomes(selectors, "The most helpful hints teach least, unless withdrawn"),
         "salience": r2po.choice_figure(
-            study("choice-smollm3"),
+            load_study("choice-smollm3"),
             "One bad episode alarms SmolLM3 more than a policy that always fails",
             *("median", "worst", "bad_policy"),
         ),
         "agents": ui.curves(
-            study("agent"),
+            load_study("agent"),
             "needless_calls",
             "Paid only for the outcome, an agent calls tools that it does not need",
             smooth=10,

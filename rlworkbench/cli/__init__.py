@@ -2,12 +2,17 @@
 
 import logging
 import sys
+from functools import cache
 
 import typer
 
-from rlworkbench.cli import course, files, models, searches, teaching, templates
+from rlworkbench.cli import course, doctor, files, topics, training
 from rlworkbench.core.errors import UserError
 from rlworkbench.core.garbage import collect_seldom
+from rlworkbench.course.launch import has_instructor_package, instructor_module
+
+_ANY_ARGUMENTS = {"allow_extra_args": True, "ignore_unknown_options": True}
+_FOR_INSTRUCTORS = "release grade site exercises store-checks studies build-pocket".split()
 
 app = typer.Typer(
     help="Learn reinforcement learning for language models by running it.",
@@ -17,39 +22,50 @@ app = typer.Typer(
 )
 app.command()(course.lab)
 app.command(
-    context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
-    options_metavar="[LESSON...] [-p KEY VALUE]... [OPTIONS]",
+    context_settings=_ANY_ARGUMENTS, options_metavar="[LESSON...] [-p KEY VALUE]... [OPTIONS]"
 )(course.run)
-app.command()(course.doctor)
-app.command()(teaching.release)
-app.command()(teaching.grade)
-app.command()(teaching.site)
-app.command()(models.train)
-app.command()(models.compare)
-app.command("eval")(models.evaluate)
-app.command()(models.generalisation)
-app.command()(models.memory)
-app.command()(models.export)
-app.command()(models.gate)
-app.command()(templates.templates)
-app.command()(searches.r2po)
-app.command()(searches.salience)
+app.command()(doctor.doctor)
+app.command()(training.train)
+app.command()(training.compare)
+app.command("eval")(training.evaluate)
+app.command()(training.generalisation)
+app.command()(training.memory)
+app.command()(training.export)
+app.command()(topics.gate)
+app.command()(topics.templates)
+app.command()(topics.r2po)
+app.command()(topics.salience)
 app.command()(files.report)
 app.command()(files.replay)
 app.command()(files.verify)
 app.command()(files.data)
-app.command()(course.exercises)
-app.command()(models.studies)
-app.command()(models.build_pocket)
+
+
+@cache
+def _add_instructor_commands() -> None:
+    """Not on import, since the instructor's package imports this one."""
+    for name in _FOR_INSTRUCTORS:
+        if has_instructor_package():
+            commands = instructor_module("cli", name)
+            app.command(name)(getattr(commands, name.replace("-", "_")))
+        else:
+            app.command(name, context_settings=_ANY_ARGUMENTS)(_say_how_to_install)
+
+
+def _say_how_to_install(context: typer.Context) -> None:
+    """Needs the instructor's package: pip install ./instructor"""
+    instructor_module("cli", f"`rlwb {context.info_name}`")
 
 
 def main() -> None:
     """A user's mistake gets one line and exit status 2."""
     collect_seldom()
+    _add_instructor_commands()
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")
     notices = logging.getLogger("rlworkbench")
-    notices.handlers, notices.propagate = [logging.StreamHandler()], False
+    notices.handlers = [logging.StreamHandler()]
+    notices.propagate = False
     try:
         status = app(sys.argv[1:] or ["--help"], prog_name="rlwb", standalone_mode=False)
     except Exception as error:

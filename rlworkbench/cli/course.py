@@ -1,7 +1,6 @@
 """Commands for the notebooks."""
 
 import subprocess
-import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,6 +9,7 @@ import typer
 
 from rlworkbench.cli.options import Json, emit, literal
 from rlworkbench.core.errors import UserError
+from rlworkbench.course import launch
 
 
 def lab(
@@ -19,10 +19,7 @@ def lab(
     jupyter: Annotated[list[str] | None, typer.Argument(help="After --, for JupyterLab.")] = None,
 ) -> None:
     """Open your own copy of the course in JupyterLab. Your edits are always kept."""
-    from rlworkbench.course.launch import lab_command
-    from rlworkbench.course.working_copy import working_copy
-
-    command, environment = lab_command(working_copy(folder), jupyter or [])
+    command, environment = launch.lab_command(launch.working_copy(folder), jupyter or [])
     with subprocess.Popen(command, env=environment) as server:
         while server.poll() is None:
             try:
@@ -53,13 +50,11 @@ def run(
     ] = False,
 ) -> None:
     """Execute lessons, by number or path (default: all). -p KEY VALUE sets a parameter."""
-    from rlworkbench.course import launch
-    from rlworkbench.course.junit import require_replaceable, write_junit
-    from rlworkbench.course.runner import run_notebooks
+    from rlworkbench.course.runner import require_junit_replaceable, run_notebooks, write_junit
 
     lessons, parameters = _lessons_and_parameters(context.args)
     if junit:
-        require_replaceable(junit)
+        require_junit_replaceable(junit)
     if tier:
         parameters["tier"] = tier
     if without_learning and not lessons:
@@ -86,7 +81,9 @@ def run(
 
 def _lessons_and_parameters(words: list[str]) -> tuple[list[str], dict[str, Any]]:
     """typer has no repeatable option with two values, so -p is read here."""
-    lessons, parameters, rest = [], {}, iter(words)
+    lessons = []
+    parameters = {}
+    rest = iter(words)
     for word in rest:
         if word in ("-p", "--parameter"):
             key, value = next(rest, None), next(rest, None)
@@ -98,24 +95,3 @@ def _lessons_and_parameters(words: list[str]) -> tuple[list[str], dict[str, Any]
         else:
             lessons.append(word)
     return lessons, parameters
-
-
-def doctor(as_json: Json = False) -> None:
-    """Show what this machine can run. It uses no network."""
-    from rlworkbench.course.doctor import examine
-
-    findings = examine()
-    lines = [f"{'ok' if f.ok else '--'}  {f.name}: {f.detail}" for f in findings]
-    emit(as_json, {"checks": [asdict(finding) for finding in findings]}, *lines)
-    raise typer.Exit(0 if all(finding.ok for finding in findings if finding.required) else 1)
-
-
-def exercises(
-    masters: Annotated[Path, typer.Argument(help="The folder of solution notebooks.")],
-    out: Annotated[Path, typer.Argument(help="Where to write. An edited notebook there stops it.")],
-) -> None:
-    """Generate the student notebooks from their masters."""
-    from rlworkbench.course.masters import write_student_notebooks
-
-    for path in write_student_notebooks(masters, out):
-        print(path, file=sys.stderr)

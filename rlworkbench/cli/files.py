@@ -36,7 +36,9 @@ def data(
     )
 
     if is_built_in(file) and split in ("train", "validation", "test"):
-        problems, check = getattr(task := load_task(file), split), False
+        task = load_task(file)
+        problems = getattr(task, split)
+        check = False
     else:
         problems = load_problems(file, columns=pairs(column), split=split, encoding=encoding)
         task = suited(Task(problems, (), ()))
@@ -44,11 +46,13 @@ def data(
     grader = find_verifier(name)
     read = [parameter.name for parameter in grader.call.parameters]
     unused = unused_columns(problems, pairs(column), name in CODE_VERIFIERS, read)
-    notes, fault = [describe_choice(name, why, unused)], fault_under(task, verifier)
+    notes = [describe_choice(name, why, unused)]
+    fault = fault_under(task, verifier)
     if check and not fault:
         try:
-            found = check_up(problems, grader, name if name in VERIFIERS else "", seconds=600)
-            notes, fault = [*notes, found.summary, *found.warnings], found.fault(name in VERIFIERS)
+            graded = check_up(problems, grader, name if name in VERIFIERS else "", seconds=600)
+            notes += [graded.summary, *graded.warnings]
+            fault = graded.fault(name in VERIFIERS)
         except NoSandbox as refusal:
             fault = str(refusal)
     lines = [f"{len(problems):,} problems.", *notes]
@@ -113,9 +117,11 @@ def replay(
     table = load_run(run).replay(reward, verifier)
     if table["new_reward"].isna().all():
         raise UserError(f"No sample of {run} got a reward from {reward}.")
-    result, lines = {}, []
+    result = {}
+    lines = []
     for name, prefix in (("stored", ""), ("replayed", "new_")):
-        rewards, label = table[f"{prefix}reward"], table[f"{prefix}mapping"][0]
+        rewards = table[f"{prefix}reward"]
+        label = table[f"{prefix}mapping"][0]
         mixed = (rewards.groupby([table["step"], table["group"]]).nunique() > 1).mean()
         result[name] = {"mapping": label, "reward": rewards.mean(), "mixed_groups": mixed}
         lines.append(

@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -16,16 +17,23 @@ Encoding = Annotated[str | None, typer.Option(help="The file's encoding, if it i
 Settings = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Any recipe setting.")
 ]
+RecipeName = Annotated[str, typer.Argument(help="A built-in name, or a YAML file.")]
+Model = Annotated[str | None, typer.Option(help="A hub id, a folder, a run or 'pocket'.")]
+Data = Annotated[
+    str | None, typer.Option(help="A problem file, a folder, a hub id or a built-in task.")
+]
+Out = Annotated[Path | None, typer.Option(help="The folder to write. Default: under runs/.")]
+Resume = Annotated[bool, typer.Option("--resume", help="Go on from what is stored there.")]
 
 
 def pairs(items: list[str] | None) -> dict[str, str]:
-    found = {}
+    values = {}
     for item in items or []:
         key, equals, value = item.partition("=")
         if not equals or not key.strip():
             raise UserError(f"{item!r} should look like KEY=VALUE.")
-        found[key.strip()] = value
-    return found
+        values[key.strip()] = value
+    return values
 
 
 def literal(text: str) -> Any:
@@ -41,7 +49,7 @@ def overrides(
     settings: list[str] | None, columns: list[str] | None, **flags: Any
 ) -> dict[str, Any]:
     """Recipe settings from `--set` (where a.b=c makes an object), `--column` and other flags."""
-    found: dict[str, Any] = {}
+    chosen: dict[str, Any] = {}
     for key, text in pairs(settings).items():
         name, dot, inner = key.replace("-", "_").partition(".")
         is_text = re.search(r"prompt$|instruction$|^(?:name|model|data|columns)$", name)
@@ -50,13 +58,15 @@ def overrides(
             value = None if text == "null" else text  # "none" names a kind of feedback
         if name == "template" and not dot and isinstance(value, str):
             dot, inner = ".", "extends"  # so that template.KEY changes this one
-        earlier = found.get(name)
-        found[name] = (
-            (earlier if isinstance(earlier, dict) else {}) | {inner: value} if dot else value
-        )
+        if not dot:
+            chosen[name] = value
+        elif isinstance(chosen.get(name), dict):
+            chosen[name][inner] = value
+        else:
+            chosen[name] = {inner: value}
     if columns:
-        found["columns"] = pairs(columns)
-    return found | {name: value for name, value in flags.items() if value is not None}
+        chosen["columns"] = pairs(columns)
+    return chosen | {name: value for name, value in flags.items() if value is not None}
 
 
 def printable(text: str) -> str:
@@ -64,5 +74,11 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def records(table: Any) -> list[dict[str, Any]]:
+    """A DataFrame's rows, as JSON can hold them."""
+    return json.loads(table.to_json(orient="records"))
+
+
 def emit(as_json: bool, result: dict[str, Any], *lines: str) -> None:
+    """Print a command's result, as JSON or as its lines of text."""
     print(json.dumps(result) if as_json else "\n".join(map(printable, lines)))

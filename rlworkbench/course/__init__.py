@@ -1,4 +1,4 @@
-"""What lessons and exercises call, and the tools that run them."""
+"""What lessons and exercises call: claims, checks, tiers and recorded studies."""
 
 from rlworkbench.core.lazy import lazy_names
 
@@ -14,8 +14,7 @@ __getattr__, __dir__, __all__ = lazy_names(
         "course.diagnosis": ["broken_run"],
         "course.launch": ["show_diagrams"],
         "course.lesson": ["start_lesson"],
-        "course.studies.catalogue": ["find_study"],
-        "course.studies.recording": ["load_study"],
+        "course.studies": ["load_study"],
         "experiments": ["hacks"],
         "experiments.hacks": ["coin_flip"],
         "experiments.inference": ["sample_heldout", "search_heldout"],

@@ -1,27 +1,68 @@
-"""Checking a student's function. A check never raises, and never shows the expected value."""
+"""Checking a student's function. A check never raises, and never shows the expected value.
 
+It compares with results that are stored in checks.json, so this package holds no solution.
+"""
+
+import ast
 import copy
 import json
-from collections.abc import Callable
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 from IPython import get_ipython
 
 from rlworkbench.core.errors import one_line, unknown
+from rlworkbench.core.store import read_json
 from rlworkbench.course.claims import note
-from rlworkbench.course.diagnosis import diagnosis_cases
-from rlworkbench.course.grading.definitions import Definitions
-from rlworkbench.course.keys.assignments.stages import STAGES
-from rlworkbench.course.keys.comparing import same
-from rlworkbench.course.keys.exercises import EXERCISES, Case
+from rlworkbench.course.definitions import Cells
 
+VERSION = 1
+STORED = Path(__file__).with_name("checks.json")  # written by `rlwb store-checks`
+TOLERANCE = 5e-4
 _UNWRITTEN = "Replace the NotImplementedError with your code, and run this again."
+_UNNAMED_MISTAKE = (
+    "Its result is wrong, in no way that we have a name for. Check its shape, check that the "
+    "earlier stages pass, and work a small case on paper."
+)
+
+# The diagnosis exercises: six broken runs, each with one of these faults.
+LETTERS = tuple("abcdef")
+SIGNS = {
+    "bad mask": "With a bad mask, some sampled tokens would have an action_mask of 0.",
+    "temperature mismatch": "A mismatch would clip tokens even on a batch's first update.",
+    "flat groups": "Flat groups would give every sample an advantage of 0, and no gradient.",
+    "truncated reprompt": "A truncated reprompt would show in an SDPO run's reprompts_cut.",
+    "leaked answer": "A leak would make training accuracy high at once, and leave held-out low.",
+    "hacked reward": "A hacked reward would pay some wrong samples more than right ones.",
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    """One call and its right result. Each mistake is a known wrong result, with its hint."""
+
+    arguments: tuple[Any, ...]
+    expected: Any
+    mistakes: Sequence[tuple[Any, str]] = ()
+    advice: str = "Work this case out on paper, and compare each step with your code."
+
+    def hint_for(self, result: Any) -> str:
+        """What to say about a wrong result. A right one gets nothing."""
+        if same(result, self.expected):
+            return ""
+        return next((hint for wrong, hint in self.mistakes if same(result, wrong)), self.advice)
 
 
 def check(exercise: str, function: Callable[..., Any], cohort: int = 0) -> None:
+    """Try your function for an exercise or an assignment's stage, and show whether it passes."""
     passed, message = assess(exercise, function, cohort)
     if passed and (objection := _objection(exercise)):
-        passed, message = False, objection
+        passed = False
+        message = objection
     label = {True: "✓ Correct:", False: "✗ Not yet:", None: "To do:"}[passed]
     note(label, f"{exercise}. {message}", passed, kind="check", holds=bool(passed))
 
@@ -30,20 +71,14 @@ def _objection(exercise: str) -> str:
     """The marker's own rule, applied to the cells that this kernel has run."""
     if (shell := get_ipython()) is None:
         return ""
-    cells = shell.history_manager.input_hist_raw
-    return Definitions(cells, range(len(cells))).views(exercise)[0].objection(exercise)
-
-
-def cases_for(exercise: str, cohort: int = 0) -> list[Case]:
-    known = EXERCISES | diagnosis_cases(cohort)
-    if exercise not in known:
-        raise unknown("exercise", exercise, [*known, *STAGES])
-    return known[exercise]
+    history = shell.history_manager.input_hist_raw
+    readings = Cells(history, range(len(history))).readings(exercise)
+    return readings[0].objection(exercise) if readings else ""
 
 
 def assess(exercise: str, function: Callable[..., Any], cohort: int = 0) -> tuple[bool | None, str]:
     """Whether the function passes (None if it is unwritten), and what to tell its author."""
-    if exercise in STAGES:
+    if exercise in _stored()["stages"]:
         return _assess_stage(exercise, function)
     cases = cases_for(exercise, cohort)
     for case in cases:
@@ -58,24 +93,56 @@ def assess(exercise: str, function: Callable[..., Any], cohort: int = 0) -> tupl
     return True, f"All {len(cases)} cases pass." if len(cases) > 1 else "That is it."
 
 
-def _as_marked(result: Any) -> Any:
-    """A result reaches the marker as JSON."""
-    text = json.dumps(result, default=lambda v: v.tolist() if hasattr(v, "tolist") else repr(v))
-    return json.loads(text)
-
-
 def _assess_stage(stage: str, function: Callable[..., Any]) -> tuple[bool | None, str]:
-    from rlworkbench.course.assignments import fault_in, given_for  # these need torch
-    from rlworkbench.course.keys.assignments.probes import observe
+    from rlworkbench.course.probes import observe  # a warm-up's check needs no torch
+    from rlworkbench.course.stages import JUDGES, inputs_for, judge
 
     try:
-        found = observe(stage, function, given_for(stage, seed=0))
+        result = observe(stage, function, inputs_for(stage, seed=0))
     except NotImplementedError:
         return None, _UNWRITTEN
     except (Exception, SystemExit) as error:
         return False, f"Trying it raised {one_line(error)}. Does it return what the stage asks for?"
-    fault = fault_in(stage, found, seed=0)
+    if stage in JUDGES:
+        fault = judge(stage, result, seed=0)
+    else:
+        fault = stage_case(**_stored()["stages"][stage]).hint_for(result)
     return not fault, fault or "This stage passes."
+
+
+def stage_case(expected: Any, mistakes: Sequence[tuple[Any, str]]) -> Case:
+    """A stage has one case, whose call is made by its probe."""
+    return Case((), expected, mistakes, _UNNAMED_MISTAKE)
+
+
+@cache
+def _stored() -> dict[str, Any]:
+    return read_json(STORED, VERSION)
+
+
+def cases_for(exercise: str, cohort: int = 0) -> list[Case]:
+    """Those of a warm-up, or of a diagnosis."""
+    diagnoses = {f"diagnose_{letter}": letter for letter in LETTERS}
+    if exercise in diagnoses:
+        fault = fault_of(diagnoses[exercise], cohort)
+        others = [(name, sign) for name, sign in SIGNS.items() if name != fault]
+        return [Case((), fault, others, f"Return one of: {', '.join(SIGNS)}.")]
+    warm_ups = _stored()["warm_ups"]
+    if exercise not in warm_ups:
+        raise unknown("exercise", exercise, [*warm_ups, *diagnoses, *_stored()["stages"]])
+    # The arguments are stored as Python, since JSON has no tuples.
+    return [
+        Case(**case | {"arguments": ast.literal_eval(case["arguments"])})
+        for case in warm_ups[exercise]
+    ]
+
+
+def fault_of(letter: str, cohort: int) -> str:
+    """Which fault that broken run has, for that cohort."""
+    if letter.lower() not in LETTERS:
+        raise unknown("run", letter, LETTERS)
+    faults = random.Random(cohort).sample(list(SIGNS), len(SIGNS))
+    return faults[LETTERS.index(letter.lower())]
 
 
 def call_text(exercise: str, case: Case) -> str:
@@ -83,12 +150,28 @@ def call_text(exercise: str, case: Case) -> str:
 
 
 def mistake(exercise: str, case: Case, result: Any) -> str:
-    """What to say about a wrong result. A right one gets nothing."""
+    """The call, its wrong result and a hint. A right result gets nothing."""
     if not case.arguments and isinstance(result, str):  # a diagnosis, however it was typed
         result = " ".join(result.lower().replace("_", " ").split()).removeprefix("a ")
-    if same(result, case.expected):
+    if not (hint := case.hint_for(result)):
         return ""
-    hints = [hint for wrong, hint in case.mistakes if same(result, wrong)]
-    if result is None:
-        hints.append("Does every path end in a return?")
-    return f"{call_text(exercise, case)} gave {repr(result)[:200]}. {(hints or [case.advice])[0]}"
+    if result is None and hint == case.advice:
+        hint = "Does every path end in a return?"
+    return f"{call_text(exercise, case)} gave {repr(result)[:200]}. {hint}"
+
+
+def same(result: Any, expected: Any) -> bool:
+    """Both are as JSON carries them."""
+    if isinstance(expected, list):
+        same_shape = isinstance(result, list) and len(result) == len(expected)
+        return same_shape and all(map(same, result, expected))
+    if isinstance(expected, int | float):
+        is_number = isinstance(result, int | float)
+        return is_number and expected - TOLERANCE <= result <= expected + TOLERANCE
+    return isinstance(result, type(expected)) and result == expected
+
+
+def _as_marked(result: Any) -> Any:
+    """A result reaches the marker as JSON."""
+    text = json.dumps(result, default=lambda v: v.tolist() if hasattr(v, "tolist") else repr(v))
+    return json.loads(text)

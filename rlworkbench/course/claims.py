@@ -12,13 +12,13 @@ _COLOURS = {True: "#009E73", False: "#D55E00", None: "#999999"}
 
 
 def note(label: str, text: str, good: bool | None, **record: Any) -> None:
+    """Show a line in green, red or grey, and tell the runner of it."""
     from IPython.display import display
 
     if journal := os.environ.get(JOURNAL):
+        entry = {"text": text, "time": time.time(), **record}
         with open(journal, "a", encoding="utf-8") as file:
-            file.write(
-                json.dumps({"text": text, "time": time.time(), **record}, default=str) + "\n"
-            )
+            print(json.dumps(entry, default=str), file=file)
     html = (
         '<div class="tex2jax_ignore mathjax_ignore" style="white-space:pre-wrap;padding:2px 8px;'
         f'border-left:4px solid {_COLOURS[good]}"><b>{escape(label)}</b> {escape(text)}</div>'
@@ -38,6 +38,7 @@ def claim(text: str, condition: object, *, learning: bool = False) -> None:
 
 
 def skip(reason: str) -> None:
+    """Say why a cell did not run on this machine. It fails nothing."""
     note("Not run here:", reason, None, kind="skipped")
 
 

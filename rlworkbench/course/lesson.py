@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import shlex
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from rlworkbench.core.errors import UserError, unknown
+from rlworkbench.core.errors import UserError, require_known
 from rlworkbench.course.claims import note, skip
+from rlworkbench.course.launch import instructor_module
 from rlworkbench.sdpo.template import RepromptTemplate
 
 if TYPE_CHECKING:
@@ -18,13 +18,14 @@ if TYPE_CHECKING:
     from rlworkbench.recipe import Recipe
     from rlworkbench.training.run import Run
 
-TIERS = {"pocket": "grpo-market", "laptop": "grpo-arithmetic", "gpu": "grpo-gsm8k"}
-SDPO_TIERS = {"pocket": "sdpo-hard", "laptop": "sdpo-arithmetic", "gpu": "sdpo-code"}
-ADAKP_TIERS = {"pocket": "adakp-hard", "laptop": "adakp-words", "gpu": "adakp-gsm8k"}
-TOPICS = {
-    "sft": {"pocket": "sft-market", "laptop": "sft-arithmetic", "gpu": "sft-gsm8k"},
-    "hacking": dict.fromkeys(TIERS, "hack-market"),
-    "agents": {"pocket": "agent-market", "laptop": "agent-smollm2", "gpu": "agent-debugging"},
+TIERS = ("pocket", "laptop", "gpu")
+RECIPES = {  # of each topic, at each tier
+    "grpo": ("grpo-market", "grpo-arithmetic", "grpo-gsm8k"),
+    "sft": ("sft-market", "sft-arithmetic", "sft-gsm8k"),
+    "sdpo": ("sdpo-hard", "sdpo-arithmetic", "sdpo-code"),
+    "adakp": ("adakp-hard", "adakp-words", "adakp-gsm8k"),
+    "hacking": ("hack-market", "hack-market", "hack-market"),
+    "agents": ("agent-market", "agent-smollm2", "agent-debugging"),
 }
 # Who answers a policy search at full size, and how many iterations or cases that tier can afford.
 LLM_TIERS = {
@@ -33,11 +34,22 @@ LLM_TIERS = {
 }
 # Enough to tell arms apart at the pocket tier, in a fifth of a whole run.
 _SHORT = {"steps": 36, "learning_rate": 8e-4, "eval_every": 0, "eval_samples": 2}
-_OF_TRAIN = ("out", "resume", "accept_changed_code", "progress")  # arguments that are no settings
+# SDPO needs no large groups, so most of lesson 06 runs on under a quarter of sdpo-hard's samples.
+SMALL_SDPO = {
+    "steps": 60,
+    "prompts_per_step": 12,
+    "num_generations": 4,
+    "learning_rate": 1e-3,
+    "eval_every": 0,
+    "eval_samples": 1,
+}
+_TRAIN_OPTIONS = ("out", "resume", "accept_changed_code", "progress")  # they are not settings
 
 
 @dataclass(frozen=True)
 class Lesson:
+    """What `start_lesson` returns: the recipes and full-size runs that suit a tier."""
+
     tier: str
     seed: int
     live_studies: bool
@@ -45,30 +57,30 @@ class Lesson:
 
     @property
     def seeds(self) -> list[int]:
+        """The three seeds of a comparison."""
         return [self.seed, self.seed + 1, self.seed + 2]
 
+    def on(self, topic: str) -> Recipe:
+        """The tier's recipe for a topic: grpo, sft, sdpo, adakp, hacking or agents."""
+        require_known("topic", [topic], RECIPES)
+        settings = self.overrides
+        if topic == "hacking":  # its rewards are written for the market, at any tier
+            settings = self.at_pocket_tier().overrides
+        if topic == "sdpo" and self.tier == "pocket":
+            settings = SMALL_SDPO | settings
+        return self._fitted(RECIPES[topic][TIERS.index(self.tier)], settings)
+
     def recipe(self, short: bool = False) -> Recipe:
-        """The tier's recipe. `short` is for comparisons, which train many times."""
-        shorter = _SHORT if short and self.tier == "pocket" else {}
-        return self._fitted(TIERS[self.tier], shorter | self.overrides)
+        """The tier's GRPO recipe. `short` is for comparisons, which train many times."""
+        if short and self.tier == "pocket":
+            return replace(self, overrides=_SHORT | self.overrides).on("grpo")
+        return self.on("grpo")
 
     def sdpo(self) -> Recipe:
-        """The tier's SDPO recipe. At the pocket tier it is small enough to train many times."""
-        from rlworkbench.course.studies.catalogue import SMALL_SDPO
-
-        smaller = SMALL_SDPO if self.tier == "pocket" else {}
-        return self._fitted(SDPO_TIERS[self.tier], smaller | self.overrides)
+        return self.on("sdpo")
 
     def adakp(self) -> Recipe:
-        """The tier's AdaKP recipe."""
-        return self._fitted(ADAKP_TIERS[self.tier], self.overrides)
-
-    def on(self, topic: str) -> Recipe:
-        """The tier's recipe for one of TOPICS. Hacks are written for the market, at any tier."""
-        if topic not in TOPICS:
-            raise unknown("topic", topic, TOPICS)
-        overrides = (self.at_pocket_tier() if topic == "hacking" else self).overrides
-        return self._fitted(TOPICS[topic][self.tier], overrides)
+        return self.on("adakp")
 
     def _fitted(self, name: str, settings: dict[str, Any]) -> Recipe:
         """If the recipe overflows this GPU, it is cut down in ways that `settings` leave open."""
@@ -99,11 +111,11 @@ class Lesson:
 
     def study(self, name: str) -> Any:
         """A recorded study's results, or the same study run now if `live_studies` is set."""
-        from rlworkbench.course.studies.catalogue import find_study
-        from rlworkbench.course.studies.recording import load_study
+        from rlworkbench.course.studies import load_study
 
-        study = find_study(name)
-        return study.run() if self.live_studies else load_study(study)
+        if self.live_studies:
+            return instructor_module("studies.catalogue", "live_studies").find_study(name).run()
+        return load_study(name)
 
     def full_size(self, recipe: str, *, may_shrink: bool = False, **settings: Any) -> Run | None:
         """Train at the gpu tier. At any other, say what that needs, and return None.
@@ -126,46 +138,49 @@ class Lesson:
         from rlworkbench.ui import LivePlot
 
         settings |= self.overrides
-        how = {name: settings.pop(name) for name in _OF_TRAIN if name in settings}
+        options = {name: settings.pop(name) for name in _TRAIN_OPTIONS if name in settings}
         fitted = self._fitted(recipe, settings)
         with LivePlot() as plot:
-            run = train(fitted, callbacks=[plot], **how)
+            run = train(fitted, callbacks=[plot], **options)
         if run.status == "finished":
-            found = (
+            outcome = (
                 f"held-out accuracy went from {run.heldout_before:.2f} to {run.heldout_after:.2f}, "
                 f"on {run.summary()['test_problems']:,} problems."
             )
-            note("Trained:", found, None, kind="result")
+            note("Trained:", outcome, None, kind="result")
         return run
 
     def full_size_search(self, environment: str, **settings: Any) -> Search | None:
         """R2PO with the tier's language model. The pocket tier has none, and returns None."""
         from rlworkbench.r2po.search import search_policy
 
-        return self._with_a_model(search_policy, "r2po", "iterations", environment, settings)
+        if self.tier not in LLM_TIERS:
+            _skip_without_a_model("r2po", environment)
+            return None
+        search = search_policy(environment, **self._with_a_model("iterations", settings))
+        note("Result:", repr(search), None, kind="result")
+        return search
 
     def full_size_probe(self, environment: str, **settings: Any) -> Salience | None:
-        """The salience probe, likewise."""
+        """The salience probe with the tier's language model. The pocket tier returns None."""
         from rlworkbench.r2po.probe import probe_salience
 
-        return self._with_a_model(probe_salience, "salience", "cases", environment, settings)
-
-    def _with_a_model(
-        self, run: Callable[..., Any], command: str, size: str, environment: str, settings: Any
-    ) -> Any:
         if self.tier not in LLM_TIERS:
-            line = shlex.join(["rlwb", command, environment, "--llm", LLM_TIERS["laptop"][0]])
-            skip(f'this needs a language model. Set tier = "laptop" or "gpu" above, or run: {line}')
+            _skip_without_a_model("salience", environment)
             return None
-        model, count = LLM_TIERS[self.tier]
-        given = {"seed": self.seed, size: self.overrides.get("steps", count)} | settings
-        if given.get("llm") is None:
-            given["llm"] = self.overrides.get("model") or self._answerer(model, settings)
-        found = run(environment, **given)
-        note("Result:", repr(found), None, kind="result")
-        return found
+        salience = probe_salience(environment, **self._with_a_model("cases", settings))
+        note("Result:", repr(salience), None, kind="result")
+        return salience
 
-    def _answerer(self, model: str, settings: dict[str, Any]) -> str:
+    def _with_a_model(self, size_setting: str, settings: dict[str, Any]) -> dict[str, Any]:
+        """`settings`, with the tier's model and size where they name none."""
+        model, size = LLM_TIERS[self.tier]
+        settings = {"seed": self.seed, size_setting: self.overrides.get("steps", size)} | settings
+        if settings.get("llm") is None:
+            settings["llm"] = self.overrides.get("model") or self._fitted_llm(model, settings)
+        return settings
+
+    def _fitted_llm(self, model: str, settings: dict[str, Any]) -> str:
         """The tier's model, or a smaller one if it overflows this GPU."""
         from rlworkbench.policy import hardware
         from rlworkbench.r2po.local_model import largest_that_fits
@@ -177,6 +192,11 @@ class Lesson:
         if fitting != model:
             _cut_down(model, {"llm": fitting})
         return fitting
+
+
+def _skip_without_a_model(command: str, environment: str) -> None:
+    line = shlex.join(["rlwb", command, environment, "--llm", LLM_TIERS["laptop"][0]])
+    skip(f'this needs a language model. Set tier = "laptop" or "gpu" above, or run: {line}')
 
 
 def _cut_down(model: str, changes: dict[str, Any]) -> None:
@@ -199,32 +219,31 @@ def start_lesson(
     sdpo: bool = False,
     adakp: bool = False,
     llm: str | None = None,
-    topic: str | None = None,
+    topic: str = "grpo",
     **overrides: Any,
 ) -> Lesson:
-    """`overrides` are recipe settings, such as `model` and `data`. None leaves one alone.
+    """Choose a lesson's size, and show its set-up: the `topic`'s recipe, or the `llm` that answers.
 
-    With `sdpo`, `adakp` or a `topic`, the note on the set-up describes the tier's recipe for it.
-    With `llm`, it names who answers a policy search.
+    `overrides` are recipe settings, such as `model` and `data`. None leaves one alone.
     """
     import plotly.io
 
-    if tier not in TIERS:
-        raise unknown("tier", tier, TIERS)
-    given = {name: value for name, value in overrides.items() if value is not None}
-    if tier == "gpu" and "model" not in given:
+    require_known("tier", [tier], TIERS)
+    overrides = {name: value for name, value in overrides.items() if value is not None}
+    if tier == "gpu" and "model" not in overrides:
         from rlworkbench.policy.hardware import available_devices
 
         if available_devices() == ["cpu"]:
             raise UserError('The gpu tier needs a GPU. Use tier "laptop", or name a small model.')
     if "COLAB_RELEASE_TAG" not in os.environ:
         plotly.io.renderers.default = "plotly_mimetype"  # others store the library in the notebook
-    lesson = Lesson(tier, seed, live_studies, given)
+    lesson = Lesson(tier, seed, live_studies, overrides)
+    if sdpo or adakp:
+        topic = "sdpo" if sdpo else "adakp"
     if llm:
         setting = f"answers from {llm}"
     else:
-        recipe = lesson.sdpo() if sdpo else lesson.adakp() if adakp else lesson.recipe()
-        recipe = lesson.on(topic) if topic else recipe
+        recipe = lesson.on(topic)
         setting = f"model {recipe.model}, task {recipe.data}"
     note("Set-up:", f"{setting}, seed {seed}.", None, kind="lesson")
     return lesson

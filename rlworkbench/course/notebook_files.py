@@ -23,15 +23,6 @@ def read_notebook(path: Path) -> nbformat.NotebookNode:
     return notebook
 
 
-def code_cells(path: Path) -> list[nbformat.NotebookNode]:
-    cells = read_notebook(path).get("cells") or ()
-    return [cell for cell in cells if cell.get("cell_type") == "code"]
-
-
-def code_of(path: Path) -> list[str]:
-    return [str(cell.get("source", "")) for cell in code_cells(path)]
-
-
 def stamped(notebook: nbformat.NotebookNode) -> nbformat.NotebookNode:
     """With a hash of its cells, by which a later command knows that nobody has edited it."""
     notebook.metadata.setdefault(KEY, {})["written"] = _hash(notebook)
@@ -39,6 +30,7 @@ def stamped(notebook: nbformat.NotebookNode) -> nbformat.NotebookNode:
 
 
 def require_unedited(path: Path, advice: str) -> None:
+    """Refuse a file that we did not write, or that has been edited since."""
     if not path.exists():
         return
     try:

@@ -1,4 +1,4 @@
-"""Execute notebooks with papermill, and read back their claims."""
+"""Execute notebooks with papermill, read back their claims, and report them."""
 
 import json
 import logging
@@ -11,24 +11,30 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Any
+from xml.etree.ElementTree import Element, ElementTree, ParseError, SubElement, parse
 
 import nbformat
 import papermill
+import zmq
 from joblib import Parallel, delayed
+from jupyter_client.channels import AsyncZMQSocketChannel
+from jupyter_client.kernelspec import KernelSpecManager
+from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import CellTimeoutError, DeadKernelError
 from papermill.translators import translate_parameters
 
 from rlworkbench.core.errors import UserError, require_known, unknown
 from rlworkbench.core.keys import HIDDEN, is_key, keys_among, without_keys
+from rlworkbench.core.store import atomic
 from rlworkbench.course.claims import KEY
 from rlworkbench.course.headless import STILLS
-from rlworkbench.course.kernel import OwnInterpreter
 from rlworkbench.course.notebook_files import read_notebook, require_unedited, write_notebook
 
 _CELL_SECONDS = {"pocket": 900, "laptop": 6 * 3600, "gpu": 72 * 3600}
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 _OURS = "rlwb-runner"
 _ADVICE = "Move it, or choose another --out."
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 # We check the parameters ourselves. papermill's own reading misses `data: str | None = None`.
 _FALSE_ALARMS = ("Passed unknown parameter", "Unable to parse line")
 for _logger in map(logging.getLogger, ["papermill", "papermill.translators"]):
@@ -37,6 +43,8 @@ for _logger in map(logging.getLogger, ["papermill", "papermill.translators"]):
 
 @dataclass(frozen=True)
 class Result:
+    """What came of one notebook. `executed` is the path of its executed copy."""
+
     name: str
     ok: bool
     seconds: float
@@ -68,25 +76,36 @@ def run_notebooks(
     declared = {path: _declared(notebook) for path, notebook in notebooks.items()}
     known = {"tier", "seed"}.union(*declared.values())
     require_known("parameter", parameters, sorted(known))
-    targets: dict[Path, Path] = {}
-    for path, notebook in notebooks.items():
-        kind = notebook.metadata.get(KEY, {}).get("kind")
-        target = out.resolve() / (kind if kind in ("solutions", "exercises") else "") / path.name
-        if target in (*targets.values(), *(p.resolve() for p in paths)):
-            raise UserError(f"{target} would be overwritten. Choose another --out, or rename one.")
-        require_unedited(target, _ADVICE)
-        targets[path] = target
+    taken = {path.resolve() for path in paths}
     runs = []
     for path, notebook in notebooks.items():
+        target = out.resolve() / _exercise_kind(notebook) / path.name
+        if target in taken:
+            raise UserError(f"{target} would be overwritten. Choose another --out, or rename one.")
+        require_unedited(target, _ADVICE)
+        taken.add(target)
         chosen = {name: value for name, value in parameters.items() if name in declared[path]}
         if without_learning and "learning_rate" in declared[path]:
             chosen["learning_rate"] = 0
-        seconds = timeout or _CELL_SECONDS[tier]
-        places = path.absolute(), targets[path], out.resolve() / "runs"
-        runs.append(
-            delayed(_run)(notebook, *places, chosen, seconds, without_learning, leave_widgets)
+        execution = _Execution(
+            notebook=nbformat.v4.upgrade(notebook),
+            path=path.absolute(),
+            parameters=chosen,
+            runs_folder=(out / "runs").resolve(),
+            timeout=timeout or _CELL_SECONDS[tier],
+            leave_widgets=leave_widgets,
         )
+        runs.append(delayed(_run)(execution, target, without_learning))
     return list(Parallel(jobs, batch_size=1)(runs))
+
+
+def _kind(notebook: nbformat.NotebookNode) -> str:
+    return notebook.metadata.get(KEY, {}).get("kind", "")
+
+
+def _exercise_kind(notebook: nbformat.NotebookNode) -> str:
+    """A lesson's exercises and solutions share its file name, so each gets a folder and a label."""
+    return _kind(notebook) if _kind(notebook) in ("solutions", "exercises") else ""
 
 
 def _declared(notebook: nbformat.NotebookNode) -> set[str]:
@@ -94,81 +113,107 @@ def _declared(notebook: nbformat.NotebookNode) -> set[str]:
     return {name for cell in cells for name in re.findall(r"(?m)^(\w+)\s*[:=]", cell.source)}
 
 
-def _run(
-    notebook: nbformat.NotebookNode,
-    path: Path,
-    target: Path,
-    runs: Path,
-    parameters: dict[str, Any],
-    timeout: int,
-    without_learning: bool,
-    leave_widgets: bool,
-) -> Result:
-    print(f"Running {path.name}", file=sys.stderr)
-    start, failure = time.monotonic(), ""
-    notebook = nbformat.v4.upgrade(notebook)
-    numbers = {cell.id: number for number, cell in enumerate(notebook.cells, 1)}
-    with tempfile.TemporaryDirectory() as folder:
-        (journal := Path(folder) / "notes.jsonl").touch()
-        notebook.cells = [
-            _our_cell(f"watch({str(runs.resolve())!r}, {str(journal)!r})"),
-            *notebook.cells,
-            _our_cell("report()" if leave_widgets else "drive()"),
-        ]
-        nbformat.write(notebook, prepared := Path(folder) / "in.ipynb")
-        try:
-            papermill.execute_notebook(
-                prepared,
-                done := Path(folder) / "out.ipynb",
-                parameters,
-                kernel_name="python3",
-                language="python",
-                kernel_manager_class=OwnInterpreter,
-                execution_timeout=timeout,
-                cwd=path.resolve().parent,
-                progress_bar=False,
-            )
-        except papermill.PapermillExecutionError as error:
-            failure = f"{error.ename}: {error.evalue}"
-        except CellTimeoutError:
-            failure = f"it ran past its limit of {timeout} s"
-        except DeadKernelError:
-            failure = "the kernel died"
-        executed = nbformat.read(done, as_version=4)
-        notes = [json.loads(line) for line in journal.read_text("utf-8").splitlines()]
-    _hide_key_parameters(executed, parameters)
-    executed, notes, failure = without_keys([executed, notes, failure], keys_among(parameters))
+class _Shell(AsyncZMQSocketChannel):
+    """nbclient answers an Output widget on the socket where it awaits the cell's reply. That can
+    swallow the reply's wake-up, and the finished cell then waits out its whole time limit.
+    """
 
+    def send(self, msg: dict[str, Any]) -> None:
+        super().send(msg)
+        self.socket.get(zmq.EVENTS)  # asking wakes whoever waits
+
+
+class OwnInterpreter(AsyncKernelManager):
+    """With no folders to search, `python3` is this interpreter, whatever else is installed."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **options)
+
+    def client(self, **options: Any) -> Any:
+        return super().client(shell_channel_class=_Shell, **options)
+
+
+@dataclass(frozen=True)
+class _Execution:
+    notebook: nbformat.NotebookNode
+    path: Path
+    parameters: dict[str, Any]
+    runs_folder: Path
+    timeout: int
+    leave_widgets: bool
+
+    def execute(self) -> tuple[nbformat.NotebookNode, list[dict[str, Any]], str]:
+        """The executed notebook, its notes, and why it stopped if it did. None holds a key."""
+        failure = ""
+        with tempfile.TemporaryDirectory() as folder:
+            journal = Path(folder, "notes.jsonl")
+            journal.touch()
+            first = _our_cell(f"watch({str(self.runs_folder)!r}, {str(journal)!r})")
+            last = _our_cell("report()" if self.leave_widgets else "drive()")
+            prepared = nbformat.from_dict(self.notebook)
+            prepared.cells = [first, *prepared.cells, last]
+            nbformat.write(prepared, Path(folder, "in.ipynb"))
+            try:
+                papermill.execute_notebook(
+                    Path(folder, "in.ipynb"),
+                    Path(folder, "out.ipynb"),
+                    self.parameters,
+                    kernel_name="python3",
+                    language="python",
+                    kernel_manager_class=OwnInterpreter,
+                    execution_timeout=self.timeout,
+                    cwd=self.path.resolve().parent,
+                    progress_bar=False,
+                )
+            except papermill.PapermillExecutionError as error:
+                failure = f"{error.ename}: {error.evalue}"
+            except CellTimeoutError:
+                failure = f"it ran past its limit of {self.timeout} s"
+            except DeadKernelError:
+                failure = "the kernel died"
+            executed = nbformat.read(Path(folder, "out.ipynb"), as_version=4)
+            notes = [json.loads(line) for line in journal.read_text("utf-8").splitlines()]
+        _hide_key_parameters(executed, self.parameters)
+        return tuple(without_keys([executed, notes, failure], keys_among(self.parameters)))
+
+
+def _run(execution: _Execution, target: Path, without_learning: bool) -> Result:
+    print(f"Running {execution.path.name}", file=sys.stderr)
+    start = time.monotonic()
+    executed, notes, failure = execution.execute()
+
+    numbers = {cell.id: number for number, cell in enumerate(execution.notebook.cells, 1)}
     cells = {numbers[cell.id]: cell for cell in executed.cells if cell.id in numbers}
-    notes = [note | {"cell": _cell_at(note["time"], cells)} for note in notes]
     unfinished = [number for number, cell in cells.items() if not _finished(cell)]
     errors = []
     if failure or unfinished:
         reason = failure or f"it did not run to its end ({len(unfinished)} cells did not)"
         errors.append(f"cell {min(unfinished, default=len(cells))}: {reason}")
-    kind = notebook.metadata.get(KEY, {}).get("kind")
+    errors += [f"a widget raised {note['text']}" for note in notes if note["kind"] == "error"]
+
+    kind = _kind(execution.notebook)
     binding = ("claim", "check") if kind == "solutions" else ("claim",)
-    made = [n for n in notes if n["kind"] in binding]
-    errors += [f"a widget raised {n['text']}" for n in notes if n["kind"] == "error"]
-    is_lesson = kind in ("lesson", "solutions") or any(n["kind"] == "lesson" for n in notes)
-    if is_lesson and not made and not errors:
+    claims = [note for note in notes if note["kind"] in binding]
+    is_lesson = kind in ("lesson", "solutions") or any(note["kind"] == "lesson" for note in notes)
+    if is_lesson and not claims and not errors:
         errors.append("a lesson must make at least one claim")
     if without_learning:
-        made = [_reversed(n) for n in made if n.get("learning")]
-    claims = [{"text": n["text"], "holds": n["holds"]} for n in made]
+        claims = [_reversed(claim) for claim in claims if claim.get("learning")]
     ok = not errors and all(claim["holds"] for claim in claims)
+
     executed.metadata.setdefault(KEY, {})["passed"] = ok and not without_learning
     require_unedited(target, _ADVICE)  # again: the run may have taken hours
     write_notebook(_without_widgets(executed), target)
+    label = _exercise_kind(execution.notebook)
     return Result(
-        name=path.stem + (f" ({kind})" if kind in ("solutions", "exercises") else ""),
+        name=f"{target.stem} ({label})" if label else target.stem,
         ok=ok,
         seconds=round(time.monotonic() - start, 1),
-        claims=claims,
-        skipped=[n["text"] for n in notes if n["kind"] == "skipped"],
+        claims=[{"text": claim["text"], "holds": claim["holds"]} for claim in claims],
+        skipped=[note["text"] for note in notes if note["kind"] == "skipped"],
         errors=errors,
         executed=str(target),
-        claim_cells=[n["cell"] for n in made],
+        claim_cells=[_cell_at(claim["time"], cells) for claim in claims],
     )
 
 
@@ -183,11 +228,12 @@ def _our_cell(call: str) -> nbformat.NotebookNode:
 
 def _cell_at(moment: float, cells: Mapping[int, nbformat.NotebookNode]) -> int:
     """The last cell that had started by then."""
-    starts = {n: cell.metadata.get("papermill", {}).get("start_time") for n, cell in cells.items()}
-    started = (
-        n for n, at in starts.items() if at and datetime.fromisoformat(at).timestamp() <= moment
-    )
-    return max(started, default=0)
+    latest = 0
+    for number, cell in cells.items():
+        start = cell.metadata.get("papermill", {}).get("start_time")
+        if start and datetime.fromisoformat(start).timestamp() <= moment:
+            latest = number
+    return latest
 
 
 def _finished(cell: nbformat.NotebookNode) -> bool:
@@ -206,10 +252,6 @@ def _hide_key_parameters(executed: nbformat.NotebookNode, parameters: Mapping[st
     for cell in executed.cells:
         if shown and "injected-parameters" in cell.metadata.get("tags", ()):
             cell.source = translate_parameters("python3", "python", shown)
-
-
-def passed(executed: nbformat.NotebookNode) -> bool:
-    return bool(executed.metadata.get(KEY, {}).get("passed"))
 
 
 def _without_widgets(notebook: nbformat.NotebookNode) -> nbformat.NotebookNode:
@@ -234,3 +276,43 @@ def _without_widgets(notebook: nbformat.NotebookNode) -> nbformat.NotebookNode:
 def _gist(data: Mapping[str, Any]) -> Any:
     """So that an explorer does not repeat the static figure above it."""
     return data.get("application/vnd.plotly.v1+json", {}).get("data") or data.get("text/html")
+
+
+def require_junit_replaceable(path: Path) -> None:
+    """Only an earlier report of ours is: each of its suites starts with the case "runs"."""
+    if not path.exists() or (path.is_file() and not path.stat().st_size):
+        return
+    try:
+        firsts = {suite[0].get("name") for suite in parse(path).getroot()}
+    except (ParseError, OSError, IndexError):
+        firsts = set()
+    if firsts != {"runs"}:
+        raise UserError(f"{path} is no earlier report of `rlwb run`. Choose another --junit.")
+
+
+def write_junit(results: Sequence[Result], path: Path) -> None:
+    """A suite for each notebook, with a case for its run and one for each claim."""
+    root = Element("testsuites")
+    for result in results:
+        suite = _add(root, "testsuite", name=result.name, time=result.seconds)
+        whole = _add(suite, "testcase", classname=result.name, name="runs", time=result.seconds)
+        if result.errors:
+            _add(whole, "error", message=f"{result.name}: {'; '.join(result.errors)}")
+        for claim, cell in zip(result.claims, result.claim_cells, strict=True):
+            case = _add(
+                suite, "testcase", classname=result.name, name=f"cell {cell}: {claim['text']}"
+            )
+            if not claim["holds"]:
+                _add(case, "failure", message=f"{result.name}, cell {cell}: {claim['text']}")
+        for reason in result.skipped:
+            case = _add(suite, "testcase", classname=result.name, name="not run here")
+            _add(case, "skipped", message=reason)
+        suite.set("tests", str(len(suite)))
+        for total, tag in {"failures": "failure", "errors": "error", "skipped": "skipped"}.items():
+            suite.set(total, str(len(suite.findall(f"testcase/{tag}"))))
+    with atomic(path) as scratch:
+        ElementTree(root).write(scratch, "utf-8", xml_declaration=True)
+
+
+def _add(parent: Element, tag: str, **values: object) -> Element:
+    return SubElement(parent, tag, {k: _NOT_XML.sub("\ufffd", str(v)) for k, v in values.items()})

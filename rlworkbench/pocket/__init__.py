@@ -1,4 +1,4 @@
-"""The pocket model: its shipped weights, and the code that rebuilds them."""
+"""Where the two pocket models' weights are. `rlwb build-pocket` pretrains them again."""
 
 from pathlib import Path
 

@@ -1,7 +1,7 @@
 import pytest
 
 from rlworkbench.course import broken_run
-from rlworkbench.course.diagnosis import LETTERS, SIGNS, fault_of
+from rlworkbench.course.checks import LETTERS, SIGNS, fault_of
 
 
 def signs_in(run):

@@ -1,5 +1,6 @@
 """What people get outside a checkout: the wheel, the site and the manual's examples."""
 
+import json
 import os
 import re
 import runpy
@@ -7,13 +8,18 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import venv
 import zipfile
 from html.parser import HTMLParser
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+import nbformat
 import pytest
 
 from rlworkbench.course.launch import MATERIAL, lessons
+from rlworkbench_instructor.keys.mistakes import MISTAKES
+from rlworkbench_instructor.masters import SOLUTIONS, code_of, find_masters
 
 pytestmark = pytest.mark.slow
 
@@ -39,49 +45,132 @@ def test_the_guides_examples_run(tmp_path, monkeypatch, rlwb):
 STRAYS = [
     "notebooks/.env", "notebooks/runs/a/run.json", "notebooks/00_watch-Copy1.ipynb", "keys.py",
     "exercises/grades.csv", "exercises/handed_in.ipynb", "docs/.env", "rlworkbench/notes.txt",
+    "instructor/rlworkbench_instructor/notes.txt", "exercises/solutions/00_watch-Copy1.ipynb",
 ]  # fmt: skip
 
 
-def test_the_wheel_holds_the_whole_course_and_nothing_else(tmp_path):
-    source = tmp_path / "source"
-    for part in ("rlworkbench", "notebooks", "exercises", "docs"):
-        shutil.copytree(
-            MATERIAL / part, source / part, ignore=shutil.ignore_patterns("runs", "__py*")
-        )
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    """A copy of the checkout with stray files in it, and both packages built into its dist/."""
+    folder = tmp_path_factory.mktemp("source")
+    clutter = shutil.ignore_patterns("runs", "__py*", "dist", ".*")
+    for part in ("rlworkbench", "instructor", "notebooks", "exercises", "docs"):
+        shutil.copytree(MATERIAL / part, folder / part, ignore=clutter)
     for file in ("pyproject.toml", "README.md", "CHANGELOG.md", "LICENSE"):
-        shutil.copy(MATERIAL / file, source)
-    own = {f.relative_to(source).as_posix() for f in source.glob("rlworkbench/**/*") if f.is_file()}
+        shutil.copy(MATERIAL / file, folder)
     for stray in STRAYS:
-        (source / stray).parent.mkdir(parents=True, exist_ok=True)
-        (source / stray).write_text("a stray file")
-    subprocess.run(
-        [sys.executable, "-m", "hatchling", "build", "-d", tmp_path], cwd=source, check=True
-    )
-    with tarfile.open(next(tmp_path.glob("*.tar.gz"))) as archive:
-        assert not [
-            name
-            for name in archive.getnames()
-            if name.endswith(tuple(f"/{s}" for s in STRAYS[:3] + STRAYS[4:]))
-        ]
-    wheel = zipfile.ZipFile(next(tmp_path.glob("*.whl")))
-    assert own <= set(wheel.namelist())
-    assert not [name for name in wheel.namelist() if wheel.read(name) == b"a stray file"]
-    wheel.extractall(tmp_path / "installed")
-    environment = os.environ | {"PYTHONPATH": str(tmp_path / "installed"), "HF_HUB_OFFLINE": "1"}
+        (folder / stray).parent.mkdir(parents=True, exist_ok=True)
+        (folder / stray).write_text("a stray file")
+    for project in (folder, folder / "instructor"):
+        build = [sys.executable, "-m", "hatchling", "build", "-d", folder / "dist"]
+        subprocess.run(build, cwd=project, check=True)
+    return folder
+
+
+def contents(archive):
+    if archive.suffix == ".whl":
+        with zipfile.ZipFile(archive) as wheel:
+            return {name: wheel.read(name) for name in wheel.namelist()}
+    with tarfile.open(archive) as sdist:
+        return {file.name: sdist.extractfile(file).read() for file in sdist if file.isfile()}
+
+
+def test_each_wheel_holds_its_whole_package_and_no_stray_file(source):
+    for root, package in [
+        (source, "rlworkbench"),
+        (source / "instructor", "rlworkbench_instructor"),
+    ]:
+        own = [file for file in root.glob(f"{package}/**/*.*") if file.name != "notes.txt"]
+        packed = contents(next(source.glob(f"dist/{package}-*.whl")))
+        assert {file.relative_to(root).as_posix() for file in own} <= packed.keys()
+    for archive in source.glob("dist/*"):
+        assert [name for name, data in contents(archive).items() if data == b"a stray file"] == []
+
+
+@pytest.mark.parametrize("ending", [".whl", ".tar.gz"])
+def test_what_a_student_installs_holds_no_solution(source, ending):
+    files = contents(next(source.glob(f"dist/rlworkbench-*{ending}")))
+    assert [name for name in files if re.search("solutions|instructor|teaching", name)] == []
+    texts = [
+        "\n".join(cell.source for cell in nbformat.reads(data, 4).cells)
+        if name.endswith(".ipynb")
+        else data.decode(errors="replace")
+        for name, data in files.items()
+    ]
+    code = "\n".join(cell for master in find_masters() for cell in code_of(master))
+    bodies = re.findall(r"(?s)BEGIN SOLUTION\n(.*?)\n *### END", code)
+    assert len(bodies) > 90
+    assert [body for body in bodies if any(body in text for text in texts)] == []
+    # A lesson may teach a formula that a stage asks for, but no check may quote a master.
+    checking = [
+        data.decode() for name, data in files.items() if re.search(r"course/\w+\.\w+$", name)
+    ]
+    edits = [text for stage in MISTAKES.values() for *pair, _ in stage for text in pair]
+    assert [e for e in edits if len(e) > 16 and any(e in text for text in checking)] == []
+
+
+def installed(folder, *requirements):
+    """`rlwb` in a new environment, which has this one's libraries and not the checkout."""
+    venv.create(folder / "env", symlinks=True)
+    (libraries,) = folder.glob("env/lib/*/site-packages")
+    pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--quiet"]
+    subprocess.run([*pip, "--no-build-isolation", "--target", libraries, *requirements], check=True)
+    for library in Path(pytest.__file__).parents[1].iterdir():
+        if "rlworkbench" not in library.name and not (libraries / library.name).exists():
+            (libraries / library.name).symlink_to(library)
 
     def rlwb(*words):
-        command = [sys.executable, "-m", "rlworkbench", *words]
-        return subprocess.run(
-            command, cwd=tmp_path, env=environment, capture_output=True, text=True
-        )
+        command = [folder / "env/bin/python", "-m", "rlworkbench", *map(str, words)]
+        environment = os.environ | {"PYTHONPATH": "", "HF_HUB_OFFLINE": "1"}
+        return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
 
+    return rlwb
+
+
+def git_url(source, folder):
+    shutil.copytree(source, folder, ignore=shutil.ignore_patterns("dist"))
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for words in (["init", "-q"], ["add", "-A"], ["commit", "-qm", "the course"]):
+        subprocess.run([*git, *words], cwd=folder, check=True)
+    return f"git+{folder.as_uri()}"
+
+
+@pytest.mark.parametrize("route", ["wheel", "git"])
+def test_a_student_runs_a_lesson_and_checks_outside_the_checkout(source, tmp_path, route):
+    if route == "wheel":
+        rlwb = installed(tmp_path, next(source.glob("dist/rlworkbench-*.whl")))
+    else:
+        rlwb = installed(tmp_path, git_url(source, tmp_path / "repository"))
     assert rlwb("lab", "--", "--version").returncode == 0
     copies = sorted((tmp_path / "rlworkbench-course/notebooks").iterdir())
     assert [path.name for path in copies] == [path.name for path in lessons()]
     copies[0].write_text("edited")
     assert rlwb("lab", "--", "--version").returncode == 0 and copies[0].read_text() == "edited"
-    assert rlwb("run", "05").returncode == 0
-    assert rlwb("release", "--lesson", "00").returncode == 0
+
+    live = nbformat.v4.new_code_cell(
+        "from rlworkbench.course import start_lesson\n"
+        "assert len(start_lesson().study('market').results) == 10\n"
+        "start_lesson(live_studies=True).study('market')"
+    )
+    nbformat.write(nbformat.v4.new_notebook(cells=[live]), tmp_path / "live.ipynb")
+    answers = shutil.copy(SOLUTIONS / "assignments/a1_policy_gradient.ipynb", tmp_path)
+    said = rlwb("run", "00", answers, "live.ipynb", "-p", "steps", 10, "--json").stdout
+    lesson, assignment, study = json.loads(said.splitlines()[-1])["notebooks"]
+    assert lesson["errors"] == [] and len(lesson["claims"]) >= 3
+    assert assignment["ok"] and len(assignment["claims"]) >= 7
+    assert "live_studies needs the instructor's package" in study["errors"][0]
+
+    for command in ("grade x.zip --cohort 1", "release", "build-pocket x", "run 00 --solutions"):
+        refusal = rlwb(*command.split())
+        assert (refusal.returncode, refusal.stderr.count("\n")) == (2, 1)
+        assert "pip install ./instructor" in refusal.stderr
+
+
+def test_an_instructor_releases_and_marks_outside_the_checkout(source, tmp_path):
+    rlwb = installed(tmp_path, *source.glob("dist/*.whl"))
+    assert rlwb("release", "--lesson", "00", "--cohort", 3).returncode == 0
+    assert len([*tmp_path.glob("student-copy/*/00_*.ipynb")]) == 2
+    assert rlwb("grade", find_masters(["00"])[0]).stdout.startswith("3 of 3")
 
 
 @pytest.mark.parametrize("uv", [["uv"], []])
@@ -147,6 +236,7 @@ def test_the_site_works_from_its_files_alone(tmp_path, monkeypatch, rlwb):
     assert rlwb("site", *(["--executed", executed] if executed else ["07"]))[0] == 0
     site, faults = (tmp_path / "site").resolve(), []
     assert [*broken_links(site)] == []
+    assert {"train", "start-lesson", "hint-score"} <= Links(site / "docs/api.html").ids
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         page.route(

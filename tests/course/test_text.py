@@ -1,15 +1,19 @@
 """The lessons keep the promises that they make as a text."""
 
+import ast
 import re
 from collections import defaultdict
+from importlib import import_module
 from itertools import pairwise
 from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import nbformat
 import pytest
+from IPython.core.inputtransformer2 import TransformerManager
 
-from rlworkbench.course.launch import MATERIAL, find_masters, find_notebooks, lessons
+from rlworkbench.course.launch import MATERIAL, find_notebooks, lessons
+from rlworkbench_instructor.masters import find_masters
 
 each_lesson = pytest.mark.parametrize("lesson", lessons(), ids=lambda path: path.stem)
 
@@ -82,6 +86,33 @@ def test_every_notebook_starts_by_installing_what_is_missing(monkeypatch):
         assert asked == [("pip", "install --quiet git+file:///course")], path
         diagrams = re.findall(r"docs/diagrams/(.+?\.svg)", prose(path))
         assert [picture.filename.name for picture in shown] == diagrams, path
+
+
+def modules_imported_by(path):
+    """With `from a import b`, that is a.b unless the package lists b among its names."""
+    cells = [cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+    trees = (ast.parse(TransformerManager().transform_cell(cell)) for cell in cells)
+    for node in (node for tree in trees for node in ast.walk(tree)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module.startswith("rlworkbench"):
+            yield node.module
+            for alias in node.names:
+                if alias.name not in getattr(import_module(node.module), "__all__", ()):
+                    yield f"{node.module}.{alias.name}"
+
+
+def test_notebooks_import_nothing_deeper_than_a_package():
+    packages = {f"rlworkbench.{f.parent.name}" for f in MATERIAL.glob("rlworkbench/*/__init__.py")}
+    exercises = (MATERIAL / "exercises").rglob("[!.]*.ipynb")
+    deep = [
+        f"{path.name}: {module}"
+        for path in [*lessons(), *exercises]
+        if ".ipynb_checkpoints" not in path.parts
+        for module in modules_imported_by(path)
+        if module.startswith("rlworkbench") and module not in {"rlworkbench", *packages}
+    ]
+    assert deep == []
 
 
 def test_a_lesson_is_found_by_its_number_and_letter():

@@ -9,7 +9,8 @@ import pytest
 
 from rlworkbench import UserError
 from rlworkbench.core.folders import new_folder
-from rlworkbench.course import launch, site, working_copy
+from rlworkbench.course import launch
+from rlworkbench_instructor import masters, site
 
 A, B, C = (f"notebooks/0{n}_lesson.ipynb" for n in range(3))
 
@@ -33,8 +34,7 @@ def checkout(tmp_path, monkeypatch):
     folder = tmp_path / "checkout"
     write(folder, dict.fromkeys([A, B, C, "exercises/solutions/a.ipynb", "docs/marking.md"], "v1"))
     shutil.copy(launch.MATERIAL / ".gitignore", folder)
-    for module in (launch, working_copy):
-        monkeypatch.setattr(module, "MATERIAL", folder)
+    monkeypatch.setattr(launch, "MATERIAL", folder)
 
     def git(*words):
         command = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid", *words]
@@ -47,14 +47,14 @@ def checkout(tmp_path, monkeypatch):
 def test_edits_are_kept_and_the_rest_follows_the_course(checkout, caplog):
     folder, git = checkout
     write(folder, {A: "edited in the checkout", "notebooks/mine.csv": "my data"})
-    copy = working_copy.working_copy()
+    copy = launch.working_copy()
     write(copy, {B: "edited in the copy"})
     git("stash", "-q", "--include-untracked")
     assert git("status", "--porcelain") == ""
     write(folder, dict.fromkeys([A, B, C], "v2"))
     git("commit", "-qam", "second")
     for _ in range(2):
-        assert contents(working_copy.working_copy()) == {
+        assert contents(launch.working_copy()) == {
             A: "edited in the checkout",
             B: "edited in the copy",
             C: "v2",
@@ -65,9 +65,9 @@ def test_edits_are_kept_and_the_rest_follows_the_course(checkout, caplog):
 
 def test_work_in_both_places_stays_in_both(checkout):
     folder, _ = checkout
-    write(copy := working_copy.working_copy(), {A: "here"})
+    write(copy := launch.working_copy(), {A: "here"})
     write(folder, {A: "there", B: "later"})
-    working_copy.working_copy()
+    launch.working_copy()
     assert [(place / A).read_text() for place in (copy, folder)] == ["here", "there"]
     assert (copy / B).read_text() == "later"
 
@@ -76,18 +76,18 @@ def test_without_git_no_notebook_is_taken_to_be_untouched(checkout):
     folder, _ = checkout
     shutil.rmtree(folder / ".git")
     write(folder, {A: "perhaps theirs"})
-    working_copy.working_copy()
+    launch.working_copy()
     write(folder, {A: "unzipped over it"})
-    assert (working_copy.working_copy() / A).read_text() == "perhaps theirs"
+    assert (launch.working_copy() / A).read_text() == "perhaps theirs"
 
 
 def test_a_release_has_no_page_for_instructors_and_the_lab_adds_nothing(rlwb, tmp_path):
     assert rlwb("release", "--lesson", "00", "--out", tmp_path / "copy")[0] == 0
     released = sorted((tmp_path / "copy").rglob("*"))
-    assert sorted(working_copy.working_copy(tmp_path / "copy").rglob("*")) == released
+    assert sorted(launch.working_copy(tmp_path / "copy").rglob("*")) == released
     pages = {path.name for path in released}
     assert "glossary.md" in pages and not pages & {"teaching.md", "marking.md", "course.md"}
-    assert not [*working_copy.working_copy(tmp_path / "new").rglob("solutions")]
+    assert not [*launch.working_copy(tmp_path / "new").rglob("solutions")]
 
 
 @pytest.mark.parametrize("first_format", [False, True])
@@ -114,7 +114,7 @@ def test_of_two_that_fill_one_folder_the_later_is_refused(tmp_path):
 
 @pytest.mark.slow
 def test_two_markings_at_once_keep_both_results(tmp_path):
-    master = launch.masters()[0]
+    master = masters.warm_ups()[0]
     command = [sys.executable, "-m", "rlworkbench", "grade", master]
     with ThreadPoolExecutor(2) as pool:
         [*pool.map(lambda _: subprocess.run(command, cwd=tmp_path, check=True), range(2))]

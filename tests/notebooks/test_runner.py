@@ -8,7 +8,7 @@ import nbformat
 import pytest
 import zmq.asyncio
 
-from rlworkbench.course.kernel import OwnInterpreter
+from rlworkbench.course.runner import OwnInterpreter
 
 pytestmark = pytest.mark.slow
 

@@ -1,0 +1,1 @@
+"""Pretraining the two pocket models from random weights: `rlwb build-pocket`."""

@@ -1,0 +1,1 @@
+"""How each recorded study is defined, run and recorded: `rlwb studies`."""

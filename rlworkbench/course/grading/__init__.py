@@ -1,1 +1,0 @@
-"""`rlwb grade`. docs/marking.md says what is run, and what is believed."""

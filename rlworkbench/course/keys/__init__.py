@@ -1,1 +1,0 @@
-"""The exercises' answer keys. Students should read no further."""

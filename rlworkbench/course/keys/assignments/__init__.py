@@ -1,1 +1,0 @@
-"""How the assignments are checked. docs/course.md describes it."""

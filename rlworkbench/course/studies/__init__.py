@@ -1,1 +1,0 @@
-"""Recorded studies: comparisons too slow for a lesson, shipped as the results of real runs."""
