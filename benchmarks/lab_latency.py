@@ -17,10 +17,11 @@ RESPONSE = "Let me add the two numbers one step at a time. " * 4 + "So the answe
 def main(model: str = "HuggingFaceTB/SmolLM2-135M-Instruct") -> None:
     lab = rw.reprompt_lab(model, template="feedback-only", num_generations=2)
     lab.response.value = RESPONSE
-    bench, field, sample = lab.bench, lab.editors["A"].fields["reprompt_template"], lab.sample.value
+    bench, sample = lab.bench, lab.sample.value
+    field = lab.editors["A"].fields["reprompt_template"]
 
     def length() -> int:
-        return len(bench.teacher_ids(lab.group, bench.reprompt(lab.template(), lab.group, sample)))
+        return len(bench.teacher_ids(lab.template(), lab.group, sample))
 
     while length() < TOKENS:
         field.value += " again"

@@ -26,27 +26,27 @@ def main() -> None:
     parser.add_argument("--route", choices=["lab", "command"], default="lab")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--set", action="append")
-    given = parser.parse_args()
-    settings = overrides(given.set, None) | {"eval_samples": SAMPLES}
-    if given.route == "lab":
-        recipe = lab_recipe(None, MODEL, given.data, **settings)
+    options = parser.parse_args()
+    settings = overrides(options.set, None) | {"eval_samples": SAMPLES}
+    if options.route == "lab":
+        recipe = lab_recipe(None, MODEL, options.data, **settings)
     else:
-        recipe = rw.load_recipe("sdpo-commands", data=given.data, **settings)
+        recipe = rw.load_recipe("sdpo-commands", data=options.data, **settings)
     for steps in (3, recipe.steps):
         runs = [
             rw.train(
                 recipe,
                 seed=seed,
                 steps=steps,
-                out=given.out / f"{given.route}-{steps}-seed{seed}",
+                out=options.out / f"{options.route}-{steps}-seed{seed}",
                 resume=True,
                 progress=False,
             )
-            for seed in given.seeds
+            for seed in options.seeds
         ]
         each = ", ".join(f"{run.heldout_before:.2f} to {run.heldout_after:.2f}" for run in runs)
         change = fmean(run.heldout_after - run.heldout_before for run in runs)
-        print(f"{given.route}, {steps} steps: {each}; mean change {change:+.2f}", flush=True)
+        print(f"{options.route}, {steps} steps: {each}; mean change {change:+.2f}", flush=True)
 
 
 if __name__ == "__main__":

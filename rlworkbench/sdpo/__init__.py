@@ -7,10 +7,9 @@ __getattr__, __dir__, __all__ = lazy_names(
     {
         "sdpo.bench": ["Bench", "lab_recipe"],
         "sdpo.lab": ["reprompt_lab"],
-        "sdpo.losses": ["credit", "divergence", "top_k"],
+        "sdpo.losses": ["credit", "divergence", "ema_update", "top_k"],
         "sdpo.ranking": ["CONTROLS", "rank"],
         "sdpo.reprompts": ["choose_help"],
-        "sdpo.teachers": ["ema_update"],
         "sdpo.template_files": ["PRESETS"],
         "sdpo.views": ["ranking_figure", "reprompt_view"],
     },

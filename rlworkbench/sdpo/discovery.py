@@ -1,6 +1,6 @@
 """Test time: how many attempts until one hard question is first solved."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 from tqdm.auto import tqdm
 
-from rlworkbench.core.errors import UserError, require_known, unknown
+from rlworkbench.core.errors import UserError, require_known
 from rlworkbench.core.records import Group, Messages, Problem, Rollout, transcript
 from rlworkbench.core.stats import Interval, share_interval
 from rlworkbench.core.store import derive_seed
@@ -26,11 +26,15 @@ METHODS = ("self-distillation", "best-of-k", "multi-turn")
 
 @dataclass(frozen=True, repr=False)
 class Discovery:
+    """When each method first solved each problem."""
+
     results: pd.DataFrame  # method, problem, prompt, and the first success: attempt and response
     attempts: int
 
     def __repr__(self) -> str:
-        return str(self.table().to_string(index=False))
+        column = f"discovery@{self.attempts}"
+        rows = [{"method": m, column: str(self.at(m, self.attempts))} for m in self.methods]
+        return str(pd.DataFrame(rows).to_string(index=False))
 
     @property
     def methods(self) -> list[str]:
@@ -38,18 +42,11 @@ class Discovery:
 
     def at(self, method: str, k: int) -> Interval:
         """discovery@k: the share of problems first solved within k attempts."""
-        if method not in self.methods:
-            raise unknown("method", method, self.methods)
+        require_known("method", [method], self.methods)
         if not 1 <= k <= self.attempts:
             raise UserError(f"discovery@{k} needs k between 1 and the {self.attempts} attempts.")
         first = self.results[self.results["method"] == method]["attempt"]
         return share_interval(float((first <= k).mean()), len(first))
-
-    def table(self, *ks: int) -> pd.DataFrame:
-        return pd.DataFrame(
-            {"method": m} | {f"discovery@{k}": str(self.at(m, k)) for k in ks or [self.attempts]}
-            for m in self.methods
-        )
 
 
 def discover(
@@ -67,56 +64,58 @@ def discover(
     """
     require_known("method", methods, METHODS)
     alone = {"prompts_per_step": 1, "teacher_eval_every": 0, "hints": "none", "curriculum": False}
-    search = _Search(load_recipe(recipe, **overrides | alone | {"method": "sdpo"}), attempts)
-    chosen = search.task.test[: max(0, problems)] if isinstance(problems, int) else problems
+    solver = _Solver(load_recipe(recipe, **overrides | alone | {"method": "sdpo"}), attempts)
+    chosen = solver.task.test[: max(0, problems)] if isinstance(problems, int) else problems
     if not all(isinstance(problem, Problem) for problem in chosen):
         raise UserError("`problems` is a number, or a list of `Problem`s as `load_problems` gives.")
     if not chosen or attempts < 1 or not methods:
         raise UserError("Discovery needs at least one problem, one attempt and one method.")
-    ways: dict[str, Callable[[Problem, int], list[Rollout]]] = dict(
-        zip(METHODS, (search.self_distil, search.best_of_k, search.multi_turn), strict=True)
-    )
+    solvers = {
+        "self-distillation": solver.self_distil,
+        "best-of-k": solver.best_of_k,
+        "multi-turn": solver.multi_turn,
+    }
     rows = []
-    with threads_for(search.policy.model):
+    with threads_for(solver.policy.model):
         for number, problem in enumerate(tqdm(chosen, "problems", disable=not progress)):
-            seed = derive_seed(search.recipe.seed, "discovery", number)
+            seed = derive_seed(solver.recipe.seed, "discovery", number)
             for method in methods:
-                tried = enumerate(ways[method](problem, seed)[:attempts], 1)
+                tried = enumerate(solvers[method](problem, seed)[:attempts], 1)
                 first = next(((n, r.text) for n, r in tried if r.correct), (None, None))
                 rows.append((method, number, problem.prompt, *first))
     columns = ["method", "problem", "prompt", "attempt", "response"]
     return Discovery(pd.DataFrame(rows, columns=columns).astype({"attempt": float}), attempts)
 
 
-class _Search(Learner):
-    """Each way returns its attempts in order, and stops at a success or at the limit."""
+class _Solver(Learner):
+    """Each method returns its attempts in order, and stops at a success or at the limit."""
 
     def __init__(self, recipe: Recipe, attempts: int) -> None:
         super().__init__(recipe)
         self.attempts = attempts
         self.feedback, self.reprompter = feedback_of(self), reprompter_of(self)
 
-    def _going(self, tried: Sequence[Rollout]) -> bool:
+    def _goes_on(self, tried: Sequence[Rollout]) -> bool:
         return len(tried) < self.attempts and not any(rollout.correct for rollout in tried)
 
     def self_distil(self, problem: Problem, seed: int) -> list[Rollout]:
         """The one training loop, with this problem as its whole training set."""
         alone = self.without_long_prompts(replace(self.task, train=[problem])).train
-        self.selector, self.on_policy.seed = Shuffled(alone, seed), seed
-        initial, tried = deepcopy(self.state_dict()), list[Rollout]()
-        while self._going(tried):
-            tried += [
-                rollout
-                for group in self.learn(self.collector, self.objective)[0]
-                for rollout in group.rollouts
-            ]
+        self.selector = Shuffled(alone, seed)
+        self.on_policy.seed = seed
+        initial = deepcopy(self.state_dict())
+        tried: list[Rollout] = []
+        while self._goes_on(tried):
+            groups, _, _ = self.learn(self.collector, self.objective)
+            tried += [rollout for group in groups for rollout in group.rollouts]
         self.load_state_dict(initial)
         return tried
 
     def best_of_k(self, problem: Problem, seed: int) -> list[Rollout]:
         tried: list[Rollout] = []
-        while self._going(tried):
-            size, stream = min(64, self.attempts - len(tried)), derive_seed(seed, len(tried))
+        while self._goes_on(tried):
+            size = min(64, self.attempts - len(tried))
+            stream = derive_seed(seed, len(tried))
             (group,) = sample_groups(self.sampler, [problem], size, self.recipe.sampling, stream)
             if not group.rollouts:
                 break
@@ -128,12 +127,11 @@ class _Search(Learner):
         reprompter = self.reprompter
         template = replace(self.recipe.template, reprompt_truncation="left")
         tried: list[Rollout] = []
-        while self._going(tried):
+        while self._goes_on(tried):
             so_far = Group(problem, (Rollout((), (), (), (), feedback=_all_feedback(tried)),))
             ids = reprompter.encode(problem, reprompter.reprompt(template, so_far, 0).content)
-            answers = self.sampler.sample(
-                [ids], self.recipe.sampling, derive_seed(seed, len(tried))
-            )
+            stream = derive_seed(seed, len(tried))
+            answers = self.sampler.sample([ids], self.recipe.sampling, stream)
             graded = self.grader.grade(Group(problem, tuple(answers)))
             tried += with_feedback(graded, self.feedback).rollouts
         return tried
@@ -141,6 +139,8 @@ class _Search(Learner):
 
 def _all_feedback(tried: Sequence[Rollout]) -> str | Messages:
     distinct = dict.fromkeys(rollout.feedback for rollout in tried if rollout.feedback)
-    if any(isinstance(said, str) for said in distinct):
+    if any(isinstance(feedback, str) for feedback in distinct):
         return "\n".join(map(transcript, distinct))
-    return tuple(turn for said in distinct if not isinstance(said, str) for turn in said)
+    return tuple(
+        turn for feedback in distinct if not isinstance(feedback, str) for turn in feedback
+    )

@@ -4,7 +4,6 @@ import codecs
 import logging
 import random
 import re
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -24,13 +23,16 @@ def maths_feedback(response: str, verdict: Verdict, truncated: bool = False) -> 
     """It is never given the problem or its answer, so it cannot reveal them."""
     notes = [f"The step {step} is miscalculated." for step in false_equations(response)[:1]]
     if verdict.status is Status.wrong:
-        said = f" {verdict.answer[:100]}" if verdict.answer else ""
-        notes.append(f"The final answer{said} is wrong.")
+        notes.append(f"{_final_answer(verdict)} is wrong.")
     elif truncated:
         notes.append("It ran out of room before its final answer. Be briefer.")
     else:
         notes.append("No single final answer could be read. End with exactly one.")
     return " ".join(notes)
+
+
+def _final_answer(verdict: Verdict) -> str:
+    return f"The final answer {verdict.answer[:100]}" if verdict.answer else "The final answer"
 
 
 def evidence(verdict: Verdict) -> str:
@@ -39,6 +41,7 @@ def evidence(verdict: Verdict) -> str:
 
 
 def no_feedback() -> str:
+    """Only demonstrations teach."""
     return ""
 
 
@@ -49,7 +52,6 @@ FEEDBACK: dict[str, Callable[..., str | Messages]] = {
     "evidence": evidence,
     "none": no_feedback,
 }
-FEEDBACK_NAMES = (*FEEDBACK, "examples", "wrong")
 # What suits each built-in verifier. The evidence of the others would give the answer away.
 _USUAL = {
     **dict.fromkeys(("answer", "strict", "ordered", "number", "mixed"), "maths"),
@@ -58,17 +60,21 @@ _USUAL = {
     **dict.fromkeys(("receipt", "solution"), "corrections"),
     "command": "usage",
 }
+PRAISE = "That attempt was correct."
 
 
 class Feedback:
-    """Only failures get feedback. A function that raises gives none, and says so once.
+    """A feedback function, which is asked about failures only. If it raises, there is none.
 
-    Unless the user named this one, it gives way to a grader's own feedback.
+    Unless the user `named` this one, it gives way to a grader's own feedback.
     """
 
     def __init__(self, function: Callable[..., Any], named: bool = True) -> None:
-        self.name, self._call, self._named = function_name(function), UserFunction(function), named
-        self.calls = Counter[str]()  # by the error that they raised, or "" for none
+        self.function, self.named = function, named
+        self.name = function_name(function)
+        self.calls = 0
+        self.errors: list[str] = []  # one for each call that raised
+        self._call = UserFunction(function)
         self._reported: set[type] = set()
 
     def __call__(
@@ -76,54 +82,63 @@ class Feedback:
     ) -> str | Messages:
         if verdict.status in (Status.correct, Status.infra_error):
             return ""
-        if verdict.feedback and not self._named:
+        if verdict.feedback and not self.named:
             return verdict.feedback
+        self.calls += 1
         try:
-            said = self._call(response, problem, verdict=verdict, truncated=truncated)
+            result = self._call(response, problem, verdict=verdict, truncated=truncated)
         except UserError:
             raise
         except Exception as error:
-            reason = self._call.describe(error)
-            self.calls[reason] += 1
+            self.errors.append(self._call.describe(error))
             if type(error) not in self._reported:
                 self._reported.add(type(error))
                 message = "%s() failed (%s), so such samples get no feedback."
-                logging.getLogger(__name__).warning(message, self.name, reason)
+                logging.getLogger(__name__).warning(message, self.name, self.errors[-1])
             return ""
-        self.calls[""] += 1
-        if isinstance(said, Mapping) and "score" in said:
-            self._call.require_response()
-        if isinstance(said, Mapping) and "feedback" in said:
-            said = said["feedback"]
-        if isinstance(said, Mapping | int | float):
+        return self._read(result)
+
+    def _read(self, result: Any) -> str | Messages:
+        if isinstance(result, Mapping):
+            if "score" in result:
+                self._call.require_response()
+            result = result.get("feedback", result)
+        if isinstance(result, Mapping | int | float):
             raise UserError(
-                f"{self.name}() returned {said!r:.80}, which is no feedback. Return text, turns, "
+                f"{self.name}() returned {result!r:.80}, which is no feedback. Return text, turns, "
                 'or a dictionary with the key "feedback".'
             )
-        if isinstance(said, list | tuple) and all(map(_is_a_turn, said)):
-            turns = read_turns(said, f"{self.name}()'s feedback")
+        if isinstance(result, list | tuple) and all(map(_is_a_turn, result)):
+            turns = read_turns(result, f"{self.name}()'s feedback")
             if any(turn.role == "system" for turn in turns):
                 raise UserError(f"{self.name}() gave a system turn. Only a template may have one.")
             return turns or ""
-        return "" if said is None else str(said)
+        return "" if result is None else str(result)
 
     @property
     def fault(self) -> str:
         """What is wrong, if most of the calls so far raised."""
-        total, worked = self.calls.total(), self.calls[""]
-        if 2 * worked >= total:
+        if 2 * len(self.errors) <= self.calls:
             return ""
-        error = next(filter(None, self.calls))
-        return f"{self.name}() raised on {total - worked} of {total} failed samples ({error})."
+        share = f"{len(self.errors)} of {self.calls}"
+        return f"{self.name}() raised on {share} failed samples ({self.errors[0]})."
+
+    def falsified(self, feedback: str | Messages, verdict: Verdict, seed: int) -> str | Messages:
+        """The control: what this function said, made false."""
+        if self.function is maths_feedback and feedback != verdict.feedback:
+            if verdict.status is Status.wrong:
+                return f"{_final_answer(verdict)} is correct."
+            return PRAISE
+        if isinstance(feedback, str):
+            return _false_text(feedback, verdict, seed)
+        if all(turn.role == "user" for turn in feedback):
+            return tuple(Message("user", _false_text(t.content, verdict, seed)) for t in feedback)
+        return _false_replies(feedback)
 
 
 def _is_a_turn(item: object) -> bool:
     keys = {str(key).lower() for key in item} if isinstance(item, Mapping) else set()
     return isinstance(item, Message) or bool(keys & {"role", "user", "assistant"})
-
-
-def usual_feedback(verifier: object) -> str:
-    return _USUAL.get(str(verifier), "none")
 
 
 def find_feedback(
@@ -137,46 +152,44 @@ def find_feedback(
             response: str, problem: Problem, verdict: Verdict, truncated: bool
         ) -> str | Messages:
             seed = derive_seed(problem.prompt, response)
-            return mislead(true(response, problem, verdict, truncated), verdict, seed)
+            return true.falsified(true(response, problem, verdict, truncated), verdict, seed)
 
         return Feedback(wrong)
     named = spec is not None
-    spec = usual_feedback(verifier) if spec is None else spec
+    spec = resolve(spec) if named else _USUAL.get(str(verifier), "none")
     if spec == "examples":
         return Feedback(similar_examples(training), named)
-    spec = resolve(spec)
     if isinstance(spec, str) and spec not in FEEDBACK:
-        raise unknown("feedback", spec, FEEDBACK_NAMES)
+        raise unknown("feedback", spec, [*FEEDBACK, "examples", "wrong"])
     return Feedback(FEEDBACK[spec] if isinstance(spec, str) else spec, named)
 
 
 def with_feedback(group: Group, feedback: Feedback) -> Group:
+    """The graded group, with feedback on each failure. Equal attempts share one call."""
     distinct = sorted({(r.text, r.verdict, r.truncated) for r in group.rollouts}, key=str)
-    texts = {key: feedback(key[0], group.problem, key[1], key[2]) for key in distinct}
-    given = (replace(r, feedback=texts[r.text, r.verdict, r.truncated]) for r in group.rollouts)
-    return replace(group, rollouts=tuple(given))
+    by_attempt = {
+        (text, verdict, truncated): feedback(text, group.problem, verdict, truncated)
+        for text, verdict, truncated in distinct
+    }
+    rollouts = [
+        replace(r, feedback=by_attempt[r.text, r.verdict, r.truncated]) for r in group.rollouts
+    ]
+    return replace(group, rollouts=tuple(rollouts))
 
 
-def mislead(feedback: str | Messages, verdict: Verdict, seed: int) -> str | Messages:
-    """The control: feedback made false. Stated numbers change, and a report of faults is praise."""
-    if not isinstance(feedback, str):
-        return _false_replies(feedback, verdict, seed)
+def _false_text(feedback: str, verdict: Verdict, seed: int) -> str:
+    """Stated numbers change. With none, or as the verifier's report of faults, it is praise."""
     rng = random.Random(seed)
 
     def another(number: re.Match[str]) -> str:
         return number[0][:-1] + rng.choice([d for d in "123456789" if d != number[0][-1]])
 
-    if rejected := re.search(r"(The final answer.*) is wrong\.", feedback):
-        return f"{rejected[1]} is correct."
     changed = re.sub("[0-9]+", another, feedback)
-    reports_faults = feedback in (changed, verdict.evidence) or "is miscalculated" in feedback
-    return "That attempt was correct." if reports_faults and feedback.strip() else changed
+    return PRAISE if feedback.strip() and feedback in (changed, verdict.evidence) else changed
 
 
-def _false_replies(turns: Messages, verdict: Verdict, seed: int) -> Messages:
+def _false_replies(turns: Messages) -> Messages:
     """Each word that a reply does not take from a question is misspelt, always in the same way."""
-    if all(turn.role == "user" for turn in turns):
-        return tuple(Message("user", str(mislead(t.content, verdict, seed))) for t in turns)
     asked = set(re.findall(r"\w+", " ".join(t.content for t in turns if t.role == "user")))
     digits = str.maketrans("0123456789", "1234567890")
 
@@ -200,8 +213,8 @@ def first_mistake(response: str, problem: Problem, verdict: Verdict) -> tuple[in
         for step in false_equations(response)[:1]:
             *terms, result = map(re.escape, re.findall(r"[\d.]+", step))
             written = r"\D{1,12}".join(terms) + rf"[^\d=]{{0,4}}=\D{{0,4}}({result})"
-            if found := re.search(rf"(?<!\d){written}(?!\d)", response):
-                return found.span(1)
+            if match := re.search(rf"(?<!\d){written}(?!\d)", response):
+                return match.span(1)
         if (start := response.rfind(verdict.answer)) >= 0:
             return start, start + len(verdict.answer)
     return 0, len(response)

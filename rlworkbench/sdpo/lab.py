@@ -1,9 +1,9 @@
-"""The reprompt lab: controls wired to `experiments.bench`. Its buttons are in `lab_actions`."""
+"""The reprompt lab: two templates side by side, with buttons to rank, search, train and export."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -13,40 +13,43 @@ import ipywidgets as widgets
 
 from rlworkbench import pocket
 from rlworkbench.core.errors import UserError
-from rlworkbench.core.folders import runs_folder
-from rlworkbench.core.records import Group
+from rlworkbench.core.folders import default_folder, runs_folder
+from rlworkbench.core.records import Group, Ids, Rollout
 from rlworkbench.core.store import fingerprint
 from rlworkbench.recipe import Recipe
 from rlworkbench.sdpo.bench import Bench, Problems, lab_recipe
-from rlworkbench.sdpo.drafts import Draft
-from rlworkbench.sdpo.editor import TemplateEditor, TurnsEditor
-from rlworkbench.sdpo.lab_actions import NUMBER, Actions
-from rlworkbench.sdpo.ranking import Ranking
-from rlworkbench.sdpo.search import TemplateSearch
+from rlworkbench.sdpo.editor import WHOLE_LABEL, WIDE, Draft, TemplateEditor, TurnsEditor, button
+from rlworkbench.sdpo.formats import TARGETS
+from rlworkbench.sdpo.ranking import Ranking, rank
+from rlworkbench.sdpo.search import FOUND, START, TemplateSearch, search
 from rlworkbench.sdpo.template import RepromptTemplate
-from rlworkbench.sdpo.template_files import TemplateLike, find_template
-from rlworkbench.sdpo.views import heat_map_html, preview_html
+from rlworkbench.sdpo.template_files import TemplateLike, find_template, to_yaml
+from rlworkbench.sdpo.views import grading_html, heat_map_html, preview_html, ranking_html, run_html
 from rlworkbench.tasks.chats import read_turns
 from rlworkbench.training.recipe_files import RecipeLike
 from rlworkbench.training.run import Run
-from rlworkbench.ui.jobs import Latest, notice
+from rlworkbench.training.session import train
+from rlworkbench.ui.jobs import Jobs, Latest, notice
+from rlworkbench.ui.text import table
 
 MODELS = ["pocket", *(f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M"))]
-_AS_OPENED = {"as the lab was opened": ""}
-VERIFIERS = _AS_OPENED | {
+VERIFIERS = {
+    "as the lab was opened": "",
     "answer: maths, or a marked answer": "answer",
     "phrase: the answer, in a sentence": "phrase",
     "exact: the answer, and no more": "exact",
     "json: the same JSON value": "json",
 }
-FEEDBACK = _AS_OPENED | {
+FEEDBACK = {
+    "as the lab was opened": "",
     "examples: similar training problems": "examples",
     "maths: which step or answer is wrong": "maths",
     "evidence: the verifier's own words": "evidence",
     "none": "none",
 }
 _SIDES = ("A", "B")
-_LABEL = {"description_width": "initial"}
+_NARROW = {"style": WHOLE_LABEL, "layout": {"width": "135px"}}
+_STRETCHED = {"style": WHOLE_LABEL, "layout": {"flex": "1", "min_width": "0"}}
 _HALF = {"flex": "1 1 0", "min_width": "0", "margin": "0 8px 0 0"}
 
 
@@ -95,7 +98,7 @@ def _offered(saved: Any) -> dict[str, Any]:
 
 
 class RepromptLab(widgets.VBox):
-    """`template()` is the chosen template. `ranking`, `search` and `run` are the last results."""
+    """The widget that `reprompt_lab` makes."""
 
     def __init__(
         self,
@@ -103,118 +106,151 @@ class RepromptLab(widgets.VBox):
         recipe_for: Callable[..., Recipe],
         templates: list[RepromptTemplate],
         count: int,
-        drafts: Path | None = None,
+        drafts: Path,
     ) -> None:
-        self.drafts = (drafts or runs_folder() / "drafts").absolute()
-        self._recipe_for, self._worker, self._quiet = recipe_for, Latest(), False
+        self.drafts = drafts.absolute()
+        self._recipe_for = recipe_for
         self._set_up = Draft(self.drafts / "set-up.json", {"chosen": {}})
         self._set_up.now = {"chosen": _offered(self._set_up.now["chosen"])}
         self.bench = Bench(recipe_for(model, **self._set_up.now["chosen"]))
         self.group = Group(self.bench.problems[0], ())
-        self.editors = {
-            side: TemplateEditor(side, template, self.refresh, self.drafts / f"{side}.json")
-            for side, template in zip(_SIDES, templates, strict=True)
-        }
-        self.previews, self.heat_maps = (
-            {side: widgets.HTML().add_class(f"rlwb-{side}-{kind}") for side in _SIDES}
-            for kind in ("preview", "heat-map")
-        )
-        self.actions = actions = Actions(lambda: self.bench, self.editors, count)
-        self.count, self.chosen, self.steps = actions.count, actions.chosen, actions.steps
-        self.status, self.result = actions.status, actions.result
-        rows = [*self._set_up_rows(model), *self._attempt_rows()]
-        actions.jobs.controls += rows
+        self._quiet = False
+        self._results: dict[str, Any] = {}  # the last ranking, search and run
+        self._made_with: dict[str, Any] = {}  # what the result that is shown depends on
+        self.status = widgets.HTML().add_class("rlwb-status")
+        self.outdated = widgets.HTML()
+        self.result = widgets.HTML().add_class("rlwb-result")
+        self._jobs = Jobs(self.status)
+        self._drawing = Latest()
+        rows = [
+            *self._set_up_rows(model),
+            *self._attempt_rows(),
+            self._template_columns(templates),
+            *self._action_rows(count),
+        ]
+        self._jobs.controls += rows
         super().__init__(
-            [*rows, self._columns(), actions],
+            [*rows, self._jobs, self.status, self.outdated, self.result],
             layout={"border": "1px solid #8886", "padding": "8px"},
         )
         self._show_bench()
 
     def template(self, side: str | None = None) -> RepromptTemplate:
+        """The template in editor "A" or "B": by default, the chosen one."""
         return self.editors[side or self.chosen.value].template()
 
     def wait(self) -> None:
         """Buttons and heat maps work in the background. This returns once they are done."""
-        self.actions.jobs.wait()
-        self._worker.wait()
+        self._jobs.wait()
+        self._drawing.wait()
 
     @property
     def ranking(self) -> Ranking | None:
-        self.actions.jobs.wait()
-        return self.actions.ranking
+        """The last result of *Rank A and B*."""
+        return self._finished("ranking")
 
     @property
     def search(self) -> TemplateSearch | None:
-        self.actions.jobs.wait()
-        return self.actions.search
+        """The last result of *Find a better template*."""
+        return self._finished("search")
 
     @property
     def run(self) -> Run | None:
-        self.actions.jobs.wait()
-        return self.actions.run
+        """The last result of *Train*."""
+        return self._finished("run")
+
+    def _finished(self, name: str) -> Any:
+        self._jobs.wait()
+        return self._results.get(name)
+
+    # The controls
 
     def _set_up_rows(self, model: str) -> list[widgets.Widget]:
-        wide = {"style": _LABEL, "layout": {"flex": "1", "min_width": "0"}}
-        self.model = widgets.Combobox(model, options=MODELS, description="Model", **wide)
-        self.verifier = widgets.Dropdown(options=VERIFIERS, description="Verifier", **wide)
-        self.feedback_kind = widgets.Dropdown(options=FEEDBACK, description="Feedback from", **wide)
+        self.model = widgets.Combobox(model, options=MODELS, description="Model", **_STRETCHED)
+        self.verifier = widgets.Dropdown(options=VERIFIERS, description="Verifier", **_STRETCHED)
+        self.feedback_kind = widgets.Dropdown(
+            options=FEEDBACK, description="Feedback from", **_STRETCHED
+        )
         self.tokens = widgets.IntText(
-            description="Reply tokens", style=_LABEL, layout={"width": "160px"}
+            description="Reply tokens", style=WHOLE_LABEL, layout={"width": "160px"}
         )
         self.in_use = widgets.HTML()
-        self._choices = {
+        choices = {
             "verifier": self.verifier,
             "feedback": self.feedback_kind,
             "max_completion_length": self.tokens,
         }
-        for name, control in self._choices.items():
-            control.observe(self._guarded(partial(self._choose, name)), "value")
-        load = self.actions.button("Load model", "Loading the model...", self._load_model)
-        choices = widgets.HBox(list(self._choices.values()))
-        return [widgets.HBox([self.model, load]), choices, self.in_use]
+        for setting, control in choices.items():
+            self._on_change(control, partial(self._choose, setting, control))
+        load = self._button("Load model", "Loading the model...", self._load_model)
+        return [widgets.HBox([self.model, load]), widgets.HBox([*choices.values()]), self.in_use]
 
     def _attempt_rows(self) -> list[widgets.Widget]:
-        self.question, self.grading = widgets.HTML(), widgets.HTML().add_class("rlwb-grading")
-        self.problem = widgets.BoundedIntText(description="Problem", **NUMBER)
-        self.sample = widgets.Dropdown(
-            description="Sample", style=_LABEL, layout={"flex": "1", "min_width": "0"}
-        )
-        self.response = widgets.Textarea(rows=2, layout={"width": "98%"}).add_class("rlwb-response")
+        self.problem = widgets.BoundedIntText(description="Problem", **_NARROW)
+        self.sample = widgets.Dropdown(description="Sample", **_STRETCHED)
+        self.question = widgets.HTML()
+        self.response = widgets.Textarea(rows=2, layout=WIDE).add_class("rlwb-response")
+        self.grading = widgets.HTML().add_class("rlwb-grading")
         self.feedback = TurnsEditor(("user", "assistant"), rows=2)
-        self.problem.observe(self._guarded(self._show_problem), "value")
-        self.sample.observe(self._guarded(self._show_sample), "value")
-        self.response.observe(self._guarded(self._edit_response), "value")
-        self.feedback.observe(self._guarded(self._edit_feedback), "value")
+        self._on_change(self.problem, self._show_problem)
+        self._on_change(self.sample, lambda: self._show_sample(self.sample.value))
+        self._on_change(self.response, self._edit_response)
+        self._on_change(self.feedback, self._edit_feedback)
         halves = [
             widgets.VBox([widgets.Label("Response"), self.response, self.grading], layout=_HALF),
             widgets.VBox([widgets.Label("Feedback"), self.feedback], layout=_HALF),
         ]
         return [widgets.HBox([self.problem, self.sample]), self.question, widgets.HBox(halves)]
 
-    def _columns(self) -> widgets.Widget:
-        cells = [
-            widgets.VBox([widgets.HTML(f"<b>{title.format(side)}</b>"), shown[side]])
-            for title, shown in (
-                ("{}: what the teacher reads", self.previews),
-                ("{}: credit for each token of the response", self.heat_maps),
-            )
-            for side in _SIDES
-        ]
+    def _template_columns(self, templates: list[RepromptTemplate]) -> widgets.Widget:
+        self.editors = {
+            side: TemplateEditor(side, template, self._refresh, self.drafts / f"{side}.json")
+            for side, template in zip(_SIDES, templates, strict=True)
+        }
+        self.previews = {s: widgets.HTML().add_class(f"rlwb-{s}-preview") for s in _SIDES}
+        self.heat_maps = {s: widgets.HTML().add_class(f"rlwb-{s}-heat-map") for s in _SIDES}
+        cells = [*self.editors.values()]
+        for title, views in (
+            ("what the teacher reads", self.previews),
+            ("credit for each token of the response", self.heat_maps),
+        ):
+            cells += [widgets.VBox([widgets.HTML(f"<b>{s}: {title}</b>"), views[s]]) for s in views]
         grid = {"grid_template_columns": "repeat(2, minmax(0, 1fr))", "grid_gap": "4px 12px"}
-        return widgets.GridBox([*self.editors.values(), *cells], layout=grid)
+        return widgets.GridBox(cells, layout=grid)
 
-    def _guarded(self, action: Callable[[], None]) -> Callable[[Any], None]:
+    def _action_rows(self, count: int) -> list[widgets.Widget]:
+        self.count = widgets.IntText(count, description="Problems", **_NARROW)
+        self.budget = widgets.IntText(12, description="Budget", tooltip="Templates", **_NARROW)
+        self.chosen = widgets.Dropdown(options=_SIDES, description="Chosen", **_NARROW)
+        self.steps = widgets.IntText(description="Steps", **_NARROW)
+        compare = [
+            self.count,
+            self._button("Rank A and B", "Sampling attempts...", self._rank),
+            self.budget,
+            self._button("Find a better template", "Sampling attempts...", self._search),
+        ]
+        use = [
+            self.chosen,
+            self.steps,
+            self._button("Train", "Trying the untrained model...", self._train),
+            self._button("Export", "Saving...", self._export),
+        ]
+        return [widgets.Box(row, layout={"flex_flow": "row wrap"}) for row in (compare, use)]
+
+    def _button(self, label: str, doing: str, job: Callable[[], None]) -> widgets.Button:
+        return button(label, partial(self._jobs.start, doing, job), min_width="90px")
+
+    def _on_change(self, control: widgets.Widget, action: Callable[[], None]) -> None:
         """A user's mistake is shown in the lab. Any other exception is a bug, and is raised."""
 
         def call(_: Any) -> None:
-            if self._quiet:
-                return
             try:
-                action()
+                if not self._quiet:
+                    action()
             except UserError as error:
                 self.status.value = notice(str(error), bad=True)
 
-        return call
+        control.observe(call, "value")
 
     @contextmanager
     def _quietly(self) -> Iterator[None]:
@@ -225,23 +261,24 @@ class RepromptLab(widgets.VBox):
         finally:
             self._quiet = False
 
+    # The set-up: the model, and how it is graded
+
     def _load_model(self) -> None:
         if not (name := self.model.value.strip()):
             raise UserError("Name a model: 'pocket', a hub id or a folder.")
         self._use(name, self._set_up.now["chosen"])
 
-    def _choose(self, name: str) -> None:
-        chosen = self._set_up.now["chosen"] | {name: self._choices[name].value}
+    def _choose(self, setting: str, control: widgets.Widget) -> None:
+        chosen = self._set_up.now["chosen"] | {setting: control.value}
         chosen = {key: value for key, value in chosen.items() if value != ""}
-        job = partial(self._use, self.bench.recipe.model, chosen)
-        self.actions.jobs.start("Grading again...", job)
+        self._jobs.start("Grading again...", partial(self._use, self.bench.recipe.model, chosen))
 
     def _use(self, model: str, chosen: dict[str, Any]) -> None:
         """A set-up that cannot sample must not replace one that can."""
         try:
-            recipe, old = self._recipe_for(model, **chosen), self.bench
-            if recipe != old.recipe:
-                bench = Bench(recipe, old if model == old.recipe.model else None)
+            recipe = self._recipe_for(model, **chosen)
+            if recipe != self.bench.recipe:
+                bench = Bench(recipe, self.bench if model == self.bench.recipe.model else None)
                 bench.group(0)
                 self.bench = bench
             self._set_up.change({"chosen": chosen})
@@ -251,19 +288,24 @@ class RepromptLab(widgets.VBox):
 
     def _show_bench(self) -> None:
         recipe, chosen = self.bench.recipe, self._set_up.now["chosen"]
-        names = " ".join(f"{{column.{name}}}" for name in self.bench.columns[:12])
-        said = f"In use: {recipe.model}, on {recipe.data}."
+        names = " ".join(f"{{column.{name}}}" for name in self.bench.task.columns[:12])
+        text = f"In use: {recipe.model}, on {recipe.data}."
         if recipe.model in pocket.NAMES:
-            said += " It responds to what a reprompt contains, not to its wording."
-        said += f" Templates may also use {{response}} {names}. Edits are saved in {self.drafts}"
-        self.in_use.value = notice(said)
+            text += " It responds to what a reprompt contains, not to its wording."
+        text += f" Templates may also use {{response}} {names}. Edits are saved in {self.drafts}"
+        self.in_use.value = notice(text)
         with self._quietly():
             self.verifier.value = chosen.get("verifier", "")
             self.feedback_kind.value = chosen.get("feedback", "")
-            self.tokens.value, self.steps.value = recipe.max_completion_length, recipe.steps
-            self.problem.value, self.problem.max = 0, len(self.bench.problems) - 1
-            self.response.continuous_update = not self.bench.runs_code  # half-typed code may loop
+            self.tokens.value = recipe.max_completion_length
+            self.steps.value = recipe.steps
+            self.problem.value = 0
+            self.problem.max = len(self.bench.problems) - 1
+            # Half-typed code may loop for ever.
+            self.response.continuous_update = self.bench.verifier not in ("code", "all_tests")
         self._show_problem()
+
+    # One attempt, under both templates
 
     def _show_problem(self) -> None:
         self.group = self.bench.group(self.problem.value)
@@ -272,54 +314,135 @@ class RepromptLab(widgets.VBox):
         failures = (n for n, rollout in enumerate(self.group.rollouts) if not rollout.correct)
         self._show_sample(next(failures, 0))
 
-    def _show_sample(self, sample: int | None = None, keep_response: bool = False) -> None:
-        sample = self.sample.value if sample is None else sample
-        rollout, said = self.group.rollouts[sample], self.group.rollouts[sample].feedback
+    def _show_sample(self, sample: int, keep_response: bool = False) -> None:
+        rollout = self.group.rollouts[sample]
         with self._quietly():
             self.sample.options = [
                 (f"{n}: {r.verdict.status.value}: {' '.join(r.text.split())[:70]}", n)
                 for n, r in enumerate(self.group.rollouts)
             ]
             self.sample.value = sample
-            self.feedback.value = said if isinstance(said, str) else [*map(asdict, said)]
+            if isinstance(rollout.feedback, str):
+                self.feedback.value = rollout.feedback
+            else:
+                self.feedback.value = [asdict(turn) for turn in rollout.feedback]
             if not keep_response:
                 self.response.value = rollout.text
-        this_one = f"This one is {rollout.verdict.status.value}: {rollout.verdict.evidence[:300]}"
-        warnings = "".join(notice(text, bad=True) for text in self.bench.warnings([self.group]))
-        self.grading.value = notice(f"{self.bench.grading([self.group])} {this_one}") + warnings
-        self.refresh()
+        self.grading.value = grading_html(self.bench, self.group, sample)
+        self._refresh()
 
     def _edit_response(self) -> None:
-        self.group = self.bench.edited(self.group, self.sample.value, response=self.response.value)
-        self._show_sample(keep_response=True)
+        """A new response is graded, and gets new feedback."""
+        (rollout,) = self.bench.written(self.group.problem, [self.response.value]).rollouts
+        self._replace_sample(rollout)
+        self._show_sample(self.sample.value, keep_response=True)
 
     def _edit_feedback(self) -> None:
-        said = self.feedback.value
-        said = said if isinstance(said, str) else read_turns(said, "the feedback")
-        self.group = self.bench.edited(self.group, self.sample.value, feedback=said)
-        self.refresh()
+        feedback = self.feedback.value
+        if not isinstance(feedback, str):
+            feedback = read_turns(feedback, "the feedback")
+        self._replace_sample(replace(self.group.rollouts[self.sample.value], feedback=feedback))
+        self._refresh()
 
-    def refresh(self) -> None:
+    def _replace_sample(self, rollout: Rollout) -> None:
+        rollouts = list(self.group.rollouts)
+        rollouts[self.sample.value] = rollout
+        self.group = replace(self.group, rollouts=tuple(rollouts))
+
+    def _refresh(self) -> None:
         """The previews now, and the heat maps as soon as the model has read them."""
-        bench, group, sample, prompts = self.bench, self.group, self.sample.value, {}
+        bench, group, sample = self.bench, self.group, self.sample.value
+        prompts = {}
         for side in _SIDES:
             try:
                 template = self.template(side)
                 self.previews[side].value = preview_html(bench, template, group, sample)
-                prompts[side] = bench.teacher_ids(group, bench.reprompt(template, group, sample))
+                prompts[side] = bench.teacher_ids(template, group, sample)
             except UserError as error:
                 self.previews[side].value = notice(str(error), bad=True)
             self.heat_maps[side].layout.opacity = "0.5"  # until it is redrawn
-        self.actions.mark_if_outdated()
-        self._worker.submit(partial(self._draw, bench, group, sample, prompts))
+        self._mark_if_outdated()
+        self._drawing.submit(partial(self._draw, bench, group.rollouts[sample], prompts))
 
-    def _draw(
-        self, bench: Bench, group: Group, sample: int, prompts: dict[str, tuple[int, ...]]
-    ) -> None:
+    def _draw(self, bench: Bench, rollout: Rollout, prompts: dict[str, Ids]) -> None:
         with bench.lock:  # or a run could start between the two, and the model would come back
             for side, view in self.heat_maps.items():
-                if self._worker.superseded:
+                if self._drawing.superseded:
                     return
-                ids, rollout = prompts.get(side), group.rollouts[sample]
+                ids = prompts.get(side)
                 view.value = heat_map_html(bench.credit_under(ids, rollout)) if ids else ""
-                view.layout.opacity = "0.5" if self._worker.superseded else "1"
+                view.layout.opacity = "0.5" if self._drawing.superseded else "1"
+
+    # The buttons
+
+    def _rank(self) -> None:
+        templates = {side: self.template(side) for side in _SIDES}
+        with self._jobs.stopping_at_each_pass(self.bench.policy.model):
+            ranking = rank(self.bench, templates, self.count.value, watch=self._watch)
+        self._results["ranking"] = ranking
+        self._show_result(ranking.verdict("A", "B"), ranking_html(ranking), _SIDES)
+
+    def _search(self) -> None:
+        """From the chosen template. What is found goes into the other editor."""
+        side, start = self.chosen.value, self.template()
+        other = "B" if side == "A" else "A"
+        budget, count = self.budget.value, self.count.value
+        with self._jobs.stopping_at_each_pass(self.bench.policy.model):
+            best = search(self.bench, start, budget, count, watch=self._watch)
+        self._results["search"] = best
+        html = ranking_html(best.ranking) + notice(best.cost) + table(best.tried)._repr_html_()
+        if best.template == start:
+            status = f"No template did better than {side} on the problems for choosing."
+            return self._show_result(status, html, [side])
+        self.editors[other].load(best.template)
+        if best.ranking.beats(FOUND, START):
+            self.chosen.value = other
+        verdict = best.ranking.verdict(FOUND, START)
+        status = f"On test problems: {verdict} The template that was found is now {other}."
+        self._show_result(status, html, [side, other])
+
+    def _watch(self, name: str, done: int, total: int) -> None:
+        self._jobs.report(f"Scoring {name} ({done + 1} of {total})...", done, total)
+
+    def _train(self) -> None:
+        side, steps = self.chosen.value, self.steps.value
+
+        def report(metrics: dict[str, Any]) -> None:
+            step, accuracy = metrics["step"], metrics["accuracy"]
+            self._jobs.report(f"Step {step} of {steps}: accuracy {accuracy:.2f}.", step, steps)
+
+        recipe, template = self.bench.recipe, self.template()
+        run = train(recipe, template=template, steps=steps, callbacks=[report], progress=False)
+        self._results["run"] = run
+        self._show_result(f"Template {side}: {run.status}, in {run.folder}", run_html(run), [side])
+
+    def _export(self) -> None:
+        side, template = self.chosen.value, self.template()
+        why_not = template.why_not_exportable(self.bench.task.columns)
+        targets = ["rlworkbench"] if why_not else TARGETS
+        folder = default_folder("template")
+        for target in targets:
+            template.save(folder / f"{target}.yaml", target)
+        html = notice(f"No export to TRL or verl: {why_not}.", bad=True) if why_not else ""
+        html += table([{f"{t}.yaml": to_yaml(template, t) for t in targets}])._repr_html_()
+        self._show_result(f"Template {side} is saved in {folder.absolute()}", html, [side])
+
+    def _show_result(self, status: str, html: str, sides: Sequence[str]) -> None:
+        """A result belongs to the set-up, and to the templates of `sides`, as they are now."""
+        inputs = self._inputs()
+        names = [*(f"template {side}" for side in sides), "the set-up"]
+        self._made_with = {name: inputs[name] for name in names}
+        self.status.value = notice(status)
+        self.result.value = html
+        self._mark_if_outdated()
+
+    def _inputs(self) -> dict[str, Any]:
+        drafts = {f"template {side}": editor.draft.now for side, editor in self.editors.items()}
+        return drafts | {"the set-up": self.bench.recipe}
+
+    def _mark_if_outdated(self) -> None:
+        inputs = self._inputs()
+        changed = [name for name, then in self._made_with.items() if then != inputs[name]]
+        text = f"Out of date: {' and '.join(changed)} changed after this was made."
+        self.outdated.value = notice(text, bad=True) if changed else ""
+        self.result.layout.opacity = "0.4" if changed else "1"

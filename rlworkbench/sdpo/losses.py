@@ -1,6 +1,7 @@
-"""SDPO's per-token losses. The student is p, the teacher is q, and q carries no gradient."""
+"""SDPO's formulas. The student is p, the teacher is q, and q carries no gradient."""
 
 import math
+from collections.abc import Mapping
 
 import torch
 from jaxtyping import Float
@@ -38,6 +39,7 @@ def top_k(
 
 
 def with_tail(kept: Distributions) -> Distributions:
+    """One more choice, which has all the probability that the kept ones leave."""
     total = kept.logsumexp(-1, keepdim=True).clamp(max=-1e-7)  # rounding may take it past log 1
     return torch.cat([kept, (-total.expm1()).log()], dim=-1)
 
@@ -56,3 +58,9 @@ def sequence_level(logprobs: PerToken, teacher_logprobs: PerToken, mask: PerToke
     """The policy gradient, with a response's mean credit on all of its tokens."""
     total = (credit(logprobs, teacher_logprobs) * mask).sum(-1, keepdim=True)
     return -total / mask.sum(-1, keepdim=True).clamp(min=1) * logprobs
+
+
+def ema_update(teacher: Mapping[str, Tensor], student: Mapping[str, Tensor], rate: float) -> None:
+    """θ′ ← (1 − τ)·θ′ + τ·θ. The teacher is float32: in bfloat16 a small step rounds away."""
+    for name, weight in teacher.items():
+        weight.lerp_(student[name].detach().float(), rate)

@@ -16,7 +16,7 @@ from rlworkbench.policy.sampler import sample_groups
 from rlworkbench.recipe import SDPO_SETTINGS, Recipe
 from rlworkbench.sdpo.feedback import Feedback, find_feedback, with_feedback
 from rlworkbench.sdpo.objective import SelfDistillation
-from rlworkbench.sdpo.reprompter import Reprompter
+from rlworkbench.sdpo.reprompts import Reprompter
 from rlworkbench.tasks.task import is_built_in
 from rlworkbench.training.learner import Learner
 from rlworkbench.training.setup import Setup, some_of
@@ -27,15 +27,16 @@ log = logging.getLogger(__name__)
 
 
 def feedback_of(setup: Setup) -> Feedback:
-    """It is tried on one failure, so that a misnamed argument fails early."""
+    """The recipe's feedback. It is tried on one failure, so a misnamed argument fails early."""
     task = setup.task
     feedback = find_feedback(setup.functions["feedback"], setup.checks[0], task.train)
     feedback("", (task.train or task.test)[0], Verdict(Status.invalid, evidence="empty"))
-    feedback.calls.clear()
+    feedback.calls, feedback.errors = 0, []
     return feedback
 
 
 def reprompter_of(setup: Setup) -> Reprompter:
+    """The reprompter for the recipe's model and problems."""
     return Reprompter(setup.policy, setup.recipe.max_completion_length, setup.task.columns)
 
 
@@ -44,8 +45,10 @@ class Reprompted:
 
     def __init__(self, learner: Learner) -> None:
         self.learner = learner
-        self.collector, self.template = learner.plain_collector(), learner.recipe.template
-        self.feedback, self.reprompter = feedback_of(learner), reprompter_of(learner)
+        self.collector = learner.plain_collector()
+        self.template = learner.recipe.template
+        self.feedback = feedback_of(learner)
+        self.reprompter = reprompter_of(learner)
         self.groups: list[Group] = []  # the latest
         self.warned = False
         for warning in self.template.warnings_for(learner.task.columns):
@@ -77,7 +80,8 @@ class Reprompted:
         asked = [
             (g.problem, r.teacher_ids) for g in self.groups for r in g.rollouts if r.teacher_ids
         ]
-        prompts, seed = [ids for _, ids in asked], derive_seed(recipe.seed, "teacher", step)
+        prompts = [ids for _, ids in asked]
+        seed = derive_seed(recipe.seed, "teacher", step)
         assert isinstance(learner.objective, SelfDistillation)
         with learner.objective.teacher.active() as teacher:
             answers = learner.sampler_for(teacher).sample(prompts, recipe.sampling, seed)
@@ -104,10 +108,8 @@ class Reprompted:
 
 def check_teacher(learner: Learner) -> None:
     """On a user's data, leave out a teacher that is no better than the student it could harm."""
-    recipe = learner.recipe
-    if recipe.rate_without_teacher is None or not recipe.distillation_weight:
-        return
-    if is_built_in(recipe.data):
+    recipe, highest_rate = learner.recipe, learner.recipe.rate_without_teacher
+    if highest_rate is None or not recipe.distillation_weight or is_built_in(recipe.data):
         return
     problems = some_of(learner.task.train, CHECK_PROBLEMS, recipe.seed)
     seed = derive_seed(recipe.seed, "teacher check")
@@ -125,7 +127,7 @@ def check_teacher(learner: Learner) -> None:
     ]
     if mean_interval(t - s for t, s in zip(teacher, student, strict=True)).low > 0:
         return
-    rate = min(recipe.learning_rate, recipe.rate_without_teacher)
+    rate = min(recipe.learning_rate, highest_rate)
     size = max(2, recipe.num_generations)
     learner.use_recipe(
         recipe.changed(distillation_weight=0.0, learning_rate=rate, num_generations=size),
@@ -138,7 +140,8 @@ def check_teacher(learner: Learner) -> None:
 
 def _after_a_failure(setup: Setup, groups: Sequence[Group]) -> list[Ids]:
     """What the teacher reads in each group. Where nothing failed, an empty reply stands in."""
-    feedback, reprompter, prompts = feedback_of(setup), reprompter_of(setup), []
+    feedback, reprompter = feedback_of(setup), reprompter_of(setup)
+    prompts = []
     for group in groups:
         failures = [rollout for rollout in group.rollouts if not rollout.correct]
         failure = failures[0] if failures else setup.policy.chat.written(group.problem, "")
@@ -149,6 +152,7 @@ def _after_a_failure(setup: Setup, groups: Sequence[Group]) -> list[Ids]:
 
 
 def with_its_teacher(method: Method, recipe: Recipe) -> Method:
+    """The method, knowing what its teacher costs in memory and whether it reads the reward."""
     teacher = recipe.teacher_model_kind
     footprint = Footprint(
         frozen=int(teacher in ("frozen", "trust_region")),

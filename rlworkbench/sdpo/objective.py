@@ -1,7 +1,8 @@
-"""The SDPO objective, alone or mixed with GRPO's."""
+"""The SDPO objective, alone or mixed with GRPO's, and whose weights read its reprompts."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import torch
@@ -11,13 +12,11 @@ from rlworkbench.core.records import Group, Rollout
 from rlworkbench.grpo.losses import PROPORTIONAL, PerToken, truncated_importance
 from rlworkbench.grpo.method import Method
 from rlworkbench.grpo.objective import Batch, PolicyGradient
-from rlworkbench.policy.model import Policy
+from rlworkbench.policy.model import Policy, Reference
 from rlworkbench.policy.recomputing import in_chunks
 from rlworkbench.policy.scoring import Head, Predictions, chunk_size, micro_batches
 from rlworkbench.recipe import Recipe
 from rlworkbench.sdpo import losses
-from rlworkbench.sdpo.reprompter import as_the_teacher_reads
-from rlworkbench.sdpo.teachers import TEACHERS
 
 
 class SelfDistillation(PolicyGradient):
@@ -62,13 +61,13 @@ class SelfDistillation(PolicyGradient):
 
     def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         recipe, taught = self.recipe, self._taught(batch)
-        logprobs, teacher_logprobs, distil = self._compare(batch, taught)
+        logprobs, teacher_logprobs, distillation = self._compare(batch, taught)
         if recipe.distillation_mode == "sampled_token":
-            distil = losses.token_level(logprobs, teacher_logprobs)
+            distillation = losses.token_level(logprobs, teacher_logprobs)
         elif recipe.distillation_mode == "sequence":
-            distil = losses.sequence_level(logprobs, teacher_logprobs, taught)
+            distillation = losses.sequence_level(logprobs, teacher_logprobs, taught)
         if recipe.distillation_is_clip is not None:
-            distil = distil * truncated_importance(
+            distillation = distillation * truncated_importance(
                 logprobs, batch.old_logprobs, recipe.distillation_is_clip
             )
 
@@ -77,49 +76,53 @@ class SelfDistillation(PolicyGradient):
             self._credit.setdefault(id(rollout), row)
         rewarded = replace(batch, advantages=(1 - weight) * batch.advantages)
         loss, figures = self.policy_loss(logprobs, rewarded)
-        return loss + weight * (distil * taught * batch.weights).sum(), figures | {"credit": credit}
+        return loss + weight * (distillation * taught * batch.weights).sum(), figures | {
+            "credit": credit
+        }
 
     def _compare(self, batch: Batch, taught: PerToken) -> tuple[PerToken, PerToken, PerToken]:
         """The student's and the teacher's log-probabilities, and their logit-level divergence."""
-        recipe, policy, at = self.recipe, self.policy, taught.bool()
-        temperature = self.sampling.temperature
-        size = chunk_size(policy, batch.rollouts) if self.teacher.chunks else None
-        theirs, teacher_head = self._teacher_rows(batch, taught, size)  # it may borrow the model
-        mine = Predictions.in_chunks_of(size, policy, batch.rollouts, temperature)
-        logprobs = mine.logprobs() * batch.mask
+        recipe, is_taught = self.recipe, taught.bool()
+        size = chunk_size(self.policy, batch.rollouts) if self.teacher.chunks else None
+        # The teacher goes first, because it may borrow the student's model.
+        teacher_rows, teacher_head = self._teacher_rows(batch, is_taught, size)
+        student = Predictions.in_chunks_of(size, self.policy, batch.rollouts, recipe.temperature)
+        logprobs = student.logprobs() * batch.mask
+        if not is_taught.any():
+            return logprobs, logprobs.detach(), torch.zeros_like(logprobs)
 
-        def compare(own: Tensor, other: Tensor, ids: Tensor) -> Tensor:
-            q = teacher_head(other)
-            chosen = q.gather(-1, ids[:, None])[:, 0]
-            if not recipe.distillation_mode.endswith("logits"):
-                return torch.stack([chosen, torch.zeros_like(chosen)], -1)
-            p = mine.head(own)
+        def compare(student_rows: Tensor, teacher_rows: Tensor, ids: Tensor) -> Tensor:
+            q = teacher_head(teacher_rows)
+            sampled = q.gather(-1, ids[:, None])[:, 0]
+            if recipe.distillation_mode in ("sampled_token", "sequence"):
+                return torch.stack([sampled, torch.zeros_like(sampled)], -1)
+            p = student.head(student_rows)
             if recipe.distillation_mode == "topk_logits":
                 p, q = losses.top_k(p, q, recipe.distillation_topk, recipe.distillation_add_tail)
-            return torch.stack([chosen, losses.divergence(p, q, recipe.distillation_alpha)], -1)
+            return torch.stack([sampled, losses.divergence(p, q, recipe.distillation_alpha)], -1)
 
-        if not at.any():
-            return logprobs, logprobs.detach(), torch.zeros_like(logprobs)
-        rows = mine.rows[mine.place[at]], torch.cat(theirs), mine.sampled[at]
-        chosen, gap = in_chunks(compare, size, *rows).T
-        teacher_logprobs = logprobs.detach().masked_scatter(at, chosen.detach())
-        return logprobs, teacher_logprobs, torch.zeros_like(logprobs).masked_scatter(at, gap)
+        student_rows, ids = student.rows[student.place[is_taught]], student.sampled[is_taught]
+        sampled, gap = in_chunks(compare, size, student_rows, torch.cat(teacher_rows), ids).T
+        teacher_logprobs = logprobs.detach().masked_scatter(is_taught, sampled.detach())
+        return logprobs, teacher_logprobs, torch.zeros_like(logprobs).masked_scatter(is_taught, gap)
 
     def _teacher_rows(
-        self, batch: Batch, taught: PerToken, size: int | None
+        self, batch: Batch, is_taught: Tensor, size: int | None
     ) -> tuple[list[Tensor], Head]:
-        """The teacher's row for each taught token, in order."""
-        chosen = taught.any(-1).nonzero()[:, 0].tolist()
-        rollouts = [as_the_teacher_reads(batch.rollouts[row]) for row in chosen]
-        found, head = [], lambda rows: rows
+        """The teacher's row for each taught token, in order, and what makes rows into log q."""
+        samples = is_taught.any(-1).nonzero()[:, 0].tolist()
+        rollouts = [as_the_teacher_reads(batch.rollouts[sample]) for sample in samples]
+        rows = []
+        head: Head = torch.nn.Identity()
         with self.teacher.active() as teacher:
-            for some in micro_batches(teacher, rollouts, 2 * self.micro_batch_tokens):
-                part = rollouts[some.start : some.stop]
-                read = Predictions.in_chunks_of(size, teacher, part, self.sampling.temperature)
-                at = taught[chosen[some.start : some.stop], : read.place.shape[1]].bool()
-                found.append(read.rows[read.place[at]])
+            for span in micro_batches(teacher, rollouts, 2 * self.micro_batch_tokens):
+                chunk = slice(span.start, span.stop)
+                read = Predictions.in_chunks_of(
+                    size, teacher, rollouts[chunk], self.recipe.temperature
+                )
+                rows.append(read.rows[read.place[is_taught[samples[chunk], : read.place.shape[1]]]])
                 head = read.head
-        return found, head
+        return rows, head
 
     def take_notes(self, rollouts: Sequence[Rollout]) -> list[Any]:
         rows = [self._credit[id(rollout)].cpu() for rollout in rollouts]
@@ -135,8 +138,8 @@ class SelfDistillation(PolicyGradient):
         self.teacher.follow()
         credit, weight = torch.zeros_like(batch.mask), self.recipe.distillation_weight
         for row, rollout in enumerate(batch.rollouts):
-            if (found := self._credit.get(id(rollout))) is not None:
-                credit[row, : len(found)] = found
+            if (noted := self._credit.get(id(rollout))) is not None:
+                credit[row, : len(noted)] = noted
         self._credit.clear()
         return replace(batch, advantages=(1 - weight) * batch.advantages + weight * credit)
 
@@ -147,3 +150,104 @@ class SelfDistillation(PolicyGradient):
         super().load_state_dict(state)
         for name, weight in self.teacher.weights.items():
             weight.copy_(state["teacher"][name])
+
+
+def as_the_teacher_reads(rollout: Rollout) -> Rollout:
+    """The student's own sampled ids, after the teacher's prompt."""
+    return replace(rollout, prompt_ids=rollout.teacher_ids)
+
+
+class Teacher:
+    """The live teacher: the student's own weights, as they are now."""
+
+    chunks = True  # whether its logits can be made a few rows at a time
+
+    def __init__(self, policy: Policy, rate: float) -> None:
+        self.policy, self.rate = policy, rate
+        self.weights: dict[str, Tensor] = {}  # whatever a checkpoint must keep
+
+    @contextmanager
+    def active(self) -> Iterator[Policy]:
+        """A policy with the teacher's weights, and no gradient."""
+        with torch.no_grad():
+            yield self.policy
+
+    def follow(self) -> None:
+        """Called once for each batch, after the student's updates."""
+
+
+class MovingAverage(Teacher):
+    """An average of the trained weights alone, swapped into the one model while it teaches."""
+
+    def __init__(self, policy: Policy, rate: float) -> None:
+        super().__init__(policy, rate)
+        self.student = policy.trainable()
+        self.weights = {name: p.detach().float().clone() for name, p in self.student.items()}
+
+    @contextmanager
+    def active(self) -> Iterator[Policy]:
+        own = {name: p.data for name, p in self.student.items()}
+        try:
+            for name, p in self.student.items():
+                p.data = self.weights[name].to(p.dtype)
+            with torch.no_grad():
+                yield self.policy
+        finally:
+            for name, p in self.student.items():
+                p.data = own[name]
+
+    def follow(self) -> None:
+        losses.ema_update(self.weights, self.student, self.rate)
+
+
+class Frozen(Teacher):
+    """The initial weights. Under LoRA, that is the one model with its adapter switched off."""
+
+    def __init__(self, policy: Policy, rate: float) -> None:
+        super().__init__(policy, rate)
+        self.initial = Reference(policy)
+
+    @contextmanager
+    def active(self) -> Iterator[Policy]:
+        with self.initial.active() as initial:
+            yield initial
+
+
+class TrustRegion(Frozen):
+    """The logits (1 − τ)·z_initial + τ·z_current."""
+
+    chunks = False  # it has no one output layer
+
+    @contextmanager
+    def active(self) -> Iterator[Policy]:
+        shared = {field.name: getattr(self.policy, field.name) for field in fields(Policy)}
+        shared["chunks"] = self.chunks
+        with torch.no_grad():
+            yield _Blend(**shared, initial=self.initial, rate=self.rate)
+
+
+@dataclass(eq=False, kw_only=True)
+class _Blend(Policy):
+    """Two passes that look like one policy, so that it can be scored and sampled as any other."""
+
+    initial: Reference
+    rate: float
+
+    def forward(
+        self, at: tuple[Tensor, ...], cache: Any = None, hidden: bool = False, **inputs: Any
+    ) -> tuple[Tensor, Any]:
+        caches = cache or (None, None)
+        with self.initial.active() as initial:
+            first, first_cache = initial.forward(at, caches[0], **inputs)
+        now, now_cache = super().forward(at, caches[1], **inputs)
+        both = None if now_cache is None else _Caches([first_cache, now_cache])
+        return first.lerp(now, self.rate), both
+
+
+class _Caches(list[Any]):
+    def reorder_cache(self, rows: Tensor) -> None:
+        for cache in self:
+            cache.reorder_cache(rows)
+
+
+TEACHERS = {"ema": MovingAverage, "trust_region": TrustRegion, "frozen": Frozen, "live": Teacher}

@@ -4,16 +4,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
+from statistics import fmean
 from typing import Any
 
 import pandas as pd
 from tqdm.auto import tqdm
 
 from rlworkbench.core.errors import UserError
-from rlworkbench.core.records import Message, Messages
+from rlworkbench.core.records import Ids, Message
 from rlworkbench.policy.hardware import threads_for
 from rlworkbench.sdpo.bench import Bench, Problems, lab_recipe
-from rlworkbench.sdpo.ranking import Ranking, TemplateTrial, Watcher, rank_on, require_some
+from rlworkbench.sdpo.ranking import Ranking, Trial, Watcher, rank_on, require_counts
 from rlworkbench.sdpo.template import RepromptTemplate
 from rlworkbench.sdpo.template_files import PRESETS, TemplateLike, find_template
 from rlworkbench.training.recipe_files import RecipeLike
@@ -25,11 +26,6 @@ SHAPES = (
 )  # fmt: skip
 
 
-def _turns(template: RepromptTemplate) -> Messages:
-    text = template.reprompt_template
-    return (Message("user", text),) if isinstance(text, str) else text
-
-
 def _ending_with(line: str, template: RepromptTemplate) -> RepromptTemplate:
     if isinstance(template.reprompt_template, str):  # which TRL and verl can still express
         return replace(template, reprompt_template=f"{template.reprompt_template}\n\n{line}")
@@ -39,20 +35,14 @@ def _ending_with(line: str, template: RepromptTemplate) -> RepromptTemplate:
 
 
 def _with_system(line: str, template: RepromptTemplate) -> RepromptTemplate:
-    turns = _turns(template)
+    turns = template.reprompt_template
+    if isinstance(turns, str):
+        turns = (Message("user", turns),)
     if turns[0].role == "system":
         turns = (Message("system", f"{turns[0].content}\n\n{line}"), *turns[1:])
     else:
         turns = (Message("system", f"{{system}} {line}"), *turns)
     return replace(template, reprompt_template=turns)
-
-
-def _with_heading(heading: str, template: RepromptTemplate) -> RepromptTemplate:
-    return replace(template, feedback_template=f"\n\n{heading}\n{{feedback_raw}}\n\n")
-
-
-def _with_both_parts(template: RepromptTemplate) -> RepromptTemplate:
-    return replace(template, environment_feedback_only_without_solution=False)
 
 
 # Each is tried on the best template so far, and kept if it helps.
@@ -61,16 +51,20 @@ WORDINGS: dict[str, Callable[[RepromptTemplate], RepromptTemplate]] = {
     "ending: answer only": partial(_ending_with, "Reply with the answer only."),
     "system: answer only": partial(_with_system, "Reply with the answer and nothing else."),
     "ending: same format": partial(_ending_with, "Reply in the same format."),
-    "heading: examples": partial(_with_heading, "Examples:"),
-    "feedback beside a sibling": _with_both_parts,
+    "heading: examples": partial(replace, feedback_template="\n\nExamples:\n{feedback_raw}\n\n"),
+    "feedback beside a sibling": partial(replace, environment_feedback_only_without_solution=False),
     "ending: one line": partial(_ending_with, "Use this to answer in one short line."),
-    "heading: remember": partial(_with_heading, "Remember this:"),
+    "heading: remember": partial(
+        replace, feedback_template="\n\nRemember this:\n{feedback_raw}\n\n"
+    ),
     "ending: step by step": partial(_ending_with, "Think step by step."),
 }
 
 
 @dataclass(frozen=True, repr=False)
 class TemplateSearch:
+    """What a search found, and how that does on problems which did not choose it."""
+
     template: RepromptTemplate  # the best on the problems that chose it
     tried: pd.DataFrame  # in order: change, accuracy, kept
     ranking: Ranking  # of "found", "start" and the controls, on test problems
@@ -111,14 +105,15 @@ def search(
     progress: bool = False,
     watch: Watcher | None = None,
 ) -> TemplateSearch:
-    require_some(count, samples)
+    """As `search_templates`, on a bench that is already loaded."""
+    require_counts(count, samples)
     if budget < 1:
         raise UserError("A search needs a budget of at least one template.")
-    task = bench.task
-    if len(task.test) < 2:
+    if len(bench.task.test) < 2:
         raise UserError("A search reports on test problems, so it needs 10 problems or more.")
-    choosing = [*task.validation, *task.train][:count]  # a small file has few validation problems
-    best, best_accuracy, rows, seen = start, -1.0, [], set[object]()
+    choosing = bench.problems[:count]  # validation problems, and training ones if those are few
+    best, best_accuracy = start, -1.0
+    tried: dict[tuple[Ids, ...], dict[str, Any]] = {}  # by what the teachers read
 
     def candidates() -> Iterator[tuple[str, RepromptTemplate]]:
         yield START, start
@@ -126,24 +121,24 @@ def search(
         yield from ((name, reword(best)) for name, reword in WORDINGS.items())
 
     with bench.lock, threads_for(bench.policy.model):
-        trial = TemplateTrial(bench, bench.attempts(choosing, "choosing"), samples)
+        trial = Trial(bench, bench.attempts(choosing, "choosing"), samples)
         for change, template in tqdm(candidates(), "search", disable=not progress, leave=False):
-            prompts = trial.failures_read(partial(trial.true, template))
-            if prompts in seen:  # the teacher could not tell it from an earlier one
+            prompts = trial.prompts_for_failures(partial(trial.true, template))
+            if prompts in tried:  # the teacher could not tell it from an earlier one
                 continue
-            if len(seen) > budget:
+            if len(tried) > budget:
                 break
             if watch:
-                watch(change, len(seen), budget + 1)
-            seen.add(prompts)
-            accuracy = trial.accuracy(prompts)
-            rows.append({"change": change, "accuracy": accuracy, "kept": accuracy > best_accuracy})
-            if accuracy > best_accuracy:
+                watch(change, len(tried), budget + 1)
+            accuracy = fmean(trial.accuracies(prompts))
+            is_better = accuracy > best_accuracy
+            tried[prompts] = {"change": change, "accuracy": accuracy, "kept": is_better}
+            if is_better:
                 best, best_accuracy = template, accuracy
-        tested = bench.attempts(task.test[:count], "reporting")
+        tested = bench.attempts(bench.task.test[:count], "reporting")
         ranking = rank_on(bench, tested, {FOUND: best, START: start}, samples, progress, watch)
     cost = (
-        f"Tried {len(rows) - 1} of a budget of {budget} templates, each with {samples} answers to "
+        f"Tried {len(tried) - 1} of a budget of {budget} templates, each with {samples} answers to "
         f"{len(trial.groups)} problems that are not test problems."
     )
-    return TemplateSearch(best, pd.DataFrame(rows), ranking, cost)
+    return TemplateSearch(best, pd.DataFrame(tried.values()), ranking, cost)

@@ -1,111 +1,54 @@
-"""Placeholders in a template: found by name, and told apart from LaTeX and from misspellings."""
+"""`RepromptTemplate`: how a question and some help become the turns that a teacher reads."""
 
 from __future__ import annotations
 
+import logging
 import math
 import re
-import string
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from difflib import get_close_matches
 from functools import lru_cache
+from itertools import chain
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple, get_type_hints
+
+from pydantic import FiniteFloat, PositiveInt, TypeAdapter, ValidationError
 
 from rlworkbench.core.decoding import column_key
-from rlworkbench.core.errors import UserError, unknown
-from rlworkbench.core.records import Messages, transcript
-from rlworkbench.sdpo.conversation import FilledTurn, Part, content_of, tidy
+from rlworkbench.core.errors import UserError, require_known, unknown
+from rlworkbench.core.records import Message, Messages, transcript
+from rlworkbench.core.store import check_version, write_text
+from rlworkbench.core.yaml_files import read_settings
+from rlworkbench.sdpo import formats
+from rlworkbench.sdpo.formats import PLACEHOLDERS
 from rlworkbench.tasks.chats import read_turns
 
-PLACEHOLDERS = {
-    "reprompt_template": ("prompt", "solution", "feedback"),
-    "solution_template": ("successful_previous_attempt",),
-    "feedback_template": ("feedback_raw",),
-}
-_ALL = [name for names in PLACEHOLDERS.values() for name in names]
-# A LaTeX command takes its arguments with it, so \text{solutions} is no misspelling.
-_BRACED = re.compile(
-    r"(?:\\[A-Za-z]{2,}|[_^])(?:\{[^{}]*\})+|\{ *(?P<name>[A-Za-z][\w -]{2,60}?) *(?:![rsa])?\}"
-)
-COLUMN = "column."  # {column.NAME} is a column wherever it stands, and whatever it is called
-# A plain {NAME} may be one too, unless it is LaTeX's argument, doubled, or a single letter.
-_PLAIN_NAME = re.compile(
-    r"(?:\\[A-Za-z]{2,}|[_^])(?:\{[^{}]*\})+|\{\{[^{}]*\}\}|\{(?P<name>[^\W\d][\w -]{1,60})\}"
-)
-
-
-def split(key: str, text: str) -> list[str]:
-    """Wording at the even places, and placeholders' names at the odd ones."""
-    return re.split(rf"\{{({'|'.join(PLACEHOLDERS[key])})\}}", text)
-
-
-@lru_cache(maxsize=1024)
-def split_all(key: str, text: str) -> tuple[str, ...]:
-    """As `split`, with every other name that could be filled in."""
-    certain = "|".join([*PLACEHOLDERS[key], re.escape(COLUMN) + r"[^{}\n]{1,100}"])
-    pieces = []
-    for place, piece in enumerate(re.split(rf"\{{({certain})\}}", text)):
-        start = 0
-        for match in () if place % 2 else _PLAIN_NAME.finditer(piece):
-            if match["name"]:
-                pieces += [piece[start : match.start()], match["name"]]
-                start = match.end()
-        pieces.append(piece[start:])
-    return tuple(pieces)
-
-
-def refuse_misspellings(key: str, text: str) -> None:
-    """A name in braces is text, unless it resembles a placeholder or stands in for the main one."""
-    valid = PLACEHOLDERS[key]
-    lacks_main = valid[0] not in split(key, text)[1::2]
-    for match in _BRACED.finditer(text):
-        if not match["name"] or match[0][1:-1] in (*valid, "response", "system"):
-            continue
-        name = match["name"].lower()
-        near = get_close_matches(name, valid, n=1, cutoff=0.75)
-        if near or get_close_matches(name, _ALL, n=1, cutoff=0.75):
-            near = near or get_close_matches(name, valid, n=1, cutoff=0)
-            near = ["solution"] if "attempt" in name and "solution" in valid else near
-        elif lacks_main and name.isidentifier():
-            near = [valid[0]]
-        if near:
-            raise UserError(
-                f"Unknown placeholder {match[0]} in {key}. Did you mean {{{near[0]}}}? For a "
-                f"column of that name, write {{{COLUMN}{match['name']}}}."
-            )
-
-
-def to_format_string(key: str, text: str) -> str:
-    """The same template for `str.format`, which TRL and verl use: literal braces are doubled."""
-    return "".join(
-        f"{{{piece}}}" if place % 2 else piece.replace("{", "{{").replace("}", "}}")
-        for place, piece in enumerate(split(key, text))
-    )
-
-
-def from_format_string(key: str, text: str) -> str:
-    """The reverse. Text that `str.format` could not fill is taken as it stands."""
-    try:
-        fields = list(string.Formatter().parse(text))
-    except ValueError:
-        return text
-    names = [name for _, name, _, _ in fields if name is not None]
-    if set(names) - set(PLACEHOLDERS[key]) or any(spec or how for _, _, spec, how in fields):
-        return text
-    single = "".join(wording + (f"{{{name}}}" if name else "") for wording, name, _, _ in fields)
-    if extra := [n for n in PLACEHOLDERS[key] if single.count(f"{{{n}}}") > names.count(n)]:
-        raise UserError(
-            f"{key} has {{{{{extra[0]}}}}}, which TRL and verl would not fill in. Write "
-            f"{{{extra[0]}}}, or add `version: 1` to the file to keep every other brace as it is."
-        )
-    return single
-
-
-TRUNCATIONS = ("right", "left", "error")
+VERSION = 2
+SINCE_FORMAT_2 = "fill_response_and_columns"  # format 1, TRL and verl have every other setting
 NO_SIBLINGS = 1000.0  # a success_reward_threshold that no sample reaches
 MAX_CHARACTERS = 100_000  # of one template
+COLUMN = "column."  # {column.NAME} is a column wherever it stands, and whatever it is called
+Truncation = Literal["right", "left", "error"]
+
+
+class Part(NamedTuple):
+    """A stretch of a reprompt."""
+
+    kind: str  # what was inserted, such as "feedback", or the template whose wording it is
+    text: str
+
+
+class FilledTurn(NamedTuple):
+    """One message of a reprompt."""
+
+    role: str
+    parts: tuple[Part, ...]
+
+    @property
+    def text(self) -> str:
+        return "".join(part.text for part in self.parts)
 
 
 @dataclass(frozen=True)
@@ -121,42 +64,32 @@ class RepromptTemplate:
     )
     solution_template: str = "\n\nHere is a correct solution:\n{successful_previous_attempt}"
     feedback_template: str = "\n\nFeedback on an earlier failed attempt:\n{feedback_raw}"
-    success_reward_threshold: float = 1.0
+    success_reward_threshold: FiniteFloat = 1.0
     dont_reprompt_on_self_success: bool = True
     remove_thinking_from_demonstration: bool = True
     include_environment_feedback: bool = True
     environment_feedback_only_without_solution: bool = True
-    max_reprompt_len: int = 10240
-    reprompt_truncation: str = "right"
+    max_reprompt_len: PositiveInt = 10240
+    reprompt_truncation: Truncation = "right"
     fill_response_and_columns: bool = True  # ours: the reference has no such placeholders
 
     def __post_init__(self) -> None:
         if isinstance(self.reprompt_template, list | tuple):
-            object.__setattr__(self, "reprompt_template", _checked(self.reprompt_template))
-        kinds = {"str": "text", "bool": "true or false", "int": "a whole number"}
-        for field in fields(self):
-            value, kind = getattr(self, field.name), type(field.default).__name__
-            if field.name == "reprompt_template" and self.is_conversation:
-                continue
-            if kind == "float" and isinstance(value, int | float) and math.isfinite(value):
-                object.__setattr__(self, field.name, float(value))
-            elif kind == "float" or type(value).__name__ != kind:
-                wanted = kinds.get(kind, "a number")
-                raise UserError(f"{field.name} should be {wanted}, not {repr(value)[:80]}.")
+            object.__setattr__(self, "reprompt_template", _read_turns(self.reprompt_template))
+        for name in SETTINGS:
+            object.__setattr__(self, name, _validated(name, getattr(self, name), strict=True))
         for key in PLACEHOLDERS:
             if len(self.text_of(key)) > MAX_CHARACTERS:
                 raise UserError(f"{key} is longer than {MAX_CHARACTERS:,} characters.")
-            refuse_misspellings(key, self.text_of(key))
-        if self.max_reprompt_len < 1:
-            raise UserError(f"max_reprompt_len should be 1 or more, not {self.max_reprompt_len}.")
-        if self.reprompt_truncation not in TRUNCATIONS:
-            raise unknown("reprompt_truncation", self.reprompt_truncation, TRUNCATIONS)
+            _refuse_misspellings(key, self.text_of(key))
 
     @property
     def is_conversation(self) -> bool:
+        """Whether it is a list of turns, and not one message."""
         return isinstance(self.reprompt_template, tuple)
 
     def text_of(self, key: str) -> str:
+        """One of the three templates, with any turns written out."""
         return transcript(getattr(self, key))
 
     def render(
@@ -171,7 +104,8 @@ class RepromptTemplate:
 
         Turns are written out after their roles' names, to be read. A model takes `messages`.
         """
-        return transcript(content_of(self._filled(prompt, solution, feedback, response, columns)))
+        turns = self.turns(prompt, solution, feedback, self.values(response, columns))
+        return transcript(content_of(turns))
 
     def messages(
         self,
@@ -182,105 +116,77 @@ class RepromptTemplate:
         columns: Mapping[str, Any] | None = None,
     ) -> list[dict[str, str]]:
         """As `render`, for a tokenizer's `apply_chat_template`."""
-        turns = self._filled(prompt, solution, feedback, response, columns)
+        turns = self.turns(prompt, solution, feedback, self.values(response, columns))
         return [{"role": turn.role, "content": turn.text} for turn in turns]
 
-    def parts(
-        self, prompt: str, solution: str | None = None, feedback: str | None = None
-    ) -> list[Part]:
-        """What `render` joins."""
-        return [part for turn in self._filled(prompt, solution, feedback) for part in turn.parts]
-
-    def fill(self, prompt: str, solution: str | None, feedback: str | None) -> list[Part]:
-        """As `parts`, but only None leaves a part out, and the wording always stays."""
-        return [part for turn in self.turns(prompt, solution, feedback, {}) for part in turn.parts]
-
-    def _filled(
-        self,
-        prompt: str,
-        solution: str | None,
-        feedback: Any,
-        response: str | None = None,
-        columns: Mapping[str, Any] | None = None,
+    def turns(
+        self, prompt: str, solution: str | None, feedback: Any, values: Mapping[str, Part]
     ) -> tuple[FilledTurn, ...]:
+        """As `messages`, with each turn in its parts. Inserted text is never filled again."""
         if isinstance(feedback, list | tuple):
             feedback = read_turns(feedback, "the feedback")
-        return self.turns_if_helped(prompt, solution, feedback, self.values(response, columns))
-
-    def turns_if_helped(
-        self,
-        prompt: str,
-        solution: str | None,
-        feedback: str | Messages | None,
-        values: Mapping[str, Part],
-    ) -> tuple[FilledTurn, ...]:
-        """Help is a solution, feedback or a column's text. Without any, it is the question."""
-        solution = solution if solution and solution.strip() else None
-        feedback = feedback if feedback and transcript(feedback).strip() else None
-        if solution or feedback or any(k == "column" and t.strip() for k, t in values.values()):
-            return self.turns(prompt, solution, feedback, values)
-        return (FilledTurn("user", (Part("prompt", prompt),)),)
-
-    def turns(
-        self,
-        prompt: str,
-        solution: str | None,
-        feedback: str | Messages | None,
-        values: Mapping[str, Part],
-    ) -> tuple[FilledTurn, ...]:
-        """One pass, so a placeholder inside inserted text stays text. None leaves a part out."""
-        named = {name: [part] for name, part in values.items()}
-        outer = named | {"prompt": [Part("prompt", prompt)]}
-        for kind, given in (("solution", solution), ("feedback", feedback)):
-            key = f"{kind}_template"
-            inner = named | {PLACEHOLDERS[key][0]: [Part(kind, transcript(given or ""))]}
-            outer[kind] = [] if given is None else _substitute(key, getattr(self, key), inner)
-
-        def filled(role: str, text: str) -> FilledTurn:
-            return FilledTurn(role, tuple(_substitute("reprompt_template", text, outer)))
-
+        others = {name: [part] for name, part in values.items()}
+        filling = others | {
+            "prompt": [Part("prompt", prompt)],
+            "solution": self._worded("solution", solution or "", others),
+            "feedback": self._worded("feedback", transcript(feedback or ""), others),
+        }
+        columns = [part.text for part in values.values() if part.kind == "column"]
+        if not "".join([solution or "", transcript(feedback or ""), *columns]).strip():
+            return (_asking(prompt),)
         if isinstance(self.reprompt_template, str):
-            return (filled("user", self.reprompt_template),)
+            return (_filled_turn(Message("user", self.reprompt_template), filling),)
         turns = []
         for turn in self.reprompt_template:
-            if isinstance(feedback, tuple) and turn.content.strip() == "{feedback}":
+            if feedback and isinstance(feedback, tuple) and turn.content.strip() == "{feedback}":
                 turns += [FilledTurn(m.role, (Part("feedback", m.content),)) for m in feedback]
             else:
-                turns.append(filled(turn.role, turn.content))
+                turns.append(_filled_turn(turn, filling))
         return tidy(turns, prompt)
+
+    def _worded(self, kind: str, text: str, others: dict[str, list[Part]]) -> list[Part]:
+        """A solution or feedback inside its own template. If it is blank, the wording goes too."""
+        if not text.strip():
+            return []
+        key = f"{kind}_template"
+        (placeholder,) = PLACEHOLDERS[key]
+        return _substitute(key, getattr(self, key), others | {placeholder: [Part(kind, text)]})
 
     @property
     def other_names(self) -> tuple[str, ...]:
         """The names in braces that the reference does not have: `response`, and any column's."""
-        found = (
-            name
-            for key, own in PLACEHOLDERS.items()
-            for name in split_all(key, self.text_of(key))[1::2]
-            if name not in own
-        )
-        return tuple(dict.fromkeys(found))
+        names: list[str] = []
+        for key, placeholders in PLACEHOLDERS.items():
+            names += [n for n in _split(key, self.text_of(key))[1::2] if n not in placeholders]
+        return tuple(dict.fromkeys(names))
 
     def values(
         self, response: str | None, columns: Mapping[str, Any] | None, system: str = ""
     ) -> dict[str, Part]:
         """What each of `other_names` stands for. Those that are left out stay text."""
+        if not self.fill_response_and_columns:
+            return {}
         cells = {column_key(str(name)): cell for name, cell in (columns or {}).items()}
-        found = {}
-        for name in self.other_names if self.fill_response_and_columns else ():
+        values = {}
+        for name in self.other_names:
             key = column_key(name.removeprefix(COLUMN))
             if name == "response" and (response is not None or self.is_conversation):
-                found[name] = Part("response", response or "")
+                values[name] = Part("response", response or "")
             elif name == "system" and self.is_conversation:
-                found[name] = Part("system", system)
+                values[name] = Part("system", system)
             elif column_key(name) == "answer":
                 continue  # as in "Reply with {answer}", which must not give the answer away
             elif key in cells or name.startswith(COLUMN):
-                found[name] = Part("column", _cell_text(cells.get(key)))
-        return found
+                values[name] = Part("column", _cell_text(cells.get(key)))
+        return values
+
+    def fillable(self, columns: Collection[str]) -> dict[str, Part]:
+        """The `other_names` that would be filled in, for problems with these columns."""
+        return self.values("", dict.fromkeys(columns))
 
     @property
     def warnings(self) -> list[str]:
-        """Legal, but probably not meant."""
+        """What is legal, but probably not meant."""
         unused = [] if self.include_environment_feedback else ["feedback", "feedback_raw"]
         if self.success_reward_threshold >= NO_SIBLINGS:
             unused += ["solution", "successful_previous_attempt"]
@@ -293,42 +199,78 @@ class RepromptTemplate:
 
     def warnings_for(self, columns: Collection[str]) -> list[str]:
         """`warnings`, and each name in braces that problems with these columns cannot fill."""
-        found, filled = self.warnings, self.values("", dict.fromkeys(columns))
+        warnings = self.warnings
+        filled = self.fillable(columns)
         for name in self.other_names:
             literal = f"The teacher reads {{{name}}} with its braces"
             key = column_key(name.removeprefix(COLUMN))
             if not self.fill_response_and_columns:
                 if name == "response" or key in columns:
-                    found.append(f"{literal}. To fill it in, set fill_response_and_columns.")
+                    warnings.append(f"{literal}. To fill it in, set fill_response_and_columns.")
             elif key == "answer" and name not in filled:
-                found.append(f"{literal}. To show the gold answer, write {{{COLUMN}answer}}.")
+                warnings.append(f"{literal}. To show the gold answer, write {{{COLUMN}answer}}.")
             elif name not in filled:
-                found.append(f"{literal}. {unknown('column', name, ['response', *columns])}")
+                warnings.append(f"{literal}. {unknown('column', name, ['response', *columns])}")
             elif filled[name].kind == "column" and key not in columns:
-                found.append(f"{{{name}}} is always empty. {unknown('column', key, columns)}")
-        return found
+                warnings.append(f"{{{name}}} is always empty. {unknown('column', key, columns)}")
+        return warnings
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> RepromptTemplate:
-        """From a saved template, a TRL config, or a verl config's `self_distillation` block."""
-        from rlworkbench.sdpo.template_files import read_template
-
-        return read_template(Path(path).expanduser())
+        """From a saved template, a folder that the lab exported, or a config of TRL or verl."""
+        file = Path(path).expanduser()
+        if file.is_dir():
+            file /= "rlworkbench.yaml"
+        config = read_settings(file, 'reprompt_template: "{prompt}{solution}{feedback}"')
+        try:
+            return _from_our_file(config) if formats.is_ours(config) else _from_a_trainer(config)
+        except UserError as error:
+            raise UserError(f"{file}: {error}") from None
 
     def save(self, path: str | PathLike[str], target: str = "rlworkbench") -> None:
         """Write YAML for "rlworkbench", "trl" or "verl"."""
-        from rlworkbench.sdpo.template_files import write_template
+        write_text(Path(path).expanduser(), formats.as_yaml(self.export(target)))
 
-        write_template(self, Path(path).expanduser(), target)
-
-    def export(self, target: str) -> dict[str, object]:
+    def export(self, target: str) -> dict[str, Any]:
         """The settings that `save` writes. For "trl", they are arguments of `SDPOConfig`."""
-        from rlworkbench.sdpo.template_files import settings_for
+        require_known("export target", [target], formats.TARGETS)
+        settings = asdict(self)
+        if target == "rlworkbench":
+            return {"version": VERSION, **settings}
+        if why := self.why_not_exportable():
+            raise UserError(f"No export to {target}: {why}. Save it for rlworkbench instead.")
+        if names := [*self.fillable(self.other_names)]:
+            message = "%s reads {%s} with its braces, even if the data has such a column."
+            logging.getLogger(__name__).warning(message, target, names[0])
+        del settings[SINCE_FORMAT_2]
+        return formats.for_trainer(settings, target)
 
-        return settings_for(self, target)
+    def why_not_exportable(self, columns: Collection[str] = ()) -> str:
+        """Why TRL and verl cannot express it, for problems with these columns. Or else ""."""
+        if self.is_conversation:
+            return "its template is one user message, and this one is a list of turns"
+        if names := [*self.fillable(columns)]:
+            return f"its template cannot fill in {{{names[0]}}}"
+        return ""
 
 
-def _checked(listed: Any) -> Messages:
+# Reading settings
+
+SETTINGS = {
+    name: TypeAdapter(kind)
+    for name, kind in get_type_hints(RepromptTemplate, include_extras=True).items()
+}
+
+
+def _validated(name: str, value: Any, strict: bool) -> Any:
+    try:
+        return SETTINGS[name].validate_python(value, strict=strict)
+    except ValidationError as error:
+        rule = error.errors()[0]["msg"].removeprefix("Input ")
+        raise UserError(f"{name} {rule}, not {value!r:.80}.") from None
+
+
+def _read_turns(listed: Sequence[Any]) -> Messages:
     turns = read_turns(listed, "reprompt_template")
     if not turns or turns[-1].role != "user":
         raise UserError("reprompt_template should end with a user turn, for the teacher to answer.")
@@ -337,14 +279,95 @@ def _checked(listed: Any) -> Messages:
     return turns
 
 
-def _substitute(key: str, text: str, values: Mapping[str, list[Part]]) -> list[Part]:
-    parts, wording = [], ""
-    for place, piece in enumerate(split_all(key, text)):
-        if place % 2 and piece in values:
-            parts += [Part(key, wording), *values[piece]]
-            wording = ""
+def from_settings(written: Mapping[str, Any]) -> RepromptTemplate:
+    """Keys may be in any letter case. Numbers and flags may be text, as a quoted YAML value is."""
+    settings = {}
+    for key, value in written.items():
+        if (name := column_key(key)) not in SETTINGS:
+            raise unknown("template setting", str(key), SETTINGS)
+        if name in PLACEHOLDERS and isinstance(value, dict):
+            raise UserError(f"{name} starts with a brace, so it needs quotes around it.")
+        if name not in PLACEHOLDERS and isinstance(value, str):
+            value = _validated(name, value.strip().lower(), strict=False)
+        settings[name] = value
+    return RepromptTemplate(**settings)
+
+
+def upgraded(template: RepromptTemplate) -> RepromptTemplate:
+    """A template of format 1. There every other name in braces was text, and it stays so."""
+    if template.is_conversation or not template.fillable(template.other_names):
+        return template
+    return replace(template, fill_response_and_columns=False)
+
+
+def _from_our_file(config: dict[str, Any]) -> RepromptTemplate:
+    version = config.pop("version")
+    check_version(version, VERSION, "the file")
+    template = from_settings(config)
+    return upgraded(template) if version == 1 and SINCE_FORMAT_2 not in config else template
+
+
+def _from_a_trainer(config: dict[str, Any]) -> RepromptTemplate:
+    """A name whose braces were doubled was meant as text, as in format 1."""
+    written = formats.settings_in(config, SETTINGS)
+    template = from_settings({k: formats.from_format_string(k, v) for k, v in written.items()})
+    text = "".join(map(str, written.values()))
+    has_doubled_name = any("{{" + name + "}}" in text for name in template.other_names)
+    return upgraded(template) if has_doubled_name else template
+
+
+# Placeholders
+
+_LATEX = r"(?:\\[A-Za-z]{2,}|[_^])(?:\{[^{}]*\})+"  # so \text{solutions} holds no name
+_MAY_BE_MISSPELT = re.compile(_LATEX + r"|\{ *(?P<name>[A-Za-z][\w -]{2,60}?) *(?:![rsa])?\}")
+_MAY_BE_A_COLUMN = re.compile(_LATEX + r"|\{\{[^{}]*\}\}|\{(?P<name>[^\W\d][\w -]{1,60})\}")
+
+
+def _refuse_misspellings(key: str, text: str) -> None:
+    """A name in braces is text, unless it resembles a placeholder or stands in for the main one."""
+    valid = PLACEHOLDERS[key]
+    for match in _MAY_BE_MISSPELT.finditer(text):
+        if not match["name"] or match[0][1:-1] in (*valid, "response", "system"):
+            continue
+        name = match["name"].lower()
+        if get_close_matches(name, [*chain(*PLACEHOLDERS.values())], cutoff=0.75):
+            (meant,) = get_close_matches(name, valid, n=1, cutoff=0)
+            if "attempt" in name and "solution" in valid:
+                meant = "solution"
+        elif f"{{{valid[0]}}}" not in text and name.isidentifier():
+            meant = valid[0]
         else:
-            wording += f"{{{piece}}}" if place % 2 else piece
+            continue
+        raise UserError(
+            f"Unknown placeholder {match[0]} in {key}. Did you mean {{{meant}}}? For a "
+            f"column of that name, write {{{COLUMN}{match['name']}}}."
+        )
+
+
+@lru_cache(maxsize=1024)
+def _split(key: str, text: str) -> tuple[str, ...]:
+    """Wording at the even places, and at the odd ones each name that could be filled in."""
+    certain = "|".join([*PLACEHOLDERS[key], re.escape(COLUMN) + r"[^{}\n]{1,100}"])
+    pieces = []
+    for piece in re.split(rf"\{{({certain})\}}", text):  # a name has no braces, so it stays whole
+        start = 0
+        for match in _MAY_BE_A_COLUMN.finditer(piece):
+            if match["name"]:
+                pieces += [piece[start : match.start()], match["name"]]
+                start = match.end()
+        pieces.append(piece[start:])
+    return tuple(pieces)
+
+
+def _substitute(key: str, text: str, filling: Mapping[str, list[Part]]) -> list[Part]:
+    wording, *rest = _split(key, text)
+    parts = []
+    for name, after in zip(rest[::2], rest[1::2], strict=True):
+        if name in filling:
+            parts += [Part(key, wording), *filling[name]]
+            wording = after
+        else:
+            wording += f"{{{name}}}{after}"
     return [part for part in (*parts, Part(key, wording)) if part.text]
 
 
@@ -352,3 +375,44 @@ def _cell_text(cell: Any) -> str:
     if isinstance(cell, list | tuple):
         return "\n".join(map(_cell_text, cell))
     return "" if cell is None or (isinstance(cell, float) and math.isnan(cell)) else str(cell)
+
+
+# Turns
+
+
+def _filled_turn(turn: Message, filling: Mapping[str, list[Part]]) -> FilledTurn:
+    return FilledTurn(turn.role, tuple(_substitute("reprompt_template", turn.content, filling)))
+
+
+def _asking(prompt: str) -> FilledTurn:
+    return FilledTurn("user", (Part("prompt", prompt),))
+
+
+def tidy(turns: Sequence[FilledTurn], prompt: str) -> tuple[FilledTurn, ...]:
+    """A conversation that any chat template takes: no empty turn, and the user speaks last."""
+    kept: list[FilledTurn] = []
+    for number, turn in enumerate(turns):
+        if turn.text.strip():
+            kept.append(turn)
+            continue
+        follows_user = kept and kept[-1] is turns[number - 1] and kept[-1].role == "user"
+        asks_later = any(part.kind == "prompt" for later in turns[number:] for part in later.parts)
+        if turn.role == "assistant" and follows_user and asks_later:
+            kept.pop()  # an exchange with no reply goes whole
+    if not kept or kept[-1].role != "user":
+        kept.append(_asking(prompt))
+    joined = kept[:1]
+    for turn in kept[1:]:
+        if turn.role == joined[-1].role:
+            gap = Part("reprompt_template", "\n\n")
+            joined[-1] = FilledTurn(turn.role, (*joined[-1].parts, gap, *turn.parts))
+        else:
+            joined.append(turn)
+    return tuple(joined)
+
+
+def content_of(turns: Sequence[FilledTurn]) -> str | Messages:
+    """The turns as plain messages. A lone user turn is just its text."""
+    if len(turns) == 1:
+        return turns[0].text
+    return tuple(Message(turn.role, turn.text) for turn in turns)

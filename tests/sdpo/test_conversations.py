@@ -32,8 +32,8 @@ def bench():
 
 
 def teacher_reads(bench, template, responses=("Lyon",), problem=FRANCE):
-    found = bench.reprompt(find_template(template), bench.written(problem, responses), 0)
-    return said(bench.policy.chat.messages_instead(problem, found.content))
+    reprompt = bench.reprompt(find_template(template), bench.written(problem, responses), 0)
+    return said(bench.policy.chat.messages_instead(problem, reprompt.content))
 
 
 @pytest.mark.parametrize(
@@ -136,15 +136,15 @@ def test_a_column_is_help_for_failures_only(bench):
 )
 def test_a_name_with_no_value_is_never_silent(text, warning):
     template = RepromptTemplate("{prompt}{solution}{feedback}{country}{response}" + text)
-    (found,) = template.warnings_for(["country", "answer"])
-    assert warning in found
+    (message,) = template.warnings_for(["country", "answer"])
+    assert warning in message
 
 
 @pytest.mark.parametrize(("side", "kept"), [("right", EXAMPLES[:4]), ("left", EXAMPLES[2:])])
 def test_turns_are_cut_by_the_whole_exchange(side, kept):
     template = replace(TURNS, max_reprompt_len=6, reprompt_truncation=side)
-    found = reprompt_for(template, "Q", ["no"], [0], 0, EXAMPLES, Budget(len))
-    assert found.content == (*kept, Message("user", "Q")) and "cut 'User: u" in found.why
+    reprompt = reprompt_for(template, "Q", ["no"], [0], 0, EXAMPLES, budget=Budget(len))
+    assert reprompt.content == (*kept, Message("user", "Q")) and "cut 'User: u" in reprompt.why
 
 
 @pytest.mark.parametrize(

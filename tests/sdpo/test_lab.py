@@ -184,11 +184,11 @@ def test_a_ranking_has_a_verdict_and_is_marked_once_its_template_changes(lab):
     lab.editors["B"].fields["reprompt_template"].value = "{prompt} Hm."
     lab.count.value = 24
     press(lab, "Rank A and B")
-    assert "A beats B" in lab.status.value and not lab.actions.outdated.value
+    assert "A beats B" in lab.status.value and not lab.outdated.value
     lab.editors["B"].fields["max_reprompt_len"].value = 99
-    assert "template B changed" in lab.actions.outdated.value
+    assert "template B changed" in lab.outdated.value
     press(lab.editors["B"], "Undo")
-    assert not lab.actions.outdated.value
+    assert not lab.outdated.value
 
 
 def test_a_double_click_trains_once(lab, tmp_path):
@@ -235,7 +235,7 @@ def test_unreadable_responses_get_a_warning_and_another_verifier_reads_them():
 
 def test_a_search_puts_what_it_found_in_the_other_editor(lab):
     lab.editors["A"].fields["reprompt_template"].value = "{prompt} Hm."
-    lab.count.value, lab.actions.budget.value = 24, 3
+    lab.count.value, lab.budget.value = 24, 3
     press(lab, "Find a better template")
     assert lab.template() == lab.template("B") == lab.search.template != lab.template("A")
     assert "found beats start" in lab.status.value

@@ -14,9 +14,8 @@ from rlworkbench.policy.scoring import plain_logits, response_logits, token_logp
 from rlworkbench.recipe import Recipe
 from rlworkbench.sdpo import losses
 from rlworkbench.sdpo.method import SDPO
-from rlworkbench.sdpo.objective import SelfDistillation
-from rlworkbench.sdpo.reprompter import Reprompter, as_the_teacher_reads
-from rlworkbench.sdpo.teachers import TEACHERS, ema_update
+from rlworkbench.sdpo.objective import TEACHERS, SelfDistillation, as_the_teacher_reads
+from rlworkbench.sdpo.reprompts import Reprompter
 from rlworkbench.tasks import market
 from rlworkbench.training.learner import Learner
 
@@ -42,8 +41,8 @@ def group_of(policy, rewards, feedback="", responses=RESPONSES, **template):
     return Reprompter(policy, 32).attach(RepromptTemplate(**template), Group(PROBLEM, rollouts))
 
 
-def sdpo(policy, tokens=4096, **how):
-    return SelfDistillation(policy, SDPO, Recipe(max_completion_length=32, **how), tokens)
+def sdpo(policy, tokens=4096, **settings):
+    return SelfDistillation(policy, SDPO, Recipe(max_completion_length=32, **settings), tokens)
 
 
 def backward(objective, *groups):
@@ -86,11 +85,11 @@ def test_token_and_sequence_level_by_hand():
     assert (token.tolist(), sequence.tolist()) == ([[-0.5, 2, 0]], [[0.75, 0.75, 0]])
 
 
-@pytest.mark.parametrize("how", MODES, ids=str)
-def test_gradients_are_finite_and_padding_and_micro_batches_change_nothing(policy, how):
+@pytest.mark.parametrize("settings", MODES, ids=str)
+def test_gradients_are_finite_and_padding_and_micro_batches_change_nothing(policy, settings):
     group = group_of(policy, [0, 0], "kite $2", ["", "kite $7"])
     assert [len(r.response_ids) for r in group.rollouts] == [1, 3]
-    padded, unpadded = (backward(sdpo(policy, tokens, **how), group) for tokens in (4096, 1))
+    padded, unpadded = (backward(sdpo(policy, tokens, **settings), group) for tokens in (4096, 1))
     assert padded[1].isfinite().all() and padded[1].abs().max() > 0
     torch.testing.assert_close(padded[1], unpadded[1], atol=2e-4, rtol=1e-3)
     assert padded[0]["loss"] == pytest.approx(unpadded[0]["loss"], abs=1e-5)
@@ -137,8 +136,8 @@ def test_the_instruction_appears_once_as_part_of_the_prompt():
 
 
 def test_the_hybrid_is_a_policy_gradient_on_mixed_advantages(policy):
-    group, how = group_of(policy, [1, 0, 0]), {"distillation_mode": "sampled_token"}
-    hybrid = sdpo(policy, distillation_weight=0.1, **how)
+    group, settings = group_of(policy, [1, 0, 0]), {"distillation_mode": "sampled_token"}
+    hybrid = sdpo(policy, distillation_weight=0.1, **settings)
     _, ours = backward(hybrid, group)
     plain = PolicyGradient(policy, SDPO, Recipe(max_completion_length=32), 4096)
     batch = plain.prepare([group])
@@ -157,7 +156,7 @@ def test_the_hybrid_is_a_policy_gradient_on_mixed_advantages(policy):
 def test_the_moving_average_by_hand():
     teacher = {"w": torch.zeros(1)}
     for expected in (0.05, 0.0975):
-        ema_update(teacher, {"w": torch.ones(1)}, 0.05)
+        losses.ema_update(teacher, {"w": torch.ones(1)}, 0.05)
         assert teacher["w"].item() == pytest.approx(expected)
 
 

@@ -9,8 +9,8 @@ from rlworkbench import RepromptTemplate, pocket
 from rlworkbench.grpo.losses import truncated_importance
 from rlworkbench.policy.scoring import plain_logits
 from rlworkbench.sdpo import losses
-from rlworkbench.sdpo.reprompter import as_the_teacher_reads
-from rlworkbench.sdpo.reprompts import reprompt_for
+from rlworkbench.sdpo.objective import as_the_teacher_reads
+from rlworkbench.sdpo.reprompts import Budget, reprompt_for
 from rlworkbench.tasks import market
 from rlworkbench.training.learner import Learner
 
@@ -79,7 +79,7 @@ def test_a_real_off_policy_step_is_the_token_mean_of_trls_losses(quick, mode, al
     names = ("mode", "alpha", "topk", "add_tail")
     how = {f"distillation_{n}": v for n, v in zip(names, (mode, alpha, k, tail), strict=True)}
     settings = {"method": "sdpo", "prompts_per_step": 2, "temperature": 0.8, "learning_rate": 2e-3}
-    learner = Learner(quick.model_copy(update=settings | how))
+    learner = Learner(quick.changed(**settings | how))
     policy = learner.policy
     batch = learner.objective.prepare(learner.collector.collect(learner.selector))
     learner.improve(learner.objective, batch)
@@ -126,6 +126,7 @@ def test_trls_trainer_steps_with_an_exported_template_and_builds_our_reprompts(t
     trainer.train()
     assert not torch.equal(before, trainer.model.lm_head.weight)
     ours = [
-        reprompt_for(template, prompt, seen["responses"], rewards, n, "kite $2") for n in range(4)
+        reprompt_for(template, prompt, seen["responses"], rewards, n, "kite $2", budget=Budget(len))
+        for n in range(4)
     ]
-    assert [chat[-1]["content"] for chat in seen["chats"]] == [found.text for found in ours]
+    assert [chat[-1]["content"] for chat in seen["chats"]] == [reprompt.text for reprompt in ours]

@@ -20,7 +20,9 @@ awkward = st.lists(
 def make(rewards, sample, feedback="", responses=None, budget=None, **settings):
     responses = responses or [f"r{n}" for n in range(len(rewards))]
     template = RepromptTemplate(**PLAIN | settings)
-    return reprompt_for(template, "Q", responses, rewards, sample, feedback, budget)
+    return reprompt_for(
+        template, "Q", responses, rewards, sample, feedback, budget=budget or Budget(len)
+    )
 
 
 def test_known_names_only_in_one_pass():
@@ -71,9 +73,13 @@ def test_absent_parts_render_as_nothing():
 
 def test_a_missing_placeholder_is_a_warning():
     assert RepromptTemplate().warnings == []
-    found = make([0], 0, "f", reprompt_template="{prompt}!")
-    assert (found.text, found.has_teacher, found.feedback) == ("Q!", True, False)
-    assert found.why == "wording only; the template has no place for the feedback"
+    reprompt = make([0], 0, "f", reprompt_template="{prompt}!")
+    assert (reprompt.text, reprompt.has_teacher, "feedback" in reprompt.kinds) == (
+        "Q!",
+        True,
+        False,
+    )
+    assert reprompt.why == "wording only; the template has no place for the feedback"
     assert "no {feedback}" in RepromptTemplate("{prompt}{solution}").warnings[0]
 
 
@@ -107,8 +113,8 @@ def test_who_gets_a_teacher():
 
 
 def test_a_demonstration_displaces_feedback_and_each_sample_says_why():
-    assert (found := make([0, 1], 0, "f")).text == "Q|S:r1||end"
-    assert found.why == "demonstration from sample 1"
+    assert (reprompt := make([0, 1], 0, "f")).text == "Q|S:r1||end"
+    assert reprompt.why == "demonstration from sample 1"
     both = make([0, 1], 0, "f", environment_feedback_only_without_solution=False)
     assert (both.text, both.why) == ("Q|S:r1|F:f|end", "demonstration from sample 1 and feedback")
     assert make([0, 0], 0, "f").why == "feedback"
@@ -130,9 +136,9 @@ def test_thinking_is_stripped(text, kept):
 
 def test_what_was_stripped_is_reported():
     responses = ["no", "<think>hm</think>5"]
-    found = make([0, 1], 0, responses=responses)
-    assert (found.text, found.stripped) == ("Q|S:5||end", ("<think>hm</think>",))
-    assert "stripped '<think>hm</think>'" in found.why
+    reprompt = make([0, 1], 0, responses=responses)
+    assert (reprompt.text, reprompt.stripped) == ("Q|S:5||end", ("<think>hm</think>",))
+    assert "stripped '<think>hm</think>'" in reprompt.why
     assert (
         "hm" in make([0, 1], 0, responses=responses, remove_thinking_from_demonstration=False).text
     )
@@ -142,6 +148,8 @@ def test_a_demonstration_that_is_all_thinking_gives_way():
     responses = ["no", "<think>hm</think>", "5"]
     assert make([0, 1, 1], 0, "f", responses).demonstration == 2
     assert make([0, 1, 0], 0, "f", responses).text == "Q||F:f|end"
+    reprompt = make([0, 1, 0], 0, "f<end>", responses, Budget(len, reserved=["<end>"]))
+    assert reprompt.stripped == ("<think>hm</think>", "<end>")
 
 
 @pytest.mark.parametrize(
@@ -153,21 +161,23 @@ def test_a_demonstration_that_is_all_thinking_gives_way():
 )
 def test_only_inserted_text_is_cut(side, text, cut):
     settings = {"environment_feedback_only_without_solution": False, "max_reprompt_len": 19}
-    found = make(
+    reprompt = make(
         [0, 1], 0, "123456", ["", "abcdef"], Budget(len), reprompt_truncation=side, **settings
     )
-    assert (found.text, list(found.cut)) == (text, cut)
-    assert f"cut {cut[0][1]!r} from the {cut[0][0]}" in found.why
+    assert (reprompt.text, list(reprompt.cut)) == (text, cut)
+    assert f"cut {cut[0][1]!r} from the {cut[0][0]}" in reprompt.why
 
 
 @given(
     st.integers(1, 40), st.text("ab", min_size=1, max_size=40), st.sampled_from(["left", "right"])
 )
 def test_a_reprompt_fits_and_uses_its_room_or_has_no_teacher(limit, feedback, side):
-    found = make([0], 0, feedback, None, Budget(len, room=limit), reprompt_truncation=side)
+    reprompt = make([0], 0, feedback, None, Budget(len, room=limit), reprompt_truncation=side)
     wording = len("Q||F:|end")
-    assert found.has_teacher == (limit > wording)
-    assert len(found.text) == (min(limit, wording + len(feedback)) if found.has_teacher else 1)
+    assert reprompt.has_teacher == (limit > wording)
+    assert len(reprompt.text) == (
+        min(limit, wording + len(feedback)) if reprompt.has_teacher else 1
+    )
 
 
 def test_truncation_can_be_an_error():

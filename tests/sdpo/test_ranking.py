@@ -111,7 +111,7 @@ def test_the_bench_keeps_the_test_split_out_and_splits_text_into_whole_character
     bench = Bench(lab_recipe())
     assert not set(bench.problems) & set(market.baskets()[2])
     (rollout,) = bench.written(bench.problems[0], ["kite 你好 é🙂 $2"]).rollouts
-    assert "".join(bench.pieces(rollout)) == "kite 你好 é🙂 $2<|end|>"
+    assert "".join(bench.policy.chat.pieces(rollout.response_ids)) == "kite 你好 é🙂 $2<|end|>"
 
 
 def test_discovery_starts_every_problem_and_method_from_the_initial_weights():
