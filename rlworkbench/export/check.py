@@ -27,11 +27,11 @@ def check_elsewhere(folder: Path, original: Setup) -> None:
     """A function that fails with the original recipe too, say for want of a key, is only named."""
     faults = _faults_elsewhere(folder)
     known = faults_of(original) if faults else {}
-    if new := [f"its {part} fails ({why})" for part, why in faults.items() if part not in known]:
+    if new := [f"its {role} fails ({why})" for role, why in faults.items() if role not in known]:
         advice = "" if faults.keys() == {"TRL config"} else f" {ADVICE}"
         raise UserError(f"The export cannot start, so nothing was written: {new[0]}.{advice}")
-    for part, why in faults.items():
-        logging.getLogger(__name__).warning("The %s fails with the recipe too: %s", part, why)
+    for role, why in faults.items():
+        logging.getLogger(__name__).warning("The %s fails with the recipe too: %s", role, why)
 
 
 def _faults_elsewhere(folder: Path) -> dict[str, str]:
@@ -58,28 +58,29 @@ def _faults_elsewhere(folder: Path) -> dict[str, str]:
 
 def faults_of(setup: Setup) -> dict[str, str]:
     """What breaks on the first problem's solution or on a wrong reply, and why."""
-    problem, found = setup.task.train[0], {}
+    problem = setup.task.train[0]
+    faults = {}
     texts = (problem.solution or problem.answer, "I cannot tell.")
     group = Group(problem, tuple(setup.policy.chat.written(problem, text) for text in texts))
     graded = setup.grader.grade(group).rollouts
     for attempt in graded:
         if attempt.verdict.status is Status.infra_error:
-            found["verifier or reward"] = attempt.verdict.evidence
+            faults["verifier or reward"] = attempt.verdict.evidence
     for attempt in setup.evaluator.judge(group).rollouts:
         if attempt.verdict.status is Status.infra_error:
-            found["evaluator"] = attempt.verdict.evidence
+            faults["evaluator"] = attempt.verdict.evidence
     if setup.recipe.method == "sdpo":
         feedback = feedback_of(setup)
         for attempt in graded:
             feedback(attempt.text, problem, attempt.verdict)
-        if errors := [error for error in feedback.calls if error]:
-            found["feedback"] = errors[0]
-    return found
+        if feedback.errors:
+            faults["feedback"] = feedback.errors[0]
+    return faults
 
 
 def _faults_here(folder: Path) -> dict[str, str]:
     try:
-        found = faults_of(Job(folder).setup)
+        faults = faults_of(Job(folder).setup)
     except UserError as error:
         return {"loading": str(error).replace(f"{folder}{os.sep}", "")}
     if (folder / "trl.yaml").exists() and find_spec("trl"):
@@ -88,8 +89,8 @@ def _faults_here(folder: Path) -> dict[str, str]:
         try:
             arguments(read_settings(folder), Path.cwd(), on_gpu=False)
         except (TypeError, ValueError, ImportError) as error:
-            found["TRL config"] = one_line(error)
-    return found
+            faults["TRL config"] = one_line(error)
+    return faults
 
 
 if __name__ == "__main__":

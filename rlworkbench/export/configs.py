@@ -1,12 +1,14 @@
 """A recipe's settings under TRL's and verl's names, and what each cannot express."""
 
+from collections.abc import Iterator
 from math import ceil
 from typing import Any
 
 from rlworkbench import pocket
 from rlworkbench.export.environment import PACKAGE
 from rlworkbench.recipe import SDPO_SETTINGS, Recipe
-from rlworkbench.sdpo.template_files import settings_for, without_interpolation
+from rlworkbench.sdpo.formats import without_interpolation
+from rlworkbench.tasks.task import Task
 from rlworkbench.training.memory_planner import (
     PRESETS,
     TYPICAL_PROMPT,
@@ -28,58 +30,74 @@ _AGGREGATION = {
     "sum": "seq-mean-token-sum",
 }
 _MICRO_BATCH = 8  # samples
+_SAME_IN_TRL = (
+    "seed", "learning_rate", "max_grad_norm", "num_generations", "num_iterations", "temperature",
+    "max_completion_length", "chat_template_kwargs",
+)  # fmt: skip
 
 
 def objection(recipe: Recipe, target: str) -> str:
+    """Why that trainer cannot run the recipe at all, or else ""."""
     method = method_of(recipe)
     if recipe.method not in METHODS[target]:
         return f"only {', '.join(METHODS[target])} can be exported"
     if target == "trl" and (method.advantage_name == "leave_one_out" or method.loss_type == "sum"):
         return "it has no leave-one-out advantage or summed loss"
-    if recipe.method != "sdpo":
-        return ""
-    if recipe.distillation_mode == "sequence" or recipe.teacher_model_kind == "trust_region":
+    is_ours = recipe.distillation_mode == "sequence" or recipe.teacher_model_kind == "trust_region"
+    if recipe.method == "sdpo" and is_ours:
         return "it has no sequence-level distillation or trust-region teacher"
     return ""
 
 
 def differences(recipe: Recipe, target: str) -> list[str]:
     """What the recipe does, and the other trainer will not."""
-    method, distils, lora = method_of(recipe), recipe.method == "sdpo", bool(recipe.lora_rank)
-    found = {
-        "max_samples": recipe.max_samples is not None,
-        "baseline_instruction": bool(recipe.baseline_instruction),
-        "your evaluator, which is not named as file.py:function": is_users(recipe.evaluator),
-        "your feedback, which is not named as file.py:function": distils
-        and is_users(recipe.feedback),
-    }
-    if target == "trl":
-        found |= {
-            "dynamic sampling": method.dynamic_sampling,
-            "evaluation at temperature 1 (it uses the recipe's)": recipe.temperature != 1,
-        }
-    if target == "trl" and distils:
-        found |= {
-            "the importance correction for vLLM": uses_vllm(recipe),
-            "the KL penalty": bool(method.beta),
-            "loss_type in the distillation loss (each reply weighs the same)": method.loss_type
-            != "grpo",
-            "the EMA teacher on resuming (it starts again from the first weights)": (
-                recipe.teacher_model_kind == "ema"
-            ),
-        }
-    if target == "verl":
-        found |= {
-            "masking of truncated replies": method.mask_truncated_completions,
-            "KL bias correction": method.use_bias_correction_kl,
-            "the decay of the learning rate": recipe.lr_scheduler_type != "constant",
-            "float32 (it computes in bfloat16)": not _is_bfloat16(recipe),
-            # Its model_dtype would put the adapter in bfloat16 too, which loses small updates.
-            "frozen weights in bfloat16 (it stores float32)": lora and _is_bfloat16(recipe),
-            # It wraps the critic as a language model, which peft refuses for a value head.
-            "the critic's LoRA (it trains the whole critic)": lora and recipe.method == "ppo",
-        }
-    return [setting for setting, is_lost in found.items() if is_lost]
+    lost = _lost_in_trl(recipe) if target == "trl" else _lost_in_verl(recipe)
+    return [*_lost_in_both(recipe), *lost]
+
+
+def _lost_in_both(recipe: Recipe) -> Iterator[str]:
+    if recipe.max_samples is not None:
+        yield "max_samples"
+    if recipe.baseline_instruction:
+        yield "baseline_instruction"
+    if is_users(recipe.evaluator):
+        yield "your evaluator, which is not named as file.py:function"
+    if recipe.method == "sdpo" and is_users(recipe.feedback):
+        yield "your feedback, which is not named as file.py:function"
+
+
+def _lost_in_trl(recipe: Recipe) -> Iterator[str]:
+    method = method_of(recipe)
+    if method.dynamic_sampling:
+        yield "dynamic sampling"
+    if recipe.temperature != 1:
+        yield "evaluation at temperature 1 (it uses the recipe's)"
+    if recipe.method != "sdpo":
+        return
+    if uses_vllm(recipe):
+        yield "the importance correction for vLLM"
+    if method.beta:
+        yield "the KL penalty"
+    if method.loss_type != "grpo":
+        yield "loss_type in the distillation loss (each reply weighs the same)"
+    if recipe.teacher_model_kind == "ema":
+        yield "the EMA teacher on resuming (it starts again from the first weights)"
+
+
+def _lost_in_verl(recipe: Recipe) -> Iterator[str]:
+    method = method_of(recipe)
+    if method.mask_truncated_completions:
+        yield "masking of truncated replies"
+    if method.use_bias_correction_kl:
+        yield "KL bias correction"
+    if recipe.lr_scheduler_type != "constant":
+        yield "the decay of the learning rate"
+    if not _is_bfloat16(recipe):
+        yield "float32 (it computes in bfloat16)"
+    elif recipe.lora_rank:  # its model_dtype would round the adapter too, and lose small updates
+        yield "frozen weights in bfloat16 (it stores float32)"
+    if recipe.lora_rank and recipe.method == "ppo":  # peft refuses its wrapping of a value head
+        yield "the critic's LoRA (it trains the whole critic)"
 
 
 def _is_bfloat16(recipe: Recipe) -> bool:
@@ -96,6 +114,7 @@ def _resources(recipe: Recipe) -> Resources:
 
 
 def uses_vllm(recipe: Recipe) -> bool:
+    """Whether the job will sample with vLLM."""
     return recipe.device != "cpu" and _resources(recipe).sampler == "vllm"
 
 
@@ -106,14 +125,14 @@ def batch_settings(samples: int, largest: int) -> dict[str, int]:
 
 
 def trl_settings(recipe: Recipe, model: str, with_template: bool = True) -> dict[str, Any]:
-    """`with_template` is for TRL's own teacher prompts. An export has ours instead."""
-    method, how, rank = method_of(recipe), _resources(recipe), recipe.lora_rank
+    """The content of trl.yaml. `with_template` is for TRL's own teacher prompts, not ours."""
+    method, resources = method_of(recipe), _resources(recipe)
     tokens = (recipe.max_prompt_length or TYPICAL_PROMPT) + recipe.max_completion_length
-    fitting = how.micro_batch_tokens // tokens if how.micro_batch_tokens else _MICRO_BATCH
-    largest, half = max(1, min(_MICRO_BATCH, fitting)), _is_bfloat16(recipe)
-    same = ("seed", "learning_rate", "max_grad_norm", "num_generations", "num_iterations")
-    same += ("temperature", "max_completion_length", "chat_template_kwargs")  # type: ignore[assignment]
-    config = {name: getattr(recipe, name) for name in same} | {
+    largest = _MICRO_BATCH
+    if resources.micro_batch_tokens:
+        largest = max(1, min(largest, resources.micro_batch_tokens // tokens))
+    half = _is_bfloat16(recipe)
+    config = {name: getattr(recipe, name) for name in _SAME_IN_TRL} | {
         "max_steps": recipe.steps * recipe.num_iterations,
         **batch_settings(recipe.prompts_per_step * recipe.num_generations, largest),
         "num_generations_eval": recipe.eval_samples,
@@ -131,11 +150,11 @@ def trl_settings(recipe: Recipe, model: str, with_template: bool = True) -> dict
         "use_cpu": recipe.device == "cpu",
         "bf16": half,
         # As in `load_policy`, weights that are trained stay in float32.
-        "model_init_kwargs": {"dtype": "bfloat16" if half and rank else "float32"},
-        "gradient_checkpointing": how.gradient_checkpointing,
+        "model_init_kwargs": {"dtype": "bfloat16" if half and recipe.lora_rank else "float32"},
+        "gradient_checkpointing": resources.gradient_checkpointing,
         "use_vllm": uses_vllm(recipe),
         "vllm_mode": "colocate",
-        "vllm_gpu_memory_utilization": how.vllm_gpu_memory_utilization,
+        "vllm_gpu_memory_utilization": resources.vllm_gpu_memory_utilization,
         "vllm_max_model_length": recipe.vllm_max_model_length,
         "save_steps": recipe.checkpoint_every * recipe.num_iterations,
         "save_total_limit": 1,
@@ -145,7 +164,7 @@ def trl_settings(recipe: Recipe, model: str, with_template: bool = True) -> dict
     if distils := recipe.method == "sdpo":
         ours_alone = ("template", "feedback", "teacher_eval_every", "rate_without_teacher")
         config |= {name: getattr(recipe, name) for name in SDPO_SETTINGS if name not in ours_alone}
-        config |= settings_for(recipe.template, "trl") if with_template else {}
+        config |= recipe.template.export("trl") if with_template else {}
         config["teacher_model_kind"] = recipe.teacher_model_kind.replace("frozen", "base")
         config["max_prompt_length"] = None  # longer prompts are already left out
         if recipe.distillation_mode != "topk_logits":
@@ -156,6 +175,7 @@ def trl_settings(recipe: Recipe, model: str, with_template: bool = True) -> dict
         config["use_bias_correction_kl"] = method.use_bias_correction_kl
         config["vllm_importance_sampling_mode"] = "token_truncate"
         config["vllm_importance_sampling_clip_max"] = recipe.vllm_importance_sampling_cap
+    rank = recipe.lora_rank
     lora = {"r": rank, "lora_alpha": 2 * rank, "target_modules": "all-linear"}
     return {
         "module": "trl.experimental.sdpo" if distils else "trl",
@@ -166,23 +186,20 @@ def trl_settings(recipe: Recipe, model: str, with_template: bool = True) -> dict
     }
 
 
-def verl_settings(
-    recipe: Recipe, model: str, longest_prompt: int, problems: int, validates: bool
-) -> dict[str, Any]:
+def verl_settings(recipe: Recipe, model: str, task: Task, longest_prompt: int) -> dict[str, Any]:
     """A Hydra config on top of verl's own. Its files are found from the working folder."""
-    method, how, here = method_of(recipe), _resources(recipe), "${oc.env:PWD}"
-    rank = recipe.lora_rank
+    method, resources = method_of(recipe), _resources(recipe)
+    here = "${oc.env:PWD}"
     if model in pocket.FOLDERS:
         model = f"{here}/{PACKAGE}/rlworkbench/pocket/{pocket.FOLDERS[model].name}"
     else:
         model = without_interpolation(model)
-    prompts = recipe.prompts_per_step
     update = {
-        "ppo_mini_batch_size": prompts,
+        "ppo_mini_batch_size": recipe.prompts_per_step,
         "ppo_epochs": recipe.num_iterations,
         "use_dynamic_bsz": True,
         "ppo_max_token_len_per_gpu": max(
-            how.micro_batch_tokens or 8192, longest_prompt + recipe.max_completion_length
+            resources.micro_batch_tokens or 8192, longest_prompt + recipe.max_completion_length
         ),
     }
     optimiser = {"weight_decay": recipe.weight_decay, "clip_grad": recipe.max_grad_norm}
@@ -193,16 +210,17 @@ def verl_settings(
         k: without_interpolation(v) if isinstance(v, str) else v
         for k, v in recipe.chat_template_kwargs.items()
     }
-    critic_rate = (
-        recipe.learning_rate if recipe.critic_learning_rate is None else recipe.critic_learning_rate
-    )
+    epochs = ceil(recipe.steps / (len(task.train) // recipe.prompts_per_step))
+    critic_rate = recipe.critic_learning_rate
+    if critic_rate is None:
+        critic_rate = recipe.learning_rate
     return {
         "hydra": {"searchpath": ["pkg://verl.trainer.config"]},
         "defaults": ["ppo_trainer", "_self_"],
         "data": {
             "train_files": f"{here}/train.parquet",
-            "val_files": f"{here}/{'validation' if validates else 'test'}.parquet",
-            "train_batch_size": prompts,
+            "val_files": f"{here}/{'validation' if task.validation else 'test'}.parquet",
+            "train_batch_size": recipe.prompts_per_step,
             "max_prompt_length": longest_prompt,
             "max_response_length": recipe.max_completion_length,
             "apply_chat_template_kwargs": options,
@@ -211,9 +229,9 @@ def verl_settings(
         "actor_rollout_ref": {
             "model": {
                 "path": model,
-                "lora_rank": rank,
-                "lora_alpha": 2 * rank,
-                "enable_gradient_checkpointing": how.gradient_checkpointing,
+                "lora_rank": recipe.lora_rank,
+                "lora_alpha": 2 * recipe.lora_rank,
+                "enable_gradient_checkpointing": resources.gradient_checkpointing,
             },
             "actor": update
             | {
@@ -231,7 +249,7 @@ def verl_settings(
                 "n": recipe.num_generations,
                 "temperature": recipe.temperature,
                 "tensor_model_parallel_size": 1,
-                "gpu_memory_utilization": how.vllm_gpu_memory_utilization,
+                "gpu_memory_utilization": resources.vllm_gpu_memory_utilization,
                 "calculate_log_probs": True,
                 "load_format": "safetensors",  # which LoRA needs
                 "val_kwargs": {"do_sample": True, "temperature": 1.0, "n": recipe.eval_samples},
@@ -259,9 +277,9 @@ def verl_settings(
             "nnodes": 1,
             "n_gpus_per_node": 1,
             "total_training_steps": recipe.steps,
-            "total_epochs": ceil(recipe.steps / (problems // prompts)) * (1 + recipe.max_resamples),
+            "total_epochs": epochs * (1 + recipe.max_resamples),
             "save_freq": recipe.checkpoint_every,
-            "test_freq": recipe.eval_every if recipe.eval_every and validates else -1,
+            "test_freq": recipe.eval_every if recipe.eval_every and task.validation else -1,
             "resume_mode": "auto",
         },
     }

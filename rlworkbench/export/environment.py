@@ -12,15 +12,14 @@ from pathlib import Path
 
 import rlworkbench
 from rlworkbench.core.errors import UserError, one_line
-from rlworkbench.core.folders import refresh
 from rlworkbench.core.keys import keys_in_source
 from rlworkbench.core.user_code import is_installed
 
 PACKAGE = "package"  # the folder of the copy
 TRL, VERL = "1.20.0", "0.9.1"  # the settings are written for these, and TRL's SDPO is experimental
-_OWN_FILES = (  # so that nothing else which lies in a checkout goes along
-    "**/*.py", "training/recipes/*.yaml", "tasks/bugs.json", "tasks/code_problems.jsonl",
-    "pocket/pocket-*/*",
+# Listed, so that nothing else which lies in a checkout goes along.
+_OWN_FILES = (
+    "**/*.py", "*/recipes/*.yaml", "*/bugs.json", "*/code_problems.jsonl", "pocket/pocket-*/*",
 )  # fmt: skip
 _GRADING = ("math-verify", "regex")
 _CHOSEN_BY_VLLM = {"numpy", "torch", "transformers"}  # our versions would clash with its pins
@@ -29,10 +28,10 @@ _CHOSEN_BY_VLLM = {"numpy", "torch", "transformers"}  # our versions would clash
 def copy_package(folder: Path) -> None:
     """rlworkbench is not on PyPI, so the job brings a copy that pip can install."""
     source = Path(rlworkbench.__file__).parent
-    files = (file for pattern in _OWN_FILES for file in source.glob(pattern))
-    places = {file.relative_to(source).as_posix(): file for file in files}
-    shown = {place: file for place, file in places.items() if "/." not in f"/{place}"}
-    refresh(folder / PACKAGE / "rlworkbench", shown, {})
+    places = (file.relative_to(source) for pattern in _OWN_FILES for file in source.glob(pattern))
+    for place in places:
+        if not any(name.startswith(".") for name in place.parts):
+            _copy(source / place, folder / PACKAGE / "rlworkbench" / place)
     dependencies = [each for each in _declared() if "extra ==" not in each]
     project = f"""\
 [build-system]
@@ -55,7 +54,7 @@ ignore-vcs = true
 
 
 def requirements(target: str, uses_vllm: bool, imported: Collection[str]) -> str:
-    """`imported` are the modules that the user's code and the verifier need."""
+    """A requirements file. `imported` are the modules that the user's code and verifier need."""
     owners = metadata.packages_distributions() if imported else {}
     names = {*_GRADING, *(name for module in imported for name in owners.get(module, ()))}
     training = {"accelerate", "datasets", "peft", "torch", "transformers"}
@@ -76,14 +75,21 @@ def requirements(target: str, uses_vllm: bool, imported: Collection[str]) -> str
     return "\n".join([f"./{PACKAGE}", *trainer, *pins, ""])
 
 
+def _copy(file: Path, copy: Path) -> None:
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(file, copy)
+
+
 def _declared() -> list[str]:
     return metadata.requires("rlworkbench") or []
 
 
 def copy_with_imports(file: Path, folder: Path) -> set[str]:
     """Copies `file` and the local modules that it needs, and no other. Returns their libraries."""
-    search, libraries = [str(file.parent), *sys.path], set[str]()
-    waiting, seen = [(file, file.parent)], {file}
+    search = [str(file.parent), *sys.path]
+    libraries = set()
+    seen = {file}
+    waiting = [(file, file.parent)]  # each with the folder that it is imported from
     while waiting:
         source, root = waiting.pop()
         names = [*_imported_by(source, root)]
@@ -92,9 +98,7 @@ def copy_with_imports(file: Path, folder: Path) -> set[str]:
                 f"{source}, line {keys[0][0]} holds what looks like a key, and the export would "
                 "copy it. Read it from the environment instead, with os.environ."
             )
-        copy = folder / source.relative_to(root)
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(source, copy)
+        _copy(source, folder / source.relative_to(root))
         for top, *inner in names:
             for place in _places(top, search):
                 if is_installed(str(place)):

@@ -13,13 +13,13 @@ import pandas as pd
 import yaml
 
 from rlworkbench import pocket
-from rlworkbench.core.errors import UserError, unknown
+from rlworkbench.core.errors import UserError, require_known
 from rlworkbench.core.folders import new_folder
 from rlworkbench.core.records import Problem
 from rlworkbench.core.store import write_json
 from rlworkbench.export import check, configs, environment, job
-from rlworkbench.export.environment import copy_with_imports
 from rlworkbench.policy.model import Policy, source_of
+from rlworkbench.recipe import Recipe
 from rlworkbench.rlvr.functions import FunctionReward
 from rlworkbench.training.recipe_files import RecipeLike, at_full_size, with_its_method
 from rlworkbench.training.setup import Setup, is_users
@@ -38,16 +38,24 @@ _KEPT = (
 def export_recipe(
     recipe: RecipeLike, out: str | PathLike[str], to: str = "both", **overrides: Any
 ) -> list[Path]:
-    """Returns the files. The recipe keeps its full size, whatever machine exports it."""
-    settings, folder = with_its_method(at_full_size(recipe, **overrides)), Path(out).expanduser()
+    """Write a recipe as a job for "trl", "verl" or "both", in a new folder. Returns the files.
+
+    The recipe keeps its full size, whatever machine exports it.
+    """
+    loaded = with_its_method(at_full_size(recipe, **overrides))
+    folder = Path(out).expanduser().resolve()
     with new_folder(folder) as scratch:
-        _write(scratch, Setup(settings), to.strip().lower())
-    folder = folder.resolve()
+        _write(scratch, Setup(loaded), to.strip().lower())
     return sorted([*folder.iterdir(), *folder.glob("my_code/**/*.py")])
 
 
 def _write(folder: Path, setup: Setup, to: str) -> None:
-    recipe, targets = setup.recipe, _targets(setup, to)
+    recipe = setup.recipe
+    require_known("export target", [to], ("both", *SCRIPTS))
+    _refuse_what_only_we_have(setup)
+    targets = _targets(recipe, [*SCRIPTS] if to == "both" else [to])
+    differences = {target: configs.differences(recipe, target) for target in targets}
+    _warn_of(differences, setup)
     setup.grader.try_on(setup.task.train[0], recipe.num_generations)
     setup.policy = policy = job.without_weights(recipe)
     if not policy.chat.tokenizer.chat_template:
@@ -61,44 +69,46 @@ def _write(folder: Path, setup: Setup, to: str) -> None:
     environment.copy_package(folder)
     for target in targets:
         _write_trainer(folder, setup, target, recipe_file["model"], libraries)
-    differences = {target: configs.differences(recipe, target) for target in targets}
-    (folder / "README.md").write_text(readme(recipe_file, differences), "utf-8")
+    (folder / "README.md").write_text(_readme(recipe_file, differences), "utf-8")
     check.check_elsewhere(folder, setup)
 
 
-def _targets(setup: Setup, to: str) -> list[str]:
-    recipe = setup.recipe
-    if to not in ("both", *SCRIPTS):
-        raise unknown("export target", to, ("both", *SCRIPTS))
-    ours = {
-        "hints": recipe.hints != "none",
-        "tools": setup.has_tools,
-        "tool schemas, tool turns or started replies in its rows": any(
-            problem.tools or problem.later or any("tool_calls" in m for m in problem.history)
-            for problem in [*setup.task.train, *setup.task.validation, *setup.task.test]
-        ),
-        "curriculum": recipe.curriculum,
-        "sft_steps": recipe.sft_steps,
-        "rollouts_from": recipe.rollouts_from,
-    }
-    if used := ", ".join(name for name, value in ours.items() if value):
-        raise UserError(f"Only this trainer has {used}. Leave that out, or scale with torchrun.")
-    wanted = [name for name in SCRIPTS if to in ("both", name)]
+def _refuse_what_only_we_have(setup: Setup) -> None:
+    recipe, task = setup.recipe, setup.task
+    used = ["hints"] if recipe.hints != "none" else []
+    if setup.has_tools:
+        used.append("tools")
+    if any(
+        problem.tools or problem.later or any("tool_calls" in turn for turn in problem.history)
+        for problem in [*task.train, *task.validation, *task.test]
+    ):
+        used.append("tool schemas, tool turns or started replies in its rows")
+    used += [name for name in ("curriculum", "sft_steps", "rollouts_from") if getattr(recipe, name)]
+    if used:
+        listed = ", ".join(used)
+        raise UserError(f"Only this trainer has {listed}. Leave that out, or scale with torchrun.")
+
+
+def _targets(recipe: Recipe, wanted: Sequence[str]) -> list[str]:
+    """Those that can run the recipe."""
     objections = {name: configs.objection(recipe, name) for name in wanted}
     refusal = " ".join(f"No export to {name}: {why}." for name, why in objections.items() if why)
     if all(objections.values()):
         raise UserError(refusal)
     if refusal:
         log.warning("%s", refusal)
-    targets = [name for name, why in objections.items() if not why]
-    for name in targets:
-        if dropped := configs.differences(recipe, name):
-            log.warning("The export to %s leaves out: %s.", name, "; ".join(dropped))
+    return [name for name, why in objections.items() if not why]
+
+
+def _warn_of(differences: Mapping[str, Sequence[str]], setup: Setup) -> None:
+    recipe = setup.recipe
+    for target, lost in differences.items():
+        if lost:
+            log.warning("The export to %s leaves out: %s.", target, "; ".join(lost))
     if configs.uses_vllm(recipe) and not (recipe.preset or recipe.vllm_gpu_memory_utilization):
         log.warning("vLLM's share of the card is a guess. Set `preset` to have it worked out.")
     if isinstance(rule := setup.grader.rule, FunctionReward) and rule.call.batched:
         log.warning("In the export, %s() gets one completion at a time.", rule.call.name)
-    return targets
 
 
 def _rows(problems: Sequence[Problem], policy: Policy, source: str, split: str) -> pd.DataFrame:
@@ -123,15 +133,17 @@ def _rows(problems: Sequence[Problem], policy: Policy, source: str, split: str) 
 
 def _copy_functions(folder: Path, setup: Setup) -> tuple[dict[str, str], set[str]]:
     """Returns what the job calls each function, and the libraries that they need."""
-    recipe, (verifier, evaluator) = setup.recipe, setup.checks
+    recipe = setup.recipe
+    verifier, evaluator = setup.checks
     named: dict[str, Any] = {"verifier": recipe.verifier or verifier, "reward": recipe.reward}
     for role, function in named.items():
         if is_users(function):
             raise UserError(
                 f"To export your {role}, put it in a file and name it as file.py:function."
             )
-    own = recipe.evaluator
-    named["evaluator"] = named["verifier"] if is_users(own) else own or evaluator
+    named["evaluator"] = recipe.evaluator or evaluator
+    if is_users(recipe.evaluator):
+        named["evaluator"] = named["verifier"]
     if recipe.method == "sdpo":
         named["feedback"] = "none" if is_users(recipe.feedback) else recipe.feedback
     functions = {role: name for role, name in named.items() if isinstance(name, str)}
@@ -140,7 +152,7 @@ def _copy_functions(folder: Path, setup: Setup) -> tuple[dict[str, str], set[str
         stem, is_in_a_file, called = name.rpartition(".py:")
         if is_in_a_file:
             file = Path(f"{stem}.py").expanduser().resolve()
-            libraries |= copy_with_imports(file, folder / "my_code" / role)
+            libraries |= environment.copy_with_imports(file, folder / "my_code" / role)
             functions[role] = f"my_code/{role}/{file.name}:{called}"
     return functions, libraries
 
@@ -164,7 +176,7 @@ def _write_trainer(
 ) -> None:
     task = setup.task
     prompts = min(setup.recipe.prompts_per_step, len(task.train))  # neither repeats one in a step
-    recipe = setup.recipe.model_copy(update={"prompts_per_step": prompts})
+    recipe = setup.recipe.changed(prompts_per_step=prompts)
     if target == "trl":
         settings = configs.trl_settings(recipe, model, with_template=False)
         if recipe.eval_every and task.validation:
@@ -173,9 +185,7 @@ def _write_trainer(
     else:
         problems = [*task.train, *task.validation, *task.test]
         longest = max(len(setup.policy.chat.encode(problem)) for problem in problems)
-        settings = configs.verl_settings(
-            recipe, model, longest, len(task.train), bool(task.validation)
-        )
+        settings = configs.verl_settings(recipe, model, task, longest)
     _write_yaml(folder / f"{target}.yaml", settings)
     for name in SCRIPTS[target]:
         shutil.copy(Path(__file__).with_name("scripts") / name, folder)
@@ -196,7 +206,7 @@ _COMMANDS = {
 _SCORING = ("evaluator", "max_completion_length", "eval_samples")
 
 
-def readme(settings: Mapping[str, Any], differences: Mapping[str, Sequence[str]]) -> str:
+def _readme(settings: Mapping[str, Any], differences: Mapping[str, Sequence[str]]) -> str:
     """`settings` are those of the export's recipe.yaml. Each target has its `differences`."""
     lines = ["# An exported recipe", "", "Run every command in this folder.", ""]
     for target, lost in differences.items():

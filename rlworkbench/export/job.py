@@ -1,6 +1,6 @@
 """An export, opened by the other trainer: its problems, and what it pays for a reply."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 from transformers import AutoTokenizer, GenerationConfig
 
-from rlworkbench.core.errors import UserError, one_line, unknown
+from rlworkbench.core.errors import UserError, one_line, require_known
 from rlworkbench.core.records import Group, Problem, Rollout
 from rlworkbench.core.store import read_json
 from rlworkbench.policy.chat import Chat
@@ -35,12 +35,18 @@ Reply = str | Sequence[int]  # text, or token ids
 RowInfo = Mapping[str, Any]  # a row's `extra_info`
 
 
+def load_reward(folder: str | PathLike[str]) -> Callable[[Reply, RowInfo], float | None]:
+    """An export's reward, for any trainer: from a reply and its row's `extra_info` to a number."""
+    return Job(folder).reward
+
+
 class Job:
+    """An export's problems, grader and evaluator. No weights are loaded."""
+
     def __init__(self, folder: str | PathLike[str]) -> None:
         self.folder = Path(folder)
         process = str(read_json(self.folder / INFO, VERSION).get("process"))
-        if process not in PROCESSES:
-            raise unknown(f"process in {INFO}", process, PROCESSES)
+        require_known(f"process in {INFO}", [process], PROCESSES)
         self.recipe = load_recipe(self.folder / RECIPE)
         train, validation, test = map(self._problems, SPLITS)
         task = Task(train, validation, test, process=PROCESSES[process])
@@ -58,6 +64,7 @@ class Job:
         return self.grader.grade(self._attempt(reply, info))
 
     def reward(self, reply: Reply, info: RowInfo) -> float | None:
+        """What training pays for a reply. None leaves it out."""
         return self.graded(reply, info).rollouts[0].reward.value
 
     def is_right(self, reply: Reply, info: RowInfo) -> bool:
@@ -76,6 +83,7 @@ class Job:
 
 
 def is_held_out(info: RowInfo) -> bool:
+    """Whether a row is of the validation or the test split."""
     return bool(info.get("split", "train") != "train")
 
 
@@ -87,7 +95,8 @@ def _problem(info: RowInfo) -> Problem:
 
 def without_weights(recipe: Recipe) -> Policy:
     """Enough of the recipe's policy to write its prompts and read its replies."""
-    network, source = outline(recipe.model), source_of(recipe.model)
+    network = outline(recipe.model)
+    source = source_of(recipe.model)
     try:
         tokenizer = AutoTokenizer.from_pretrained(source, trust_remote_code=False)
     except Exception as error:  # the hub client and each tokenizer have their own

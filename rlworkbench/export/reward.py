@@ -1,11 +1,3 @@
-"""An exported recipe's verifier and reward, for any trainer to call."""
+"""An export's reward, which is in `job`."""
 
-from collections.abc import Callable
-from os import PathLike
-
-from rlworkbench.export.job import Job, Reply, RowInfo
-
-
-def load_reward(folder: str | PathLike[str]) -> Callable[[Reply, RowInfo], float | None]:
-    """From a reply, as text or ids, and its row's `extra_info`, to its reward."""
-    return Job(folder).reward
+from rlworkbench.export.job import load_reward as load_reward

@@ -1,4 +1,4 @@
-"""Our teacher prompts in TRL's SDPO trainer, whose own have fixed feedback and only one turn."""
+"""An export in TRL's trainer: its config, reward, teacher prompts, scores and resuming."""
 
 import json
 import logging
@@ -29,63 +29,11 @@ from rlworkbench.policy.model import source_of
 from rlworkbench.sdpo.feedback import with_feedback
 from rlworkbench.sdpo.method import feedback_of, reprompter_of
 
-
-class TeacherContexts:
-    """Stands in for the trainer's `teacher_context_builder`."""
-
-    def __init__(self, trainer: Any, job: Job, attempts: list[Group]) -> None:
-        """The reward function keeps this process's latest graded samples in `attempts`."""
-        self.trainer, self.job, self.attempts = trainer, job, attempts
-        self.feedback, self.reprompter = feedback_of(job.setup), reprompter_of(job.setup)
-        self.last_metrics: dict[str, float] = {}
-
-    def build(self, batch: Mapping[str, Any], *_: Any, **__: Any) -> dict[str, torch.Tensor]:
-        if self.trainer.model.training:
-            rollouts = self._reprompted()
-            prompts = [r.teacher_ids or r.prompt_ids for r in rollouts]
-            ids = _padded(prompts, self.trainer.model.generation_config.pad_token_id)
-            mask = _padded([(1,) * len(prompt) for prompt in prompts], 0)
-            taught = torch.tensor([float(bool(r.teacher_ids)) for r in rollouts])
-        else:  # held-out problems have no teacher
-            ids, mask = batch["prompt_ids"], batch["prompt_mask"]
-            taught = torch.zeros(len(ids))
-        device = batch["completion_ids"].device
-        return {
-            "teacher_input_ids": torch.cat([ids.to(device), batch["completion_ids"]], dim=1),
-            "teacher_attention_mask": torch.cat([mask.to(device), batch["completion_mask"]], dim=1),
-            "self_distillation_mask": taught.to(device),
-        }
-
-    def _reprompted(self) -> list[Rollout]:
-        """A group may be spread over processes, so each needs the others' samples."""
-        template = self.job.recipe.template
-        size = self.trainer.num_generations
-        everyones = gather_object([with_feedback(one, self.feedback) for one in self.attempts])
-        groups = []
-        for start in range(0, len(everyones), size):
-            siblings = tuple(one.rollouts[0] for one in everyones[start : start + size])
-            group = replace(everyones[start], rollouts=siblings)
-            groups.append(self.reprompter.attach(template, group))
-        rollouts = [rollout for group in groups for rollout in group.rollouts]
-        shares = {
-            "success_group_fraction": [any(r.correct for r in g.rollouts) for g in groups],
-            "feedback_used_fraction": [bool(r.teacher and r.teacher.feedback) for r in rollouts],
-            "reprompt_sample_fraction": [bool(r.teacher_ids) for r in rollouts],
-        }
-        self.last_metrics = {f"self_distillation/{k}": fmean(v) for k, v in shares.items()}
-        first = self.trainer.accelerator.process_index * len(self.attempts)
-        return rollouts[first : first + len(self.attempts)]
-
-
-def _padded(rows: list[tuple[int, ...]], value: int) -> torch.Tensor:
-    tensors = [torch.tensor(row) for row in rows]
-    return pad_sequence(tensors, batch_first=True, padding_value=value, padding_side="left")
-
-
 OUTPUT, HELD_OUT = "trl-output", "heldout.jsonl"
 
 
 def read_settings(folder: Path) -> dict[str, Any]:
+    """An export's trl.yaml."""
     return dict(yaml.safe_load((folder / "trl.yaml").read_text("utf-8")))
 
 
@@ -107,14 +55,17 @@ def arguments(settings: Mapping[str, Any], out: Path, on_gpu: bool, processes: i
 
 
 def trainer_of(job: Job) -> Any:
-    settings, processes = read_settings(job.folder), int(os.environ.get("WORLD_SIZE", 1))
-    attempts, accuracy = list[Group](), Accuracy(job)
+    """TRL's trainer, with the job's problems, reward and teacher prompts."""
+    settings = read_settings(job.folder)
+    processes = int(os.environ.get("WORLD_SIZE", 1))
+    accuracy = Accuracy(job)
+    attempts: list[Group] = []
 
     def reward(completion_ids: list[Any], extra_info: list[Any], **_: Any) -> list[float | None]:
         replies = list(zip(completion_ids, extra_info, strict=True))
         if is_held_out(extra_info[0]):
-            return [accuracy.judge(*reply) for reply in replies]
-        attempts[:] = [job.graded(*reply) for reply in replies]
+            return [accuracy.judge(ids, info) for ids, info in replies]
+        attempts[:] = [job.graded(ids, info) for ids, info in replies]
         return [attempt.rollouts[0].reward.value for attempt in attempts]
 
     trainer = getattr(import_module(settings["module"]), f"{settings['trainer']}Trainer")(
@@ -141,6 +92,7 @@ def rows_of(job: Job, split: str) -> Dataset | None:
 
 
 def train_or_resume(trainer: Any) -> None:
+    """Go on from the last whole checkpoint, if there is one."""
     checkpoint = _last_checkpoint(Path(trainer.args.output_dir))
     if checkpoint:
         # Beside this adapter, transformers 5.19 would not load the student's. TRL makes it anew.
@@ -173,7 +125,8 @@ class Accuracy(TrainerCallback):
     """A mean over problems. TRL's `eval_reward` is one over batches, with their padding rows."""
 
     def __init__(self, job: Job) -> None:
-        self.job, self.judged = job, list[tuple[str, int, bool]]()
+        self.job = job
+        self.judged: list[tuple[str, int, bool]] = []  # split, problem, and whether right
 
     def judge(self, reply: list[int], info: RowInfo) -> float:
         right = self.job.is_right(reply, info)
@@ -181,7 +134,8 @@ class Accuracy(TrainerCallback):
         return float(right)
 
     def on_evaluate(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        judged, self.judged = gather_object(self.judged), []
+        judged = gather_object(self.judged)
+        self.judged = []
         by_problem = defaultdict(list)
         for _split, index, right in judged:
             by_problem[index].append(right)
@@ -192,3 +146,55 @@ class Accuracy(TrainerCallback):
             line = {"step": state.global_step, "split": split, "accuracy": accuracy}
             with (Path(args.output_dir) / HELD_OUT).open("a", encoding="utf-8") as file:
                 file.write(json.dumps(line) + "\n")
+
+
+class TeacherContexts:
+    """Stands in for TRL's `teacher_context_builder`, which has fixed feedback and one turn."""
+
+    def __init__(self, trainer: Any, job: Job, attempts: list[Group]) -> None:
+        """The reward function keeps this process's latest graded samples in `attempts`."""
+        self.trainer, self.job, self.attempts = trainer, job, attempts
+        self.feedback, self.reprompter = feedback_of(job.setup), reprompter_of(job.setup)
+        self.last_metrics: dict[str, float] = {}
+
+    def build(self, batch: Mapping[str, Any], *_: Any, **__: Any) -> dict[str, torch.Tensor]:
+        if self.trainer.model.training:
+            rollouts = self._reprompted()
+            prompts = [r.teacher_ids or r.prompt_ids for r in rollouts]
+            ids = _padded(prompts, self.trainer.model.generation_config.pad_token_id)
+            mask = _padded([(1,) * len(prompt) for prompt in prompts], 0)
+            taught = torch.tensor([float(bool(r.teacher_ids)) for r in rollouts])
+        else:  # held-out problems have no teacher
+            ids, mask = batch["prompt_ids"], batch["prompt_mask"]
+            taught = torch.zeros(len(ids))
+        device = batch["completion_ids"].device
+        return {
+            "teacher_input_ids": torch.cat([ids.to(device), batch["completion_ids"]], dim=1),
+            "teacher_attention_mask": torch.cat([mask.to(device), batch["completion_mask"]], dim=1),
+            "self_distillation_mask": taught.to(device),
+        }
+
+    def _reprompted(self) -> list[Rollout]:
+        """A group may be spread over processes, so each needs the others' samples."""
+        template = self.job.recipe.template
+        size = self.trainer.num_generations
+        all_attempts = gather_object([with_feedback(one, self.feedback) for one in self.attempts])
+        groups = []
+        for start in range(0, len(all_attempts), size):
+            siblings = tuple(one.rollouts[0] for one in all_attempts[start : start + size])
+            group = replace(all_attempts[start], rollouts=siblings)
+            groups.append(self.reprompter.attach(template, group))
+        rollouts = [rollout for group in groups for rollout in group.rollouts]
+        shares = {
+            "success_group_fraction": [any(r.correct for r in g.rollouts) for g in groups],
+            "feedback_used_fraction": [bool(r.teacher and r.teacher.feedback) for r in rollouts],
+            "reprompt_sample_fraction": [bool(r.teacher_ids) for r in rollouts],
+        }
+        self.last_metrics = {f"self_distillation/{k}": fmean(v) for k, v in shares.items()}
+        first = self.trainer.accelerator.process_index * len(self.attempts)
+        return rollouts[first : first + len(self.attempts)]
+
+
+def _padded(rows: list[tuple[int, ...]], value: int) -> torch.Tensor:
+    tensors = [torch.tensor(row) for row in rows]
+    return pad_sequence(tensors, batch_first=True, padding_value=value, padding_side="left")

@@ -14,9 +14,9 @@ from omegaconf import OmegaConf
 
 import rlworkbench as rw
 from rlworkbench.export import check, configs
-from rlworkbench.export.environment import copy_with_imports
+from rlworkbench.export.environment import copy_package, copy_with_imports
 from rlworkbench.export.job import Job
-from rlworkbench.training.recipe_files import at_full_size
+from rlworkbench.training.recipe_files import at_full_size, built_in_recipes
 from rlworkbench.training.setup import Setup
 
 DATA = Path(__file__).parents[1] / "data"
@@ -107,6 +107,12 @@ def test_a_format_1_export_still_pays():
     assert [score(f"#### {gold}{more}", row["extra_info"]) for more in ("", "1")] == [1, 0]
 
 
+def test_the_copy_of_the_package_has_every_recipe_and_task(tmp_path):
+    copy_package(tmp_path)
+    assert sorted(file.stem for file in tmp_path.rglob("recipes/*.yaml")) == built_in_recipes()
+    assert {"bugs.json", "code_problems.jsonl"} <= {file.name for file in tmp_path.rglob("*")}
+
+
 def test_local_imports_are_followed_and_libraries_are_named(tmp_path):
     needed = {
         "mine.py": "import json, yaml\ndef check():\n    from kit.rules import same",
@@ -186,13 +192,13 @@ def test_the_readmes_command_scores_as_the_recipe_does(tmp_path, rlwb, monkeypat
     command = shlex.split((tmp_path / "job/README.md").read_text().splitlines()[-1])
     monkeypatch.chdir(tmp_path / "job")
     found = rlwb("eval", "pocket", *command[3:], "--json")[1]
-    parts = Setup(rw.load_recipe("grpo-market", data="market-staples", eval_problems=12))
-    assert found["statuses"] == parts.measure(parts.task.test).statuses
+    setup = Setup(rw.load_recipe("grpo-market", data="market-staples", eval_problems=12))
+    assert found["statuses"] == setup.measure(setup.task.test).statuses
 
 
 def test_a_format_1_test_file_is_read():
     problems = rw.load_problems(DATA / "export-v1/test.parquet")
-    assert problems == Job(DATA / "export-v1").parts.task.test != []
+    assert problems == Job(DATA / "export-v1").setup.task.test != []
 
 
 @pytest.mark.parametrize(
@@ -253,5 +259,5 @@ def test_verl_reads_the_config_the_data_and_the_reward(tmp_path, lacking, method
 
 
 def test_format_2_keeps_whether_a_prompt_was_a_chat():
-    problems = Job(DATA / "export-v2").parts.task.train
+    problems = Job(DATA / "export-v2").setup.task.train
     assert problems and all(problem.is_chat for problem in problems)
