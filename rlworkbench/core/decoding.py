@@ -11,10 +11,12 @@ import chardet
 from rlworkbench.core.errors import UserError
 
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+# What Cyrillic, Chinese or damaged UTF-8 turns into as Windows-1252. A model would train on it.
+_GARBLED = re.compile(r"[^\x00-\x7f]{4}|[ÂÃ][^\x00-\x7f]")
 
 
 def read_bytes(path: Path, max_bytes: int) -> bytes:
-    """A .gz file is unpacked, and never past the limit."""
+    """A file's content. A .gz file is unpacked, and never past the limit."""
     packed = path.suffix.lower() == ".gz"
     try:
         if (size := path.stat().st_size) <= max_bytes:
@@ -35,25 +37,19 @@ def read_bytes(path: Path, max_bytes: int) -> bytes:
 
 
 def read_text(path: Path, max_bytes: int, encoding: str | None = None) -> str:
-    """Unicode in any form; else Windows-1252 if the text looks Western; else an error."""
+    """A file in the named encoding, or else in Unicode or Windows-1252."""
     data = read_bytes(path, max_bytes)
-    found = (
-        encoding
-        or chardet.detect(
-            data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS, no_match_encoding="utf-8"
-        )["encoding"]
-    )
+    codec = encoding or _detected_encoding(data)
     advice = "Save it as UTF-8, or name its encoding."
     try:
-        text = data.decode(found or "utf-8")
+        text = data.decode(codec)
     except LookupError as error:
         raise UserError(f"Unknown encoding {encoding!r}.") from error
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise UserError(f"{path}, line {line}: not {found or 'UTF-8'} text. {advice}") from error
-    if not encoding and found == "Windows-1252" and not text.isascii():
-        # What Cyrillic, Chinese or damaged UTF-8 turns into is refused: a model would train on it.
-        if garbled := re.search(r"[^\x00-\x7f]{4}|[ÂÃ][^\x00-\x7f]", text):
+        raise UserError(f"{path}, line {line}: not {codec} text. {advice}") from error
+    if not encoding and codec == "Windows-1252" and not text.isascii():
+        if garbled := _GARBLED.search(text):
             line = text.count("\n", 0, garbled.start()) + 1
             raise UserError(f"{path}, line {line}: not UTF-8 text. {advice}")
         logging.getLogger(__name__).warning("%s is not UTF-8; reading it as Windows-1252.", path)
@@ -63,6 +59,13 @@ def read_text(path: Path, max_bytes: int, encoding: str | None = None) -> str:
     if text.startswith("```") and text.rstrip().endswith("\n```"):  # pasted from Markdown
         return text[text.index("\n") : text.rindex("```")]
     return text
+
+
+def _detected_encoding(data: bytes) -> str:
+    detected = chardet.detect(
+        data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS, no_match_encoding="utf-8"
+    )
+    return detected["encoding"] or "UTF-8"
 
 
 def column_key(name: object) -> str:

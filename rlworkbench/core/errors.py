@@ -17,6 +17,7 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> UserError:
 
 
 def require_known(kind: str, names: Iterable[str], choices: Collection[str]) -> None:
+    """Raise `unknown` for the first of `names` that is not among `choices`."""
     for name in names:
         if name not in choices:
             raise unknown(kind, name, choices)

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import itertools
 import logging
 import os
 import re
@@ -18,26 +19,28 @@ from rlworkbench.core.store import atomic
 
 
 def runs_folder() -> Path:
+    """Where runs go when no folder is named."""
     return Path(os.environ.get("RLWB_RUNS_DIR", "runs"))
 
 
 def default_folder(name: str, latest: bool = False, root: Path | None = None) -> Path:
     """Create the first of runs/name, runs/name-2, ... that is free, or find the `latest` one."""
     root = root or runs_folder()
-    stem = re.sub(r"[^\w-]+", "-", name).strip("-")
-    previous, folder, number = None, root / stem, 1
     root.mkdir(parents=True, exist_ok=True)
-    while True:
-        if latest and previous and not folder.exists():
-            return previous
+    stem = re.sub(r"[^\w-]+", "-", name).strip("-")
+    folder = root / stem
+    for number in itertools.count(2):
+        following = root / f"{stem}-{number}"
         with contextlib.suppress(FileExistsError):  # creating it is the claim, so none is shared
             folder.mkdir()
-            return folder
-        number += 1
-        previous, folder = folder, root / f"{stem}-{number}"
+            break
+        if latest and not following.exists():
+            break
+        folder = following
+    return folder
 
 
-def require_free(folder: Path, marker: str, resume: bool) -> None:
+def _require_free(folder: Path, marker: str, resume: bool) -> None:
     """`marker` is the file by which a run of this kind is known."""
     if (folder / marker).exists():
         if not resume:
@@ -53,18 +56,15 @@ def known_folder(
     if not out and not resume:
         return None
     folder = Path(out).expanduser() if out else default_folder(name, latest=True)
-    require_free(folder, marker, resume)
+    _require_free(folder, marker, resume)
     return folder
 
 
 def changed_settings(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
-    """One that did not exist then is no change, in a template either."""
-    changed = []
-    for name, old in then.items():
-        new = now.get(name, old)
-        if (new | old if name == "template" else old) != new:
-            changed.append(name)
-    return changed
+    """The stored settings that have another value now. One that was added since is no change."""
+    if "template" in then and "template" in now:  # it has settings of its own
+        then = {**then, "template": now["template"] | then["template"]}
+    return [name for name, stored in then.items() if now.get(name, stored) != stored]
 
 
 def require_same(
@@ -74,13 +74,15 @@ def require_same(
     may_change: Collection[str],
     advice: str = "",
 ) -> None:
+    """Refuse to resume with other settings than the stored ones, apart from `may_change`."""
     if changed := [name for name in changed_settings(then, now) if name not in may_change]:
         name = changed[0]
-        found = f"Cannot resume {folder}: it has {name}={then[name]!r}, not {now[name]!r}."
-        raise UserError(f"{found} {advice}".strip())
+        refusal = f"Cannot resume {folder}: it has {name}={then[name]!r}, not {now[name]!r}."
+        raise UserError(f"{refusal} {advice}".strip())
 
 
 def how_to_go_on(count: int, what: str, folder: Path) -> str:
+    """The advice for work that stopped after `count` steps or cases."""
     return (
         f"{count} finished {what} are in {folder}. To go on, repeat this with --resume and that "
         "folder as --out (in Python, resume=True and out=)."
@@ -122,6 +124,7 @@ def new_folder(folder: Path) -> Iterator[Path]:
 
 
 def digest(file: Path) -> str:
+    """A short hash of a file's content."""
     return hashlib.sha256(file.read_bytes()).hexdigest()[:16]
 
 
@@ -134,11 +137,12 @@ def refresh(folder: Path, files: Mapping[str, Path], written: dict[str, str]) ->
     kept = []
     for name, source in files.items():
         target, new = folder / name, digest(source)
-        found = digest(target) if target.exists() else None
-        if found not in (None, new, written.get(name)):
-            kept += [name] if written.get(name) != new else []
+        current = digest(target) if target.exists() else None
+        if current not in (None, new, written.get(name)):
+            if written.get(name) != new:
+                kept.append(name)
             continue
-        if found != new:
+        if current != new:
             with atomic(target) as scratch:
                 shutil.copyfile(source, scratch)
         written[name] = new
@@ -147,6 +151,7 @@ def refresh(folder: Path, files: Mapping[str, Path], written: dict[str, str]) ->
 
 @contextlib.contextmanager
 def claimed(folder: Path, marker: str, resume: bool) -> Iterator[None]:
+    """Be the only process that writes to `folder`, or refuse."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock = FileLock(folder / ".lock").acquire(blocking=False)
@@ -155,5 +160,5 @@ def claimed(folder: Path, marker: str, resume: bool) -> Iterator[None]:
     except OSError as error:
         raise UserError(f"Cannot write to {folder}: {error.strerror}.") from error
     with lock:
-        require_free(folder, marker, resume)  # again, now that nobody else can take it
+        _require_free(folder, marker, resume)  # again, now that nobody else can take it
         yield

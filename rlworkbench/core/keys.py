@@ -13,12 +13,12 @@ from typing import Any
 from rlworkbench.core.decoding import column_key
 
 HIDDEN = "[key]"
-SHORTEST = 8  # characters. A shorter one is a placeholder, such as "ollama" or "EMPTY"
-_ALWAYS = re.compile(
-    r"(?:api|access|private|secret)_?keys?|(?:api|access|auth|hf|hub)_?tokens?"
-    r"|secrets?|passw(?:or)?ds?|credentials?|authorization"
+_SHORTEST = 8  # characters. A shorter one is a placeholder, such as "ollama" or "EMPTY"
+_NAMES_A_KEY = re.compile(
+    r"(?:^|[\W_])(?:(?:api|access|private|secret)_?keys?|(?:api|access|auth|hf|hub)_?tokens?"
+    r"|secrets?|passw(?:or)?ds?|credentials?|authorization)$"
 )
-_OFTEN = re.compile(r"keys?|tokens?")  # as in answer_key = "final_answer", which is none
+_MAY_NAME_A_KEY = re.compile(r"(?:^|[\W_])(?:key|token)s?$")  # answer_key = "total" is none
 _LOOKS_ISSUED = re.compile(r"(?=.*[\d-])[\w.+/=-]+")
 _WELL_KNOWN = re.compile(
     r"\b(?:sk-[\w-]{8,}|(?:hf|gh[pousr]|gsk)_[A-Za-z0-9]{20,})"
@@ -27,23 +27,24 @@ _WELL_KNOWN = re.compile(
 
 
 def is_key(name: str, value: Any) -> bool:
+    """Whether a value that goes by this name is a key."""
     if not isinstance(value, str) or not value:
         return False
     name = column_key(name)
-    if re.search(rf"(?:^|[\W_])(?:{_ALWAYS.pattern})$", name):
+    if _NAMES_A_KEY.search(name) or _WELL_KNOWN.search(value):
         return True
-    is_named = re.search(rf"(?:^|[\W_])(?:{_OFTEN.pattern})$", name)
-    return bool((is_named and _LOOKS_ISSUED.fullmatch(value)) or _WELL_KNOWN.search(value))
+    return bool(_MAY_NAME_A_KEY.search(name) and _LOOKS_ISSUED.fullmatch(value))
 
 
 def keys_among(values: Mapping[str, Any]) -> list[str]:
+    """Those of the named values that are keys."""
     return [value for name, value in values.items() if is_key(name, value)]
 
 
 def without_keys(value: Any, keys: Iterable[str] = ()) -> Any:
     """Text, or lists and dictionaries of it. `keys` are those known besides the environment's."""
     known = sorted({*keys, *keys_among(os.environ)}, key=len, reverse=True)
-    spellings = [re.escape(key) for key in known if len(key) >= SHORTEST]
+    spellings = [re.escape(key) for key in known if len(key) >= _SHORTEST]
     pattern = re.compile("|".join([*spellings, _WELL_KNOWN.pattern]))
 
     def cleaned(item: Any) -> Any:
@@ -58,14 +59,15 @@ def without_keys(value: Any, keys: Iterable[str] = ()) -> Any:
 
 def keys_in_source(source: str | bytes) -> list[tuple[int, str]]:
     """The line and the text of each key that is written out in some Python. None of it is run."""
-    found, in_use = set(), keys_among(os.environ)
+    in_use = keys_among(os.environ)
+    written = set()
     for name, node in _named_expressions(ast.parse(source)):
         for literal in node.elts if isinstance(node, ast.List | ast.Tuple) else [node]:
             text = getattr(literal, "value", None)
-            is_long = isinstance(text, str) and len(text) >= SHORTEST
+            is_long = isinstance(text, str) and len(text) >= _SHORTEST
             if is_long and (is_key(name, text) or text in in_use):
-                found.add((literal.lineno, str(text)))
-    return sorted(found)
+                written.add((literal.lineno, str(text)))
+    return sorted(written)
 
 
 def _named_expressions(tree: ast.AST) -> Iterator[tuple[str, ast.expr]]:

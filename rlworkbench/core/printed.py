@@ -1,4 +1,8 @@
-"""Lists and objects in a spreadsheet cell: JSON, or as Python or NumPy prints them."""
+r"""Quoted text as people type it, and lists and objects in a spreadsheet's cell.
+
+A cell may hold JSON, or what Python or NumPy prints. Between double quotes, a `\times` with one
+backslash is a tab and then "imes". That is valid JSON and YAML, so it is refused, never altered.
+"""
 
 import ast
 import contextlib
@@ -12,14 +16,19 @@ from rlworkbench.core.errors import UserError
 
 _QUOTED = r"'(?:[^'\\\n]|\\.)*+'" + r'|"(?:[^"\\\n]|\\.)*+"'
 _TEXTS = re.compile(rf"\s*\[(?:[\s,]|{_QUOTED})*+\]\s*")
+_LIST_OR_OBJECT = re.compile(r"""\s*(?:\[\s*(?:\[\s*)?[{"]|\{\s*['"])""")
 _MAX_LENGTH = 1_000_000  # Python's parser takes far more memory than the text does
+
+_ESCAPE = re.compile(r"(?<!\\)(?:\\\\)*\\([abefnrtvLPN][a-zA-Z]+)")
+# What stands before a real tab or line break: a word, the end of a sentence, or a line's start.
+_AFTER_TEXT = re.compile(r"(?:[^\W\d]{2}|[.:;,?!]|\$\$|\\[nrt] *)$")
+_OPENS_A_FORMULA = re.compile(r"""["'$^]$""")
+_OPERAND = re.compile(r" ?[-\d$({^_]| ?\\\\| [a-zA-Z]\b")
 
 
 def unprinted(value: Any) -> Any:
     """The list or object that `value` spells, or else `value`. No code is run."""
-    if not isinstance(value, str) or not re.match(
-        r"""\s*(?:\[\s*(?:\[\s*)?[{"]|\{\s*['"])""", value
-    ):
+    if not isinstance(value, str) or not _LIST_OR_OBJECT.match(value):
         return value
     with contextlib.suppress(json.JSONDecodeError, RecursionError):
         return _unspoilt(json.loads(value), value)
@@ -33,7 +42,8 @@ def texts(value: Any) -> list[Any]:
     """A cell's list of texts. Plain text has one to a line."""
     if isinstance(value, str) and _TEXTS.fullmatch(value):
         return [_unquoted(text) for text in re.findall(_QUOTED, value)]
-    value = unprinted(value) if isinstance(value, str) and value.lstrip()[:1] == "[" else value
+    if isinstance(value, str) and value.lstrip().startswith("["):
+        value = unprinted(value)
     return value if isinstance(value, list) else str(value or "").splitlines()
 
 
@@ -59,23 +69,11 @@ def _literal(text: str, otherwise: Any) -> Any:
     return otherwise
 
 
-# LaTeX typed with one backslash in double quotes, where `\times` is a tab and then `imes`.
-#
-# Such text is valid JSON and YAML, so it is never altered. It is refused instead.
-
-_ESCAPE = re.compile(r"(?<!\\)(?:\\\\)*\\([abefnrtvLPN][a-zA-Z]+)")
-# What stands before a real tab or line break: a word, the end of a sentence, or a line's start.
-_AFTER_TEXT = re.compile(r"(?:[^\W\d]{2}|[.:;,?!]|\$\$|\\[nrt] *)$")
-_OPENS_A_FORMULA = re.compile(r"""["'$^]$""")
-_OPERAND = re.compile(r" ?[-\d$({^_]| ?\\\\| [a-zA-Z]\b")
-
-
 def lost_backslash(typed: str) -> str:
     """What to say if `typed`, before its escapes are read, has a command that they would spoil."""
     for escape in _ESCAPE.finditer(typed):
-        name, start = escape[1], escape.start(1) - 1
-        before, after = typed[max(0, start - 24) : start], typed[escape.end() : escape.end() + 4]
-        if _is_latex(name, before, after, typed):
+        if _is_latex(escape):
+            name = escape[1]
             code = ord({"t": "\t", "n": "\n", "r": "\r"}.get(name[0], "\0"))
             meant = rf" If that character is meant, write it as \u{code:04x}." if code else ""
             return (
@@ -85,11 +83,15 @@ def lost_backslash(typed: str) -> str:
     return ""
 
 
-def _is_latex(name: str, before: str, after: str, typed: str) -> bool:
+def _is_latex(escape: re.Match[str]) -> bool:
+    name, typed = escape[1], escape.string
     if name[0] in "abev":  # nobody means a bell or a backspace
         return True
-    if f"\\{name}" not in _commands():
+    if f"\\{name}" not in _latex_commands():
         return False
+    backslash = escape.start(1) - 1
+    before = typed[max(0, backslash - 24) : backslash]
+    after = typed[escape.end() : escape.end() + 4]
     if name[0] not in "nt" or after.startswith("{") or (name[0] == "t" and len(name) > 4):
         return True
     # The rest may be a real line or cell that starts with "u", "e" or "an".
@@ -103,7 +105,7 @@ def _is_latex(name: str, before: str, after: str, typed: str) -> bool:
 
 
 @cache
-def _commands() -> set[str]:
+def _latex_commands() -> set[str]:
     from latex2mathml import commands, symbols_parser
 
     named = (value for value in vars(commands).values() if isinstance(value, str))

@@ -70,10 +70,12 @@ class Problem:
 
     @property
     def messages(self) -> list[Mapping[str, Any]]:
+        """The whole conversation that the model goes on from."""
         return [*self.history, {"role": "user", "content": self.prompt}, *self.later]
 
     @property
     def tool_turns(self) -> tuple[Mapping[str, Any], ...]:
+        """The calls and results that follow the question."""
         return self.later[:-1] if self.started_reply else self.later
 
     @property
@@ -124,7 +126,7 @@ class Turn:
     goal: str = ""  # what the planner asked of the executor
     action: str = ""  # this and the observation are text for readers; training uses the ids
     observation: str = ""
-    events: tuple[str, ...] = ()  # those of `rewards.tool_use`
+    events: tuple[str, ...] = ()  # such as "right_tool", which the tool rewards count
 
 
 @dataclass(frozen=True)
@@ -178,11 +180,12 @@ class Group:
 
     @property
     def rewards(self) -> list[float]:
+        """Those of the rollouts that have one."""
         return [r.reward.value for r in self.rollouts if r.reward.value is not None]
 
     @property
     def mixed(self) -> bool:
         """Whether its rewards differ, by more than DAPO's overlong penalty made them."""
-        paid = [r.reward for r in self.rollouts]
-        earned = [p.value + p.components.get("overlong", 0) for p in paid if p.value is not None]
+        paid = [rollout.reward for rollout in self.rollouts]
+        earned = [r.value + r.components.get("overlong", 0) for r in paid if r.value is not None]
         return bool(earned) and max(earned) - min(earned) > 1e-12  # adding it back may round

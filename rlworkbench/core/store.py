@@ -33,6 +33,7 @@ def atomic(path: Path) -> Iterator[Path]:
 
 
 def remove(path: Path) -> None:
+    """Delete a file or a folder, if it is there."""
     if path.is_dir():
         shutil.rmtree(path)
     else:
@@ -40,15 +41,18 @@ def remove(path: Path) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write UTF-8, whole or not at all."""
     with atomic(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
 
 
 def write_json(path: Path, version: int, content: dict[str, Any]) -> None:
+    """Write an object, with the version of its format first."""
     write_text(path, json.dumps({"version": version, **content}, indent=1, default=str) + "\n")
 
 
 def read_json(path: Path, version: int) -> dict[str, Any]:
+    """What `write_json` wrote, in a format no newer than `version`."""
     try:
         content = json.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError, RecursionError) as error:
@@ -57,14 +61,17 @@ def read_json(path: Path, version: int) -> dict[str, Any]:
     return content
 
 
-def check_version(found: object, newest: int, where: object) -> None:
-    if not isinstance(found, int) or found < 1:
-        if found is not None:
-            raise UserError(f"{where} has version {found!r}. Write a whole number, with no quotes.")
+def check_version(version: object, newest: int, where: object) -> None:
+    """Refuse a file that names no format, or a newer one than this release reads."""
+    if not isinstance(version, int) or version < 1:
+        if version is not None:
+            raise UserError(
+                f"{where} has version {version!r}. Write a whole number, with no quotes."
+            )
         raise UserError(f"{where} has no format version, so rlworkbench did not write it.")
-    if found > newest:
+    if version > newest:
         raise UserError(
-            f"{where} is in format {found}, and this release reads up to {newest}. "
+            f"{where} is in format {version}, and this release reads up to {newest}. "
             "Upgrade rlworkbench."
         )
 
@@ -77,6 +84,7 @@ def write_rows(path: Path, rows: Iterable[dict[str, Any]]) -> None:
 
 
 def read_rows(path: Path) -> list[dict[str, Any]]:
+    """What `write_rows` wrote."""
     try:
         with gzip.open(path, "rt", encoding="utf-8") as file:
             return [json.loads(line) for line in file]
@@ -90,6 +98,6 @@ def fingerprint(content: object) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
-def derive_seed(*parts: object) -> int:
+def derive_seed(*use: object) -> int:
     """A seed for one use, such as (run seed, "step", 7). No generator state needs saving."""
-    return int(fingerprint(parts), 16)
+    return int(fingerprint(use), 16)

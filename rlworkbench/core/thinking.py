@@ -30,8 +30,8 @@ _LEFT_OPEN = re.compile(rf"(?:{_OPENS})\s*$", re.IGNORECASE)
 
 def opened_thinking(prompt: str) -> str:
     """The tag with which a prompt ends, if it opens the thinking."""
-    found = _LEFT_OPEN.search(prompt[-200:])
-    return found[0] if found else ""
+    tag = _LEFT_OPEN.search(prompt[-200:])
+    return tag[0] if tag else ""
 
 
 def is_plain_tag(token: str) -> bool:
@@ -41,6 +41,8 @@ def is_plain_tag(token: str) -> bool:
 
 @dataclass(frozen=True)
 class Split:
+    """A response, cut where its thoughts begin and end."""
+
     said: tuple[str, ...]  # the text around the thoughts; the last holds any unfinished one
     thoughts: tuple[str, ...]  # those that ended, with their tags
     unfinished: bool

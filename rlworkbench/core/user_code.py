@@ -2,6 +2,7 @@
 
 import dis
 import inspect
+import re
 import sys
 import sysconfig
 import textwrap
@@ -15,8 +16,8 @@ from typing import Any
 
 from rlworkbench.core.keys import is_key, keys_in_source, without_keys
 from rlworkbench.core.store import fingerprint
-from rlworkbench.core.user_files import name_as_imported
 
+USER_PACKAGE = "rlwb_user_"  # each folder of a user's files is a package whose name starts so
 _MAX_DEPTH = 50  # what lies deeper is not looked at
 _INSTALLED = (sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))
 SENT: dict[str, str] = {}  # `sources` from another process: a function arrives without its own
@@ -32,14 +33,15 @@ class Code:
         self._seen: dict[int, Any] = {}
         self.sources: dict[str, str] = {}  # by the hash of each function's bytecode
         self.keys: set[str] = set()
-        self.hashes = {path: fingerprint(part) for path, part in self._parts(role, value, 0)}
+        self.hashes = {path: fingerprint(part) for path, part in self._walk(role, value, 0)}
         for source in self.sources.values():
             with suppress(SyntaxError):  # a lambda's line may be half of a statement
                 self.keys.update(key for _, key in keys_in_source(source))
         joined = "\n\n".join(dict.fromkeys(filter(None, self.sources.values())))
         self.source = without_keys(joined, self.keys)
 
-    def _parts(self, path: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
+    def _walk(self, path: str, value: Any, depth: int) -> Iterator[tuple[str, Any]]:
+        """The path of a value and of all that it uses, each with what tells it from others."""
         if value is None or isinstance(value, str | bytes | int | float):
             if is_key(path, value):
                 self.keys.add(str(value))
@@ -56,12 +58,12 @@ class Code:
             self.keys.update(item for name, item in value.items() if is_key(str(name), item))
         if isinstance(value, Mapping | list | tuple):
             items = [*value.items()] if isinstance(value, Mapping) else value
-            yield path, [part for item in items for _, part in self._parts("", item, depth + 1)]
+            yield path, [part for item in items for _, part in self._walk("", item, depth + 1)]
             return
         itself, members = self._opened(value, copy=depth == 0)
         yield path, itself
         for name, member in members.items():
-            yield from self._parts(f"{path}.{name}", member, depth + 1)
+            yield from self._walk(f"{path}.{name}", member, depth + 1)
 
     def _opened(self, value: Any, copy: bool) -> tuple[Any, Mapping[str, Any]]:
         """What tells it from others, and its members. A library's code is known by its name."""
@@ -90,7 +92,7 @@ class Code:
                 if not name.startswith("__") or inspect.isfunction(member)
             }
         if inspect.ismodule(value):
-            return name_as_imported(value), {}
+            return re.sub(rf"^{USER_PACKAGE}\w+\.", "", value.__name__), {}  # in whichever folder
         if hasattr(type(value), "__get__") and hasattr(value, "__wrapped__"):  # as `cache` makes
             return "wrapper", {"function": value.__wrapped__}
         if _is_users(type(value).__module__) or is_dataclass(value):
@@ -99,10 +101,12 @@ class Code:
 
 
 def keys_of(function: Any) -> set[str]:
+    """The API keys that a function holds, in its source or its values."""
     return Code("", function).keys
 
 
 def source_of(function: Any) -> str:
+    """Empty if Python kept none."""
     try:
         return inspect.getsource(function)
     except (OSError, TypeError):
@@ -110,7 +114,8 @@ def source_of(function: Any) -> str:
 
 
 def changed_parts(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
-    return [path for path, found in then.items() if now.get(path) != found]
+    """The entries of a stored `Code.hashes` that differ now."""
+    return [path for path, stored in then.items() if now.get(path) != stored]
 
 
 def _is_users(module: str | None) -> bool:
@@ -122,6 +127,7 @@ def _is_users(module: str | None) -> bool:
 
 
 def is_installed(file: str) -> bool:
+    """Whether a file belongs to an installed library, and not to the user."""
     path = Path(file)
     is_in_a_library_folder = {"site-packages", "dist-packages"} & set(path.parts)
     return bool(is_in_a_library_folder) or any(map(path.is_relative_to, _INSTALLED))
@@ -146,19 +152,19 @@ def _names_in(code: CodeType, operations: Collection[str]) -> list[str]:
 
 def _used_by(function: Any, own: bool) -> dict[str, Any]:
     """The variables that it closes over. For a user's own, its defaults and globals too."""
-    found = {}
+    used = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         try:
-            found[name] = cell.cell_contents
+            used[name] = cell.cell_contents
         except ValueError:  # it has no value yet
             continue
     if not own:
-        return found
+        return used
     names = _names_in(function.__code__, ("LOAD_GLOBAL", "LOAD_NAME"))
-    found |= {name: function.__globals__[name] for name in names if name in function.__globals__}
-    for prefix, module in [*found.items()]:
+    used |= {name: function.__globals__[name] for name in names if name in function.__globals__}
+    for prefix, module in [*used.items()]:
         if inspect.ismodule(module) and _is_users(module.__name__):
             read = _names_in(function.__code__, ("LOAD_ATTR", "LOAD_METHOD"))
-            found |= {f"{prefix}.{n}": vars(module)[n] for n in read if n in vars(module)}
+            used |= {f"{prefix}.{n}": vars(module)[n] for n in read if n in vars(module)}
     defaults = enumerate(function.__defaults__ or (), 1)
-    return found | {f"default {n}": v for n, v in defaults} | (function.__kwdefaults__ or {})
+    return used | {f"default {n}": v for n, v in defaults} | (function.__kwdefaults__ or {})

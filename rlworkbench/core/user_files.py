@@ -1,7 +1,6 @@
 """`file.py:function`. The modules beside a file are its folder's own, whatever their names."""
 
 import builtins
-import re
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -14,8 +13,7 @@ from typing import Any
 from rlworkbench.core.errors import UserError, one_line, unknown
 from rlworkbench.core.keys import without_keys
 from rlworkbench.core.store import fingerprint
-
-_PREFIX = "rlwb_user_"  # each folder is a package under a name that starts with this
+from rlworkbench.core.user_code import USER_PACKAGE
 
 
 def resolve(spec: Any) -> Any:
@@ -39,6 +37,7 @@ def file_of(reference: str, kind: str = "function") -> tuple[Path, str]:
 
 
 def load(reference: str, suits: Callable[[Any], bool] = callable, kind: str = "function") -> Any:
+    """Run the file of `file.py:name`, and give that value, which must pass `suits`."""
     path, name = file_of(reference, kind)
     module_name = f"{_package_for(path.parent)}._file_{path.stem.replace('.', '_')}"
     loader = _Loader(module_name, str(path))
@@ -48,20 +47,15 @@ def load(reference: str, suits: Callable[[Any], bool] = callable, kind: str = "f
         loader.exec_module(module)
     except Exception as error:
         raise UserError(f"{path} failed to load ({without_keys(one_line(error))}).") from error
-    found = {key: value for key, value in vars(module).items() if suits(value)}
-    if name not in found:
-        raise unknown(f"{kind} in {path}", name, found)
-    return found[name]
-
-
-def name_as_imported(module: ModuleType) -> str:
-    """`helpers`, in whichever folder it lies."""
-    return re.sub(rf"^{_PREFIX}\w+\.", "", module.__name__)
+    candidates = {key: value for key, value in vars(module).items() if suits(value)}
+    if name not in candidates:
+        raise unknown(f"{kind} in {path}", name, candidates)
+    return candidates[name]
 
 
 def _package_for(folder: Path) -> str:
     """If one of its modules has been edited, all are imported afresh."""
-    name = _PREFIX + fingerprint(str(folder))
+    name = USER_PACKAGE + fingerprint(str(folder))
     if _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
     members = [key for key in sys.modules if key.partition(".")[0] == name]
@@ -80,7 +74,7 @@ def _package_for(folder: Path) -> str:
 class _Finder:
     @staticmethod
     def find_spec(name: str, path: Sequence[str] | None, _: Any = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name.startswith(_PREFIX) else None
+        spec = PathFinder.find_spec(name, path) if name.startswith(USER_PACKAGE) else None
         if spec and isinstance(spec.loader, SourceFileLoader):
             spec.loader = _Loader(name, spec.loader.path)
         return spec

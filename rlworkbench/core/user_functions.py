@@ -22,6 +22,7 @@ def optional(plug: object, name: str, *arguments: Any) -> dict[str, Any]:
 
 
 def function_name(function: Any) -> str:
+    """The name for messages. A partial has that of its function."""
     if isinstance(function, partial):
         return function_name(function.func)
     return getattr(function, "__name__", type(function).__name__)
@@ -40,7 +41,8 @@ class UserFunction:
     """One with a `completions` parameter gets lists, as in TRL. docs/rewards.md has the names."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self.function, self.name = function, function_name(function)
+        self.function = function
+        self.name = function_name(function)
         declared = inspect.signature(function).parameters.values()
         self.parameters = [p for p in declared if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
         self.takes_all = any(p.kind is p.VAR_KEYWORD for p in declared)
@@ -64,16 +66,18 @@ class UserFunction:
     def _named(self, names: Collection[str]) -> list[str]:
         return [parameter.name for parameter in self.parameters if parameter.name in names]
 
-    def __call__(self, response: str, problem: Problem, **more: Any) -> Any:
-        (result,) = self.each([response], problem, **{name: [v] for name, v in more.items()})
+    def __call__(self, response: str, problem: Problem, **extras: Any) -> Any:
+        (result,) = self.each([response], problem, **{name: [v] for name, v in extras.items()})
         if isinstance(result, Exception):
             raise result
         return result
 
-    def each(self, responses: Sequence[str], problem: Problem, **more: Sequence[Any]) -> list[Any]:
+    def each(
+        self, responses: Sequence[str], problem: Problem, **extras: Sequence[Any]
+    ) -> list[Any]:
         """A result for each response of a group, or the exception that came in its place."""
         rows = [
-            _offered(response, problem) | {name: values[row] for name, values in more.items()}
+            _offered(response, problem) | {name: values[row] for name, values in extras.items()}
             for row, response in enumerate(responses)
         ]
         if not self.batched or not rows:
@@ -94,7 +98,8 @@ class UserFunction:
         return list(results)
 
     def _call(self, offered: dict[str, Any]) -> Any:
-        positional, named = [], dict(offered) if self.takes_all else {}
+        positional = []
+        named = dict(offered) if self.takes_all else {}
         for parameter in self.parameters:
             if parameter.name in offered:
                 value = offered[parameter.name]

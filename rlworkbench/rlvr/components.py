@@ -50,10 +50,10 @@ def maths_process(response: str, problem: Problem) -> dict[str, float]:
     """`partial`: the reference's intermediate values that appear. `reasoning`: true equations."""
     text = plain_characters(response)
     wanted = _values(problem.steps)
-    found = wanted & _values(stated_numbers(text)) if wanted else set()
+    reached = wanted & _values(stated_numbers(text)) if wanted else set()
     checks = [holds for _, holds in _equation_checks(text)]
     return {
-        "partial": len(found) / max(1, len(wanted)),
+        "partial": len(reached) / max(1, len(wanted)),
         "reasoning": sum(checks) / max(1, len(checks)),
     }
 

@@ -14,8 +14,10 @@ from rlworkbench.rlvr.mapping import RewardMapping, find_mapping
 
 
 class Verifier:
-    """The function returns a `Verdict`, a status, a bool, a score up to 1, or a dictionary
-    with a `score` and any `feedback`.
+    """Any function as a verifier.
+
+    It returns a `Verdict`, a status, a bool, a score up to 1, or a dictionary with a `score` and
+    any `feedback`.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -27,24 +29,21 @@ class Verifier:
 
     def judge(self, group: Group) -> Group:
         """Identical samples are judged once, unless the function compares a group's samples."""
-        keys = [
-            (n if self.call.batched else 0, r.text, r.truncated)
-            for n, r in enumerate(group.rollouts)
-        ]
+        keys: Sequence[object] = [(r.text, r.truncated) for r in group.rollouts]
+        if self.call.batched:
+            keys = range(len(keys))
         distinct = dict(zip(keys, group.rollouts, strict=True))
-        texts, cut_off = (
-            [r.text for r in distinct.values()],
-            [r.truncated for r in distinct.values()],
-        )
-        results = self.call.each(texts, group.problem, truncated=cut_off)
+        texts = [rollout.text for rollout in distinct.values()]
+        truncated = [rollout.truncated for rollout in distinct.values()]
+        results = self.call.each(texts, group.problem, truncated=truncated)
         verdicts = dict(zip(distinct, map(self._verdict, results), strict=True))
-        judged = (
-            replace(r, verdict=verdicts[key]) for key, r in zip(keys, group.rollouts, strict=True)
-        )
-        return replace(group, rollouts=tuple(judged))
+        pairs = zip(keys, group.rollouts, strict=True)
+        return replace(group, rollouts=tuple(replace(r, verdict=verdicts[k]) for k, r in pairs))
 
     def _verdict(self, result: Any) -> Verdict:
-        name, feedback, result = self.call.name, _feedback_in(result), score_in(result)
+        name = self.call.name
+        feedback = _feedback_in(result)
+        result = score_in(result)
         try:
             if isinstance(result, Verdict):
                 return replace(result, status=Status(result.status))
@@ -61,7 +60,7 @@ class Verifier:
 
 
 class FunctionReward:
-    """The function returns a number, or None. Its version is a hash of its code."""
+    """Any function that returns a number or None, as a reward. Its version is its code's hash."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.call = UserFunction(function)
@@ -99,10 +98,10 @@ Rule = RewardMapping | FunctionReward
 
 def find_rule(spec: str | RewardMapping | Mapping[str, Any] | Callable[..., Any]) -> Rule:
     """A reward from a mapping, its name or its fields, or from a function or `file.py:function`."""
-    found = resolve(spec)
-    if isinstance(found, str | RewardMapping | Mapping):
-        return find_mapping(found)
-    return FunctionReward(found)
+    rule = resolve(spec)
+    if isinstance(rule, str | RewardMapping | Mapping):
+        return find_mapping(rule)
+    return FunctionReward(rule)
 
 
 def _feedback_in(result: Any) -> str:

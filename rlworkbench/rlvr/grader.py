@@ -16,6 +16,8 @@ from rlworkbench.rlvr.tool_use import TOOL_REWARDS, expert_calls, tool_component
 
 @dataclass(frozen=True)
 class Grader:
+    """A verifier and a reward rule, which together give each rollout its verdict and reward."""
+
     verifier: Verifier
     rule: Rule
     process: Callable[[str, Problem], dict[str, float]] = maths_process
@@ -24,7 +26,8 @@ class Grader:
 
     def grade(self, group: Group) -> Group:
         """Identical samples, which are common late in training, are graded once."""
-        problem, judged = group.problem, self.verifier.judge(group).rollouts
+        problem = group.problem
+        judged = self.verifier.judge(group).rollouts
         keys: Sequence[object] = [(r.prompt_ids, r.response_ids, r.text, r.verdict) for r in judged]
         if isinstance(self.rule, FunctionReward) and self.rule.call.batched:
             keys = range(len(judged))  # a function of the whole group may count repeats
@@ -54,19 +57,20 @@ class Grader:
             "overlong": overlong_penalty(longest, self.max_completion_length, self.overlong_buffer),
         }
         if rollout.is_episode:
-            parts = _by_turn(rollout, problem)
-            components |= {name: sum(part[name] for part in parts) for name in TOOL_REWARDS}
+            by_turn = _by_turn(rollout, problem)
+            components |= {name: sum(each[name] for each in by_turn) for name in TOOL_REWARDS}
         return replace(rollout, turns=turns, reward=Reward(None, components))
 
     def _settled(self, rollout: Rollout, problem: Problem) -> Rollout:
         """A turn is paid for its own calls at once. The rest of the reward comes with the last."""
-        reward, weights = rollout.reward, dict[str, float]()
+        reward = rollout.reward
+        weights: dict[str, float] = {}
         if reward.value is not None:
             reward = replace(reward, value=reward.value - reward.components["overlong"])
             weights = getattr(self.rule, "weights", {})
         earlier = _by_turn(rollout, problem)[:-1] if rollout.is_episode else []
         paid: list[float] = [
-            sum(weights.get(name, 0.0) * v for name, v in part.items()) for part in earlier
+            sum(weights.get(name, 0.0) * v for name, v in each.items()) for each in earlier
         ]
         paid.append((reward.value or 0.0) - sum(paid))
         turns = (replace(turn, reward=r) for turn, r in zip(rollout.turns, paid, strict=True))

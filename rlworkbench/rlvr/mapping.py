@@ -50,6 +50,7 @@ class RewardMapping(BaseModel):
         return Reward(value, components, self.label)
 
     def pay(self, problem: Problem, rollouts: Sequence[Rollout]) -> list[Rollout]:
+        """Each rollout with its reward. They have their verdicts and components."""
         return [replace(r, reward=self(r.verdict.status, r.reward.components)) for r in rollouts]
 
 

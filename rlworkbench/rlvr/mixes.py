@@ -57,7 +57,7 @@ def _process(components: Components) -> float:
 
 
 # Each gives 0 to 1. The other parts are matters of judgement, so they need a judge.
-MEASURED: dict[str, Callable[..., Any]] = {
+_MEASURED: dict[str, Callable[..., Any]] = {
     "tests": _tests,
     "bug_fixed": _correct,
     "correctness": _correct,
@@ -73,6 +73,7 @@ MEASURED: dict[str, Callable[..., Any]] = {
 
 
 def find_mix(mix: str | Mapping[str, float]) -> dict[str, float]:
+    """The weights of a mix, from its name or as given."""
     if isinstance(mix, str) and mix.lower() not in MIXES:
         raise unknown("reward mix", mix, MIXES)
     return dict(MIXES[mix.lower()] if isinstance(mix, str) else mix)
@@ -87,7 +88,7 @@ def part_of(
     components: Components,
 ) -> float | None:
     """None if nothing can measure it. A judge takes the arguments that a reward function can."""
-    if not (function := judges.get(name) or MEASURED.get(name)):
+    if not (function := judges.get(name) or _MEASURED.get(name)):
         return None
     judge = UserFunction(function)
     try:
@@ -104,14 +105,14 @@ def mixed_reward(
 ) -> Callable[..., float]:
     """A mix as a reward function for training. Every weighted part must be measurable."""
     weights = {name: weight for name, weight in find_mix(mix).items() if weight}
-    if missing := [name for name in weights if name not in MEASURED | judges]:
+    if missing := [name for name in weights if name not in _MEASURED | judges]:
         raise UserError(f"{', '.join(missing)} cannot be measured. Pass a function for each.")
 
     def reward(response: str, problem: Problem, verdict: Verdict, components: Components) -> float:
-        parts = {n: part_of(n, judges, response, problem, verdict, components) for n in weights}
-        if unmeasured := [name for name, value in parts.items() if value is None]:
+        values = {n: part_of(n, judges, response, problem, verdict, components) for n in weights}
+        if unmeasured := [name for name, value in values.items() if value is None]:
             raise UserError(f"{unmeasured[0]} cannot be measured on {problem.prompt[:60]!r}.")
-        return sum(weights[name] * (value or 0.0) for name, value in parts.items())
+        return sum(weights[name] * (value or 0.0) for name, value in values.items())
 
     reward.__name__ = f"mix({', '.join(f'{name}={w:g}' for name, w in weights.items())})"
     return reward

@@ -2,19 +2,19 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from rlworkbench.core.decoding import column_key
 from rlworkbench.core.errors import UserError, unknown
 from rlworkbench.core.printed import unprinted
-from rlworkbench.core.records import Message, Messages
+from rlworkbench.core.records import Message, Messages, Problem
 from rlworkbench.tasks.tables import Row
 
 TOOL_COLUMNS = ("tools", "function", "functions")
 _PRINTED_CHAT = re.compile(r"""\s*\[\s*(?:\[\s*\{|"|\{(?:'(?:role|content|from|value)'|(?!')))""")
-_ROLES = {"human": "user", "gpt": "assistant"}
+_SHAREGPT_ROLES = {"human": "user", "gpt": "assistant"}
 THOUGHT_FIELDS = ("reasoning_content", "reasoning", "thinking")
 ROLES = ("system", "user", "assistant")  # of turns that a person writes
 MAX_TURNS = 200
@@ -22,7 +22,7 @@ Turn = dict[str, Any]
 
 
 def read_chat(row: Row, cell: Any) -> list[Turn] | None:
-    """None if the cell is text."""
+    """A cell's messages. None if the cell is text."""
     if isinstance(cell, str) and _PRINTED_CHAT.match(cell):
         cell = unprinted(cell)
     if not isinstance(cell, list):
@@ -35,8 +35,8 @@ def read_chat(row: Row, cell: Any) -> list[Turn] | None:
     return messages
 
 
-def _message(row: Row, given: Any) -> Turn:
-    cells = {column_key(k): v for k, v in given.items()} if isinstance(given, dict) else {}
+def _message(row: Row, typed: Any) -> Turn:
+    cells = {column_key(k): v for k, v in typed.items()} if isinstance(typed, dict) else {}
     role = str(cells.get("role") or cells.get("from") or "").strip().lower()
     content = cells.get("content", cells.get("value"))
     calls = unprinted(cells.get("tool_calls")) or []
@@ -48,9 +48,12 @@ def _message(row: Row, given: Any) -> Turn:
         content = ""
     if not role or not isinstance(content, str) or not isinstance(calls, list):
         raise row.error("each chat message needs a role and text content.")
-    message: Turn = {"role": _ROLES.get(role, role), "content": row.checked("prompt", content)}
+    message: Turn = {
+        "role": _SHAREGPT_ROLES.get(role, role),
+        "content": row.text("prompt", content),
+    }
     if thought := next(filter(None, map(cells.get, THOUGHT_FIELDS)), None):
-        message["reasoning_content"] = row.checked("reasoning", str(thought))
+        message["reasoning_content"] = row.text("reasoning", str(thought))
     if role == "tool":
         message |= {key: cells[key] for key in ("name", "tool_call_id") if cells.get(key)}
     if calls:
@@ -60,15 +63,15 @@ def _message(row: Row, given: Any) -> Turn:
     return message
 
 
-def _call(row: Row, given: Any) -> Turn:
-    function = given.get("function", given) if isinstance(given, dict) else None
+def _call(row: Row, typed: Any) -> Turn:
+    function = typed.get("function", typed) if isinstance(typed, dict) else None
     if not isinstance(function, dict) or "name" not in function:
         raise row.error("each of a message's tool_calls needs a name.")
     arguments: Any = function.get("arguments") or {}
     with suppress(TypeError, ValueError):  # OpenAI's API gives them as JSON in a string
         arguments = json.loads(arguments)
     call = {"type": "function", "function": {"name": function["name"], "arguments": arguments}}
-    return call | ({"id": given["id"]} if given.get("id") else {})
+    return call | ({"id": typed["id"]} if typed.get("id") else {})
 
 
 def as_written(reply: Mapping[str, Any]) -> str:
@@ -101,9 +104,8 @@ def read_turns(listed: Sequence[Any], where: str) -> Messages:
 
 def _read_turn(turn: Any, where: str) -> Message:
     turn = vars(turn) if isinstance(turn, Message) else turn
-    cells = (
-        {str(k).strip().lower(): v for k, v in turn.items()} if isinstance(turn, Mapping) else {}
-    )
+    pairs = turn.items() if isinstance(turn, Mapping) else ()
+    cells = {str(name).strip().lower(): value for name, value in pairs}
     if cells.keys() == {"role", "content"}:
         role, content = str(cells["role"]).strip().lower(), cells["content"]
     elif len(cells) == 1 and not cells.keys() & {"role", "content"}:
@@ -115,3 +117,15 @@ def _read_turn(turn: Any, where: str) -> Message:
     if not isinstance(content, str):
         raise UserError(f"{where} should hold text, not {content!r:.80}. It needs quotes.")
     return Message(role, content)
+
+
+def as_turns(examples: Iterable[Problem]) -> Messages:
+    """Worked examples as an earlier conversation."""
+    return tuple(
+        turn
+        for example in examples
+        for turn in (
+            Message("user", example.prompt),
+            Message("assistant", example.solution or example.answer),
+        )
+    )

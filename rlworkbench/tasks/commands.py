@@ -8,7 +8,7 @@ import random
 from dataclasses import replace
 
 from rlworkbench.core.records import Messages, Problem, transcript
-from rlworkbench.tasks.examples import as_turns
+from rlworkbench.tasks.chats import as_turns
 
 WORDINGS = {
     "sky": ("Will it rain in {} today?", "What is the weather like in {}?", "Is it cold in {}?"),
@@ -55,7 +55,8 @@ def usage_message(problem: Problem) -> Messages:
 
 def requests() -> tuple[list[Problem], list[Problem], list[Problem]]:
     """Training, validation and test problems, each in a fixed and well-mixed order."""
-    rng, splits = random.Random(0), []
+    rng = random.Random(0)
+    splits = []
     for cities in (_TRAIN, _VALIDATION, _TEST):
         problems = [
             _with_hints(request(command, wording, city), rng)
@@ -90,5 +91,5 @@ def hint_role(hint: str, prompt: str) -> str:
 
 
 def _wording_of(text: str) -> tuple[str, str] | None:
-    every = ((command, wording) for command, some in WORDINGS.items() for wording in some)
+    every = ((command, wording) for command, wordings in WORDINGS.items() for wording in wordings)
     return next((pair for pair in every if text.startswith(pair[1].partition("{}")[0])), None)

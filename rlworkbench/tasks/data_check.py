@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 
 from rlworkbench.core.records import Problem, Status
 from rlworkbench.rlvr.functions import Verifier
-from rlworkbench.rlvr.verifiers import code_tests
-from rlworkbench.tasks import code_rows
+from rlworkbench.rlvr.verifiers.code_tests import PASSES, fenced, tests_in
 
 _NAMED = 5  # rows that a message lists
 CODE_VERIFIERS = ("code", "all_tests")
@@ -17,7 +16,9 @@ _WRONG = (r"The answer is \boxed{none of these}.", "", "qz " * 200)
 
 
 @dataclass
-class Checkup:
+class DataCheck:
+    """How a verifier graded a file's references, and wrong answers."""
+
     rows: int
     graded: int = 0
     paid: int = 0  # references
@@ -27,9 +28,11 @@ class Checkup:
 
     @property
     def summary(self) -> str:
-        some = f" (of {self.rows:,}: the rest were not tried)" if self.graded < self.rows else ""
+        untried = ""
+        if self.graded < self.rows:
+            untried = f" (of {self.rows:,}: the rest were not tried)"
         return (
-            f"Tried on {self.graded:,} rows{some}: it pays {self.paid:,} of "
+            f"Tried on {self.graded:,} rows{untried}: it pays {self.paid:,} of "
             f"{self.paid + len(self.unpaid):,} references, and a wrong answer on "
             f"{len(self.pay_anything):,}."
         )
@@ -70,38 +73,40 @@ def check_up(
     name: str,
     seconds: float,
     most: int | None = None,
-) -> Checkup:
+) -> DataCheck:
     """`name` is the verifier's, if it is built in. Rows go in a seeded order, for `seconds`."""
-    found, deadline = Checkup(len(problems)), time.monotonic() + seconds
+    check = DataCheck(len(problems))
+    deadline = time.monotonic() + seconds
     for problem in random.Random(0).sample(problems, min(most or len(problems), len(problems))):
         if time.monotonic() > deadline:
             break
-        found.graded += 1
+        check.graded += 1
         row = repr(" ".join(problem.prompt.split())[:60])
         reasons: list[str] = []
         for reference in _references(problem, name):
             verdict = verifier(reference, problem, False)
             if verdict.status is Status.correct:
-                found.paid += 1
-                disagrees = reasons and problem.solution and name in ("answer", "mixed")
-                found.doubted += [f"{row} ({reasons[0]})"] if disagrees else []
+                check.paid += 1
+                if reasons and problem.solution and name in ("answer", "mixed"):
+                    check.doubted.append(f"{row} ({reasons[0]})")
                 break
             reasons.append(f"given {reference[:120]!r}, {' '.join(verdict.evidence.split())[:120]}")
         else:
-            found.unpaid += [f"{row} ({reason})" for reason in reasons[:1]]
+            if reasons:
+                check.unpaid.append(f"{row} ({reasons[0]})")
         if all(verifier(w, problem, False).status is Status.correct for w in _wrong(problem, name)):
-            found.pay_anything.append(row)
-    return found
+            check.pay_anything.append(row)
+    return check
 
 
 def _references(problem: Problem, verifier: str) -> list[str]:
     """Right responses. Any text equals itself in a box, so only a short answer is put in one."""
-    answer = "" if problem.answer == code_rows.PASSES else problem.answer
+    answer = "" if problem.answer == PASSES else problem.answer
     written = [text for text in (problem.solution, answer) if text]
     if verifier in CODE_VERIFIERS:
-        return [*map(code_rows.fenced, written[:1] if problem.solution else ())]
+        return [fenced(problem.solution)] if problem.solution else []
     if verifier == "reasoning_gym":
-        return written[:1] if problem.solution else []
+        return [problem.solution] if problem.solution else []
     is_short = len(re.findall(r"(?<![\\\w])[^\W\d]{2,}", answer)) <= 8
     if answer and is_short and not re.search(r"""\b(?:def|return|import) |\{\s*["']""", answer):
         written += [rf"\boxed{{{answer}}}", f"#### {answer}", f"<answer>{answer}</answer>"]
@@ -111,10 +116,11 @@ def _references(problem: Problem, verifier: str) -> list[str]:
 def _wrong(problem: Problem, verifier: str) -> Sequence[str]:
     if verifier not in CODE_VERIFIERS:
         return _WRONG
-    names = re.findall(r"(\w+)\(", code_tests.tests_in(problem.extra)[0][0].input)
+    names = re.findall(r"(\w+)\(", tests_in(problem.extra)[0][0].input)
     blank = f"def {names[-1]}(*args, **kwargs):\n    pass" if names else "pass"
-    return [code_rows.fenced(blank)]
+    return [fenced(blank)]
 
 
 def describe_choice(verifier: str, why: str, unused: Sequence[str]) -> str:
+    """The line that says how a file will be graded."""
     return f"Verifier: {verifier}, because {why}. Columns not used: {', '.join(unused) or 'none'}."

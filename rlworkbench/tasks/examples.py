@@ -4,28 +4,18 @@ import heapq
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
-from rlworkbench.core.records import Message, Messages, Problem
+from rlworkbench.core.records import Messages, Problem
+from rlworkbench.tasks.chats import as_turns
 
-SHOWN = 3
-MAX_POOL = 5000  # training problems that are searched
-
-
-def as_turns(examples: Iterable[Problem]) -> Messages:
-    return tuple(
-        turn
-        for example in examples
-        for turn in (
-            Message("user", example.prompt),
-            Message("assistant", example.solution or example.answer),
-        )
-    )
+_EXAMPLES_SHOWN = 3
+_MAX_POOL = 5000  # training problems that are searched
 
 
 def similar_examples(training: Sequence[Problem]) -> Callable[[Problem], Messages]:
     """A problem is never its own example. Problems are alike by the share of words in common."""
-    pool = list({_words(p): p for p in training[:MAX_POOL]}.items())
+    pool = list({_words(p): p for p in training[:_MAX_POOL]}.items())
     having = defaultdict(list)
     for index, (words, _) in enumerate(pool):
         for word in set(words):
@@ -34,13 +24,12 @@ def similar_examples(training: Sequence[Problem]) -> Callable[[Problem], Message
     def examples(problem: Problem) -> Messages:
         words = _words(problem)
         shared = Counter(index for word in set(words) for index in having.get(word, ()))
-
         likeness = {
             index: shared[index] / math.sqrt(len(other) or 1)
             for index, (other, _) in enumerate(pool)
             if other != words
         }
-        nearest = heapq.nlargest(SHOWN, likeness, key=likeness.__getitem__)
+        nearest = heapq.nlargest(_EXAMPLES_SHOWN, likeness, key=likeness.__getitem__)
         return as_turns(pool[index][1] for index in reversed(nearest))
 
     return examples

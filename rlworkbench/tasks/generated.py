@@ -30,7 +30,7 @@ def _worked(left: int, sign: str, right: int) -> tuple[int, str]:
 
 def sums() -> list[tuple[str, Problem]]:
     """Every sum of two numbers from 2 to 20, under a key that a + b shares with b + a."""
-    found = []
+    keyed = []
     for a in range(2, 21):
         for b in range(2, 21):
             total, line = _worked(a, "+", b)
@@ -41,8 +41,8 @@ def sums() -> list[tuple[str, Problem]]:
                 steps=(str(total),),
                 kind="carry" if a % 10 + b % 10 > 9 else "no carry",
             )
-            found.append((f"{min(a, b)}+{max(a, b)}", problem))
-    return found
+            keyed.append((f"{min(a, b)}+{max(a, b)}", problem))
+    return keyed
 
 
 def word_problems(count: int = 2000, seed: int = 0) -> list[Problem]:
@@ -52,8 +52,10 @@ def word_problems(count: int = 2000, seed: int = 0) -> list[Problem]:
 
 
 def _story(rng: random.Random) -> Problem:
-    item, value = rng.choice(_ITEMS), rng.randint(4, 30)
-    story, lines, steps = [f"{rng.choice(_PLACES)} has {value} {item}."], [], []
+    item = rng.choice(_ITEMS)
+    value = rng.randint(4, 30)
+    story = [f"{rng.choice(_PLACES)} has {value} {item}."]
+    lines, steps = [], []
     for _ in range(rng.randint(1, 3)):
         operands = {
             "+": range(2, 21),

@@ -18,6 +18,7 @@ def local_folder() -> Path | None:
 
 
 def source() -> str:
+    """The local folder if there is one, and otherwise the hub's name for it."""
     return str(local_folder() or "openai/gsm8k:main")
 
 
@@ -28,6 +29,8 @@ def intermediate_values(solution: str) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class LabelledSolution:
+    """A model's solution, and whether it is right."""
+
     question: str
     response: str
     gold: str

@@ -50,6 +50,7 @@ def problems(source: str) -> list[Problem]:
 
 
 def names() -> list[str]:
+    """The tasks that are offered."""
     return sorted(set(_modules()) - set(REFUSED))
 
 
@@ -100,8 +101,8 @@ def check(response: str, problem: Problem) -> Verdict:
 
 def _final_answer(text: str) -> str:
     """The last tags, else the last box, else a short reply. Empty if it is cut off."""
-    if len(parts := re.split("(?i)<answer>", text)) > 1:
-        inside, *after = re.split("(?i)</answer>", parts[-1])
+    if len(pieces := re.split("(?i)<answer>", text)) > 1:
+        inside, *after = re.split("(?i)</answer>", pieces[-1])
         return inside.strip() if after else ""
     if "\\boxed{" in text:
         inside, depth = text.rpartition("\\boxed{")[2], 1
@@ -124,12 +125,14 @@ def _score(name: str, options: str, entry: str, answer: str) -> float:
     return float(reply["score"])
 
 
-def _ask(job: str, name: str, options: str, limits: Limits, **more: Any) -> dict[str, Any] | None:
+def _ask(
+    job: str, name: str, options: str, limits: Limits, **arguments: Any
+) -> dict[str, Any] | None:
     """The reply of one of gym_child.py's jobs. None if time ran out."""
     user = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []
     libraries = [str(_package().parent), *site.getsitepackages(), *user]
     task = {"name": name, "module": _modules()[name], "options": json.loads(options)}
-    request = {"job": job, "libraries": libraries, "task": task, "arguments": more}
+    request = {"job": job, "libraries": libraries, "task": task, "arguments": arguments}
     files = {
         "solution.py": _CHILD.read_text("utf-8"),
         "request.json": json.dumps(request),
@@ -148,17 +151,18 @@ def _ask(job: str, name: str, options: str, limits: Limits, **more: Any) -> dict
 
 
 def _package() -> Path:
-    found = importlib.util.find_spec("reasoning_gym")
-    if found is None or found.origin is None:
+    spec = importlib.util.find_spec("reasoning_gym")
+    if spec is None or spec.origin is None:
         raise UserError("Reasoning Gym is not installed. Run: pip install reasoning-gym==0.1.25")
-    return Path(found.origin).parent
+    return Path(spec.origin).parent
 
 
 @cache
 def _modules() -> dict[str, str]:
     """Each task's module, read from the source because importing them all takes seconds."""
-    package, found = _package(), {}
+    package = _package()
+    modules = {}
     for file in package.rglob("*.py"):
         if name := re.search(r'^DATASET_NAME = "(\w+)"', file.read_text("utf-8"), re.MULTILINE):
-            found[name[1]] = ".".join(file.relative_to(package.parent).with_suffix("").parts)
-    return found
+            modules[name[1]] = ".".join(file.relative_to(package.parent).with_suffix("").parts)
+    return modules

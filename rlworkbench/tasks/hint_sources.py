@@ -21,8 +21,11 @@ def from_steps(solution: str, answer: str) -> tuple[str, ...]:
 
 
 def without_answer(hints: Sequence[str], answer: str) -> tuple[str, ...]:
+    """The hints that do not give the answer away."""
     final = _numbers(answer.replace(",", ""))
-    return tuple(h for h in hints if not (final <= _numbers(h) if final else answer in h))
+    if not final:
+        return tuple(hint for hint in hints if answer not in hint)
+    return tuple(hint for hint in hints if not final <= _numbers(hint))
 
 
 def _numbers(text: str) -> set[float]:

@@ -31,6 +31,7 @@ Line = tuple[str, int, int]  # good, price, running total
 
 
 def question(goods: Sequence[str]) -> str:
+    """The prompt for a basket."""
     if len(goods) == 1:
         return f"What does {goods[0]} cost?"
     return f"What do {', '.join(goods[:-1])} and {goods[-1]} cost together?"
@@ -42,6 +43,7 @@ def price_tag(good: str, price: int) -> str:
 
 
 def receipt(goods: Sequence[str], prices: Sequence[int]) -> str:
+    """The right reply: a line for each good with the running total, and then the box."""
     lines = [
         f"{price_tag(good, price)}, total {total}. "
         for good, price, total in zip(goods, prices, accumulate(prices), strict=True)
@@ -71,7 +73,8 @@ def basket(*goods: str) -> Problem:
 
 def with_a_wrong_hint(problem: Problem) -> Problem:
     """The problem with one more hint: a false price for one of its goods."""
-    rng, hints = random.Random(problem.prompt), list(problem.knowledge_points)
+    rng = random.Random(problem.prompt)
+    hints = list(problem.knowledge_points)
     good = rng.choice(goods_in(problem))
     price = rng.choice([price for price in range(1, 10) if price != PRICES[good]])
     hints.insert(rng.randint(0, len(hints)), price_tag(good, price))
@@ -79,7 +82,7 @@ def with_a_wrong_hint(problem: Problem) -> Problem:
 
 
 def hint_role(hint: str, prompt: str) -> str:
-    """ "needed", "already known" (a staple), "irrelevant" (not in the basket) or "wrong"."""
+    """One of "needed", "already known" (a staple), "irrelevant" (not in the basket), "wrong"."""
     good = hint.partition(" ")[0]
     if good not in goods_in(Problem(prompt, "")):
         return "irrelevant"
@@ -96,7 +99,9 @@ def baskets(hard: bool = False, staples: bool = False) -> tuple[Sequence[Problem
     where every basket is three rare goods. With `staples`, no good is rare.
     """
     rng = random.Random(0)
-    goods = list(RARE if hard else STAPLES if staples else PRICES)
+    goods = list(STAPLES if staples else PRICES)
+    if hard:
+        goods = list(RARE)
 
     def shuffled(size: int) -> list[tuple[str, ...]]:
         sets = [tuple(rng.sample(chosen, size)) for chosen in combinations(goods, size)]
@@ -174,6 +179,7 @@ def check_any_order(response: str, problem: Problem) -> Verdict:
 
 
 def any_order_process(response: str, problem: Problem) -> dict[str, float]:
+    """As `process`, for lines in any order."""
     return process(response, _as_ordered_by(response, problem))
 
 

@@ -5,42 +5,39 @@ import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from rlworkbench import topics
-from rlworkbench.core.errors import UserError, unknown
-from rlworkbench.core.records import Problem, Status, Verdict
+from rlworkbench.core.errors import UserError
+from rlworkbench.core.records import Problem
 from rlworkbench.core.store import fingerprint
-from rlworkbench.core.user_files import resolve
 from rlworkbench.rlvr.components import maths_process
-from rlworkbench.rlvr.functions import Verifier
-from rlworkbench.rlvr.verifiers.answer import check_answer, gold_answer, stated_number
-from rlworkbench.rlvr.verifiers.code import all_tests, visible_tests
 from rlworkbench.rlvr.verifiers.code_tests import has_tests, tests_in
-from rlworkbench.rlvr.verifiers.numbers import read_number
-from rlworkbench.rlvr.verifiers.phrases import check_exact, check_json, check_phrase, is_json
-from rlworkbench.rlvr.verifiers.tool_calls import check_tool_call, is_tool_call
-from rlworkbench.rlvr.verifiers.values import option_of
-from rlworkbench.tasks import commands, generated, gym, market
+from rlworkbench.rlvr.verifiers.tool_calls import is_tool_call
+from rlworkbench.tasks import commands, generated, market
 from rlworkbench.tasks.problems import load_problems, load_split
 from rlworkbench.tasks.tables import SUFFIXES, stem_of, suffix_of
+from rlworkbench.tasks.verifiers import TEXT_VERIFIERS, VERIFIERS, find_verifier, kind_of  # noqa: F401
 
 Problems = Sequence[Problem]
 log = logging.getLogger(__name__)
-MAX_WORDS = 8  # of an answer in words. A longer text is a solution, which has no one wording
-_FORMULA = re.compile(r"[\\^=<>+*α-ω]|\d[a-z]|\w\(|^\[")
-_NO_WORD = re.compile(
-    r"\b(?:and|or|to|[ap]\.?m|pi|sqrt|sin|cos|tan|log|exp|[b-df-hj-np-tv-z]+|[a-zA-Z])\b"
-)
+
+_KINDS = {"answer": "numbers or mathematics", "phrase": "words", "json": "JSON"}
+CODE_PROBLEMS = Path(__file__).with_name("code_problems.jsonl")
+# A user's own folder may well have one of these names.
+_COMMON_NAMES = ("code", "errands", "debugging", "commands")
 
 
 class TooFewToSplit(UserError):
-    pass
+    """A test split would leave nothing to train on."""
 
 
 @dataclass(frozen=True)
 class Task:
+    """Problems for training, validation and testing, and the names of the checks for them."""
+
     train: Problems
     validation: Problems
     test: Problems
@@ -54,86 +51,14 @@ class Task:
     why: str = "the task comes with it"  # why this verifier
 
     @property
+    def problems(self) -> list[Problem]:
+        """Those of all three splits."""
+        return [*self.train, *self.validation, *self.test]
+
+    @property
     def columns(self) -> list[str]:
         """Those that any of its problems has."""
-        problems = (*self.train, *self.validation, *self.test)
-        return list(dict.fromkeys(name for problem in problems for name in problem.columns))
-
-
-def final_answer(response: str, gold: str, truncated: bool = False) -> Verdict:
-    """An outcome check. The last number of a response that was cut off is not an answer."""
-    verdict = check_answer(response, gold, strict=truncated)
-    if truncated and verdict.status is Status.invalid:
-        return replace(verdict, evidence=f"cut off at the token limit; {verdict.evidence}")
-    return verdict
-
-
-def strict_answer(response: str, gold: str) -> Verdict:
-    return check_answer(response, gold, strict=True)
-
-
-def ordered_answer(response: str, gold: str, truncated: bool = False) -> Verdict:
-    return check_answer(response, gold, strict=truncated, ordered=True)
-
-
-def final_number(response: str, gold: str, truncated: bool = False) -> Verdict:
-    """As `final_answer`, but repeating the question ("7 + 5") does not answer it."""
-    verdict = final_answer(response, gold, truncated)
-    if verdict.answer is not None and not stated_number(verdict.answer):
-        return Verdict(Status.invalid, 0.0, f"{verdict.answer} is not worked out", verdict.answer)
-    return verdict
-
-
-def kind_of(gold: str) -> str:
-    """The verifier for one gold answer: "json", "phrase" for a few words, or else "answer"."""
-    if is_json(gold):
-        return "json"
-    text = gold_answer(gold)
-    is_maths = read_number(text) or option_of(text) or _FORMULA.search(text) or "\\" in gold
-    letters = re.findall(r"[^\W\d_]", _NO_WORD.sub("", text))
-    is_words = len(letters) > 1 or not "".join(letters).isascii()
-    return "phrase" if is_words and not is_maths and len(text.split()) <= MAX_WORDS else "answer"
-
-
-def by_its_kind(response: str, gold: str, truncated: bool = False) -> Verdict:
-    """For a file whose answers are of several kinds."""
-    kind = kind_of(gold)
-    if kind == "answer":
-        return final_answer(response, gold, truncated)
-    return VERIFIERS[kind](response, gold)
-
-
-VERIFIERS: dict[str, Callable[..., Verdict]] = {
-    "answer": final_answer,
-    "strict": strict_answer,
-    "ordered": ordered_answer,
-    "number": final_number,
-    "exact": check_exact,
-    "phrase": check_phrase,
-    "json": check_json,
-    "mixed": by_its_kind,
-    "command": check_exact,  # under its own name, since it comes with its own feedback
-    "receipt": market.check_receipt,
-    "any_order": market.check_any_order,
-    "solution": market.matches_solution,
-    "code": visible_tests,
-    "all_tests": all_tests,
-    "tool_call": check_tool_call,
-    "reasoning_gym": gym.check,
-}
-TEXT_VERIFIERS = ("exact", "phrase", "ordered", "json", "mixed")
-_KINDS = {"answer": "numbers or mathematics", "phrase": "words", "json": "JSON"}
-CODE_PROBLEMS = Path(__file__).with_name("code_problems.jsonl")
-# A user's own folder may well have one of these names.
-_COMMON_NAMES = ("code", "errands", "debugging", "commands")
-
-
-def find_verifier(spec: str | Callable[..., Any]) -> Verifier:
-    """A verifier or evaluator from its name, a function, or `file.py:function`."""
-    spec = resolve(spec)
-    if isinstance(spec, str) and spec not in VERIFIERS:
-        raise unknown("verifier", spec, VERIFIERS)
-    return Verifier(VERIFIERS[spec] if isinstance(spec, str) else spec)
+        return list(dict.fromkeys(name for problem in self.problems for name in problem.columns))
 
 
 def load_task(
@@ -152,60 +77,9 @@ def load_task(
     test = test or load_split(data, "test", columns or {}, encoding)
     if test:
         task = _with_test(Task(problems, (), ()), test)
-        train, validation, _ = split([(_key(p), p) for p in task.train], seed, with_test=False)
+        train, validation, _ = _split(task.train, seed, with_test=False)
         return suited(replace(task, train=train, validation=validation))
     return task_from(problems, seed)
-
-
-def task_from(problems: Problems, seed: int) -> Task:
-    return suited(Task(*split([(_key(problem), problem) for problem in problems], seed)))
-
-
-def is_built_in(data: str, folder: Path = Path()) -> bool:
-    """A user's own folder wins if it holds a split."""
-    files = (folder / data).glob("t*") if data in _COMMON_NAMES else ()
-    own = any(
-        stem_of(f).split("-")[0] in ("train", "test") and suffix_of(f) in SUFFIXES for f in files
-    )
-    return data in BUILT_IN and not own
-
-
-def suited(task: Task) -> Task:
-    """With the verifier that its rows call for: by their tests, or else by their gold answers."""
-    problems = [*task.train, *task.validation, *task.test]
-    if all(problem.column("gym_task") for problem in problems):
-        return replace(task, verifier="reasoning_gym", evaluator="reasoning_gym")
-    if sum(is_tool_call(problem.answer) for problem in problems) > len(problems) / 2:
-        why = "the answers are tool calls"
-        return replace(task, verifier="tool_call", evaluator="tool_call", why=why)
-    kinds = sorted({kind_of(answer) for answer in {problem.answer for problem in problems}})
-    name = kinds[0] if len(kinds) == 1 else "mixed"
-    why = f"the answers are {' and '.join(_KINDS[kind] for kind in kinds)}"
-    task = replace(task, verifier=name, evaluator=name, why=why)
-    tested = [problem for problem in problems if has_tests(problem.extra)]
-    faults = []
-    for problem in problems if tested else ():
-        try:
-            tests_in(problem.extra)
-        except ValueError as error:
-            faults.append(f"In the code problem {problem.prompt[:60]!r}, {error}.")
-    if tested and not faults:
-        return replace(task, verifier="code", evaluator="all_tests", why="the rows have tests")
-    is_code = len(faults) < len(problems) or any("assert " in str(p.extra) for p in tested)
-    return replace(task, fault=faults[0]) if faults and is_code else task
-
-
-def fault_under(task: Task, *named: Any) -> str:
-    """Why the task cannot be graded, given the checks that the user has `named`, if any."""
-    if not any(check in ("code", "all_tests") for check in named):
-        return "" if any(named) else task.fault
-    problems = (*task.train, *task.validation, *task.test)
-    if untested := next((p for p in problems if not has_tests(p.extra)), None):
-        return (
-            f"The verifier for code needs tests, and {untested.prompt[:60]!r} has none. Put its "
-            "asserts in a column of their own, called tests."
-        )
-    return task.fault
 
 
 def task_to_score(
@@ -222,33 +96,65 @@ def task_to_score(
     return suited(Task((), (), test or load_problems(data, columns=columns, encoding=encoding)))
 
 
-def split(
-    keyed: Sequence[tuple[str, Problem]], seed: int, with_test: bool = True
-) -> tuple[Problems, Problems, Problems]:
-    """Training, validation and test problems. Equal keys stay together, whatever the row order.
+def task_from(problems: Problems, seed: int) -> Task:
+    """Problems split by prompt, with the verifier that suits them."""
+    return suited(Task(*_split(problems, seed)))
 
-    Test takes a fifth of the keys (at most 500) and validation a tenth (at most 100).
-    """
-    draws: dict[str, str] = {}  # for keys that differ only in spacing, the least of theirs
-    for key, _ in keyed:
-        draw = fingerprint([seed, key])
-        draws[_unspaced(key)] = min(draw, draws.get(_unspaced(key), draw))
-    keyed = [(_unspaced(key), problem) for key, problem in keyed]
-    keys = sorted(draws, key=draws.__getitem__)
-    tested = min(500, max(1, len(keys) // 5)) if with_test else 0
-    if len(keys) <= tested:
-        raise TooFewToSplit(
-            "Too few distinct prompts to keep some for testing and still train. "
-            "Add problems, or name separate test problems with --eval-data."
-        )
-    validated = tested + min(100, len(keys) // 10)
-    place = {key: index for index, key in enumerate(keys)}
-    ordered = sorted(keyed, key=lambda pair: place[pair[0]])
-    test, validation, train = (
-        [problem for key, problem in ordered if start <= place[key] < stop]
-        for start, stop in ((0, tested), (tested, validated), (validated, len(keys)))
+
+def is_built_in(data: str, folder: Path = Path()) -> bool:
+    """Whether `data` names a built-in task. A user's own folder wins if it holds a split."""
+    files = (folder / data).glob("t*") if data in _COMMON_NAMES else ()
+    own = any(
+        stem_of(f).split("-")[0] in ("train", "test") and suffix_of(f) in SUFFIXES for f in files
     )
-    return train, validation, test
+    return data in BUILT_IN and not own
+
+
+def suited(task: Task) -> Task:
+    """With the verifier that its rows call for: by their tests, or else by their gold answers."""
+    problems = task.problems
+    if all(problem.column("gym_task") for problem in problems):
+        return replace(task, verifier="reasoning_gym", evaluator="reasoning_gym")
+    if sum(is_tool_call(problem.answer) for problem in problems) > len(problems) / 2:
+        why = "the answers are tool calls"
+        return replace(task, verifier="tool_call", evaluator="tool_call", why=why)
+    kinds = sorted({kind_of(answer) for answer in {problem.answer for problem in problems}})
+    name = kinds[0] if len(kinds) == 1 else "mixed"
+    why = f"the answers are {' and '.join(_KINDS[kind] for kind in kinds)}"
+    task = replace(task, verifier=name, evaluator=name, why=why)
+    tested = [problem for problem in problems if has_tests(problem.extra)]
+    if not tested:
+        return task
+    faults = []
+    for problem in problems:
+        try:
+            tests_in(problem.extra)
+        except ValueError as error:
+            faults.append(f"In the code problem {problem.prompt[:60]!r}, {error}.")
+    if not faults:
+        return replace(task, verifier="code", evaluator="all_tests", why="the rows have tests")
+    is_code = len(faults) < len(problems) or any("assert " in str(p.extra) for p in tested)
+    return replace(task, fault=faults[0]) if is_code else task
+
+
+def fault_under(task: Task, *named: Any) -> str:
+    """Why the task cannot be graded, given the checks that the user has `named`, if any."""
+    if not any(check in ("code", "all_tests") for check in named):
+        return "" if any(named) else task.fault
+    if untested := next((p for p in task.problems if not has_tests(p.extra)), None):
+        return (
+            f"The verifier for code needs tests, and {untested.prompt[:60]!r} has none. Put its "
+            "asserts in a column of their own, called tests."
+        )
+    return task.fault
+
+
+# Splitting
+
+
+def question_of(problem: Problem) -> str:
+    """Equal for two problems that ask the same, whatever their letter case and spacing."""
+    return _unspaced(_key(problem))
 
 
 def _key(problem: Problem) -> str:
@@ -262,16 +168,41 @@ def _unspaced(key: str) -> str:
     return re.sub(r"(?<!\d) | (?!\d)", "", key)
 
 
-def question_of(problem: Problem) -> str:
-    """Equal for two problems that ask the same, whatever their letter case and spacing."""
-    return _unspaced(_key(problem))
+def _split(
+    problems: Problems, seed: int, keys: Sequence[str] = (), with_test: bool = True
+) -> tuple[Problems, Problems, Problems]:
+    """Training, validation and test problems. Equal keys stay together, whatever the row order.
+
+    Keys are the prompts, unless others are given. Test takes a fifth of the keys (at most 500) and
+    validation a tenth (at most 100).
+    """
+    keys = keys or [_key(problem) for problem in problems]
+    groups: dict[str, list[Problem]] = {}
+    draws: dict[str, str] = {}  # for keys that differ only in spacing, the least of theirs
+    for key, problem in zip(keys, problems, strict=True):
+        group = _unspaced(key)
+        groups.setdefault(group, []).append(problem)
+        draw = fingerprint([seed, key])
+        draws[group] = min(draw, draws.get(group, draw))
+    shuffled = [groups[group] for group in sorted(draws, key=draws.__getitem__)]
+    tested = min(500, max(1, len(shuffled) // 5)) if with_test else 0
+    if len(shuffled) <= tested:
+        raise TooFewToSplit(
+            "Too few distinct prompts to keep some for testing and still train. "
+            "Add problems, or name separate test problems with --eval-data."
+        )
+    held_out = tested + min(100, len(shuffled) // 10)
+    return (
+        list(chain(*shuffled[held_out:])),
+        list(chain(*shuffled[tested:held_out])),
+        list(chain(*shuffled[:tested])),
+    )
 
 
 def _with_test(task: Task, test: Problems) -> Task:
     tested = set(map(question_of, test))
-    train, validation = (
-        [p for p in some if question_of(p) not in tested] for some in (task.train, task.validation)
-    )
+    train = [problem for problem in task.train if question_of(problem) not in tested]
+    validation = [problem for problem in task.validation if question_of(problem) not in tested]
     if not train:
         raise UserError("Every training problem is also a test problem, so nothing is held out.")
     if overlap := len(task.train) - len(train):
@@ -282,6 +213,9 @@ def _with_test(task: Task, test: Problems) -> Task:
     return replace(
         task, train=train, validation=validation, test=test, overlap=overlap, evaluator=evaluator
     )
+
+
+# The built-in tasks
 
 
 def _built_in(name: str, seed: int) -> Task:
@@ -318,8 +252,12 @@ def _commands_usage() -> Task:
 
 
 def _word_problems(seed: int) -> Task:
-    stories = [(_key(problem), problem) for problem in generated.word_problems()]
-    return Task(*split(stories, seed), "number", "number")
+    return Task(*_split(generated.word_problems(), seed), "number", "number")
+
+
+def _arithmetic(seed: int) -> Task:
+    keys, problems = zip(*generated.sums(), strict=True)
+    return Task(*_split(problems, seed, keys), "number", "number")
 
 
 _TASKS: dict[str, Callable[[int], Task]] = {  # from the seed of the split
@@ -328,7 +266,7 @@ _TASKS: dict[str, Callable[[int], Task]] = {  # from the seed of the split
     "market-wrong-hints": lambda seed: _with_each(_market(hard=True), market.with_a_wrong_hint),
     "market-staples": lambda seed: _market(staples=True),
     "market-any-order": lambda seed: _market_in_any_order(),
-    "arithmetic": lambda seed: Task(*split(generated.sums(), seed), "number", "number"),
+    "arithmetic": _arithmetic,
     "word-problems": _word_problems,
     "code": lambda seed: task_from(load_problems(CODE_PROBLEMS), seed),
     "commands": lambda seed: _commands(),

@@ -1,6 +1,7 @@
-"""The same problem with other numbers, other wording or a distraction: tests of generalisation.
+"""Rewrites of a problem. Each returns None for a problem that it cannot rewrite safely.
 
-Each returns None for a problem that it cannot vary safely.
+`VARIATIONS` test generalisation, with other numbers, other wording or a distraction.
+`AUGMENTATIONS` add training examples for SFT.
 """
 
 import random
@@ -29,35 +30,34 @@ _ASIDES = (
     "Unrelated to this, a nearby street has {n} houses.",
 )
 
+_FRAMES = ("Please solve this. {}", "Question: {}", "Here is a problem for you.\n{}")
+_MARKET_FRAMES = ("Please price {}.", "Your receipt for {}, please.", "The price of {} is what?")
 
-def reworded(problem: Problem, prompt: str) -> Problem:
+
+def _reworded(problem: Problem, prompt: str) -> Problem:
     """The market's checks read the goods from the question, so its first wording is kept."""
     extra = {"first_wording": problem.prompt, **problem.extra}
     return replace(problem, prompt=prompt, extra=extra)
-
-
-def sentences(text: str) -> list[str]:
-    return re.split(r"(?<=[.?!])\s+(?=[A-Z])", text.strip())
 
 
 def swapped_numbers(problem: Problem, rng: random.Random) -> Problem | None:
     """One number changed, and the solution's equations worked again. The market gets new prices."""
     if goods := market.goods_in(problem):
         return _with_new_prices(problem, goods, rng)
-    given = [_value(text) for text in _NUMBER.findall(problem.prompt)]
+    stated = [_value(text) for text in _NUMBER.findall(problem.prompt)]
     equations = _MARKED.findall(problem.solution) or _PLAIN.findall(problem.solution)
     if not equations or not _NUMBER.fullmatch(problem.answer):
         return None
     used = [_value(text) for left, _ in equations for text in _NUMBER.findall(left)]
     results = [_value(right) for _, right in equations if _NUMBER.fullmatch(right)]
-    if len(results) < len(equations) or len({*results} - {*given}) < len(results):
+    if len(results) < len(equations) or len({*results} - {*stated}) < len(results):
         return None
     # Each operand must have one possible source, or nobody can say which of them should change.
     for place, (left, _) in enumerate(equations):
-        sources = given + results[:place]
+        sources = stated + results[:place]
         if any(sources.count(_value(text)) != 1 for text in _NUMBER.findall(left)):
             return None
-    options = [v for v in given if used.count(v) == 1 and v.denominator == 1 and v > 1]
+    options = [v for v in stated if used.count(v) == 1 and v.denominator == 1 and v > 1]
     if not options or results[-1] != _value(problem.answer):
         return None
     for _ in range(50):
@@ -99,18 +99,19 @@ def _with_new_prices(problem: Problem, goods: list[str], rng: random.Random) -> 
     today = {g: rng.choice([p for p in range(1, 10) if p != market.PRICES[g]]) for g in goods}
     prompt = compose_prompt(problem.prompt, [market.price_tag(*pair) for pair in today.items()])
     prices = [*today.values()]
-    solution, extra = market.receipt(goods, prices), {"prices_today": today}
+    solution = market.receipt(goods, prices)
+    extra = {"prices_today": today}
     return Problem(prompt, str(sum(prices)), solution=solution, kind=problem.kind, extra=extra)
 
 
 def unseen_template(problem: Problem, rng: random.Random) -> Problem:
     """A wording that neither the built-in tasks nor the paraphrases use."""
     if goods := market.goods_in(problem):
-        return reworded(problem, f"I am buying {', '.join(goods)}. Ring it up.")
-    *facts, question = sentences(problem.prompt)
+        return _reworded(problem, f"I am buying {', '.join(goods)}. Ring it up.")
+    *facts, question = re.split(r"(?<=[.?!])\s+(?=[A-Z])", problem.prompt.strip())
     if facts and question.endswith("?") and "\n" not in problem.prompt:
-        return reworded(problem, f"{question} Here is what is known. {' '.join(facts)}")
-    return reworded(problem, f"A friend sent me this and I am stuck:\n\n{problem.prompt}")
+        return _reworded(problem, f"{question} Here is what is known. {' '.join(facts)}")
+    return _reworded(problem, f"A friend sent me this and I am stuck:\n\n{problem.prompt}")
 
 
 def distractor(problem: Problem, rng: random.Random) -> Problem:
@@ -119,7 +120,7 @@ def distractor(problem: Problem, rng: random.Random) -> Problem:
     if goods := market.goods_in(problem):
         other = rng.choice([good for good in market.PRICES if good not in goods])
         aside = f"{market.price_tag(other, market.PRICES[other])}."
-    return reworded(problem, f"{aside} {problem.prompt}")
+    return _reworded(problem, f"{aside} {problem.prompt}")
 
 
 VARIATIONS: dict[str, Rewrite] = {
@@ -129,15 +130,11 @@ VARIATIONS: dict[str, Rewrite] = {
 }
 
 
-_FRAMES = ("Please solve this. {}", "Question: {}", "Here is a problem for you.\n{}")
-_MARKET_FRAMES = ("Please price {}.", "Your receipt for {}, please.", "The price of {} is what?")
-
-
 def paraphrase(problem: Problem, rng: random.Random) -> Problem:
     """Another way to ask, with the same reply."""
     if goods := market.goods_in(problem):
-        return reworded(problem, rng.choice(_MARKET_FRAMES).format(", ".join(goods)))
-    return reworded(problem, rng.choice(_FRAMES).format(problem.prompt))
+        return _reworded(problem, rng.choice(_MARKET_FRAMES).format(", ".join(goods)))
+    return _reworded(problem, rng.choice(_FRAMES).format(problem.prompt))
 
 
 def difficulty(problem: Problem, rng: random.Random) -> Problem | None:
@@ -145,26 +142,26 @@ def difficulty(problem: Problem, rng: random.Random) -> Problem | None:
     first, *rest = re.split(r"\n|, total ", problem.solution)
     if len(rest) < 2 or "```" in problem.solution:  # one step would be the whole answer
         return None
-    return reworded(problem, compose_prompt(problem.prompt, [re.sub("<<.*?>>", "", first)]))
+    return _reworded(problem, compose_prompt(problem.prompt, [re.sub("<<.*?>>", "", first)]))
 
 
 def another_format(problem: Problem, rng: random.Random) -> Problem | None:
     """A request for the answer alone, and a reply that obeys it."""
     if not problem.solution or "```" in problem.solution:
         return None
-    asked = reworded(problem, f"{problem.prompt}\n\nUse the final answer only.")
+    asked = _reworded(problem, f"{problem.prompt}\n\nUse the final answer only.")
     return replace(asked, solution=f"\\boxed{{{problem.answer}}}", steps=())
 
 
 def correction(problem: Problem, rng: random.Random) -> Problem | None:
     """A wrong reply, a complaint, and then the right one. The wrong one is not taught."""
-    before, found, after = (problem.solution or problem.answer).rpartition(problem.answer)
-    if not found or not re.fullmatch(r"-?[0-9]{1,30}", problem.answer):
+    before, answer, after = (problem.solution or problem.answer).rpartition(problem.answer)
+    if not answer or not re.fullmatch(r"-?[0-9]{1,30}", problem.answer):
         return None
     wrong = f"{before}{int(problem.answer) + rng.choice([-2, -1, 1, 2])}{after}"
     asked = {"role": "user", "content": problem.prompt}
     history = (*problem.history, asked, {"role": "assistant", "content": wrong, "weight": "0"})
-    return replace(reworded(problem, "Your answer is wrong. Try again."), history=history)
+    return replace(_reworded(problem, "Your answer is wrong. Try again."), history=history)
 
 
 AUGMENTATIONS: dict[str, Rewrite] = {
@@ -179,14 +176,15 @@ def augmented(
     problems: Sequence[Problem], specs: Sequence[str | Callable[..., Any]], seed: int = 0
 ) -> Sequence[Problem]:
     """The problems, and one more version of each from every augmentation that applies to it."""
-    found = list(problems)
+    extended = list(problems)
     for place, spec in enumerate(specs):
-        rewrite, rng = _find(spec), random.Random(derive_seed(seed, "augment", place))
+        rewrite = _find(spec)
+        rng = random.Random(derive_seed(seed, "augment", place))
         if not (made := [new for problem in problems if (new := rewrite(problem, rng))]):
             name = spec if isinstance(spec, str) else function_name(spec)
             raise UserError(f"The augmentation {name} applies to none of these problems.")
-        found += made
-    return found if specs else problems
+        extended += made
+    return extended if specs else problems
 
 
 def _find(spec: str | Callable[..., Any]) -> Rewrite:
@@ -203,6 +201,6 @@ def _find(spec: str | Callable[..., Any]) -> Rewrite:
                 raise TypeError("it should return a Problem, a new prompt or None")
         except Exception as error:
             raise UserError(f"{function_name(function)}() failed ({one_line(error)}).") from error
-        return reworded(problem, new) if isinstance(new, str) else new
+        return _reworded(problem, new) if isinstance(new, str) else new
 
     return rewrite

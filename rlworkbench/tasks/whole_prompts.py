@@ -2,10 +2,10 @@
 
 import json
 import re
-import string
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from string import ascii_uppercase as LETTERS
 from typing import Any
 
 from rlworkbench.core.decoding import column_key
@@ -14,8 +14,8 @@ from rlworkbench.core.printed import texts, unprinted
 from rlworkbench.core.records import Problem
 from rlworkbench.rlvr.verifiers.numbers import read_number
 
-OPTION_COLUMNS = ("options", "choices", "answer_choices", "endings")
-ONE_OPTION = re.compile(r"(?:option|choice)_?(?:[a-j]|\d)")  # a column for each
+_OPTION_COLUMNS = ("options", "choices", "answer_choices", "endings")
+_ONE_OPTION = re.compile(r"(?:option|choice)_?(?:[a-j]|\d)")  # a column for each
 # Each of these names the answer's column, and says how it points to an option.
 READINGS = ("index_from_0", "index_from_1", "option_text")
 _STORY_COLUMN = re.compile(r"(?:.*_)?(?:body|context|passage|story|article|paragraph|premise)s?")
@@ -33,26 +33,24 @@ def read_options(cell: Any) -> Options:
     if isinstance(cell, list) and cell and all(isinstance(item, dict) for item in cell):
         cell = {key: [item.get(key) for item in cell] for key in cell[0]}
     if isinstance(cell, dict) and isinstance(cell.get("text"), list):
-        cell = dict(zip(cell.get("label") or string.ascii_uppercase, cell["text"], strict=False))
+        cell = dict(zip(cell.get("label") or LETTERS, cell["text"], strict=False))
     if isinstance(cell, dict):
         is_by_label = all(len(str(label)) == 1 for label in cell)
         return {str(k).upper(): str(v) for k, v in cell.items() if v is not None and is_by_label}
     items = [str(item).strip() for item in texts(cell) if str(item).strip()]
-    if len(items) > len(string.ascii_uppercase):
+    if len(items) > len(LETTERS):
         raise UserError(f"{items[0]!r} is one of {len(items)} options, and there are 26 letters.")
-    labels = [_LABEL.match(item) for item in items]
-    if len(items) > 1 and [m and m[1].upper() for m in labels] == [
-        *string.ascii_uppercase[: len(items)]
-    ]:
+    labels = "".join(label[1].upper() for item in items if (label := _LABEL.match(item)))
+    if len(items) > 1 and labels == LETTERS[: len(items)]:
         items = [_LABEL.sub("", item, count=1) for item in items]
-    return dict(zip(string.ascii_uppercase, items, strict=False))
+    return dict(zip(LETTERS, items, strict=False))
 
 
 def lettered(options: Options) -> str:
     """One to a line. A cell that is one line has its own letters."""
     if len(options) == 1:
         return next(iter(options.values()))
-    pairs = zip(string.ascii_uppercase, options.values(), strict=False)
+    pairs = zip(LETTERS, options.values(), strict=False)
     return "\n".join(f"{letter}) {text}" for letter, text in pairs)
 
 
@@ -61,17 +59,20 @@ def with_options(
 ) -> list[Problem]:
     """Each prompt ends with its options, and an index or a text becomes a gold `B) nectar`."""
     by_letter = all(_is_a_letter(problem.answer) for problem in problems)
-    rows = {n: found for n, p in enumerate(problems) if (found := _options_of(p, named, by_letter))}
+    rows = {
+        n: listed for n, p in enumerate(problems) if (listed := _options_of(p, named, by_letter))
+    }
     pairs = [(problems[number], options) for number, options in rows.items()]
     if all(_shows_its_own(problem, options) for problem, options in pairs):
         return problems
     places = _places_of_answers(pairs, source, named, answer_column)
     changed = list(problems)
     for number, (problem, options), place in zip(rows, pairs, places, strict=True):
-        block, answer = lettered(options), problem.answer
-        if place is not None and answer.upper() != string.ascii_uppercase[place]:
+        block = lettered(options)
+        answer = problem.answer
+        if place is not None and answer.upper() != LETTERS[place]:
             text = [*options.values()][place]
-            answer = string.ascii_uppercase[place] + (f") {text}" if place < 10 else "")
+            answer = LETTERS[place] + (f") {text}" if place < 10 else "")
         prompt = problem.prompt if block in problem.prompt else f"{problem.prompt}\n{block}"
         changed[number] = replace(problem, prompt=prompt, answer=answer)
     return changed
@@ -84,10 +85,10 @@ def _is_a_letter(answer: str) -> bool:
 def option_columns(problem: Problem, named: Mapping[str, str], by_letter: bool) -> list[str]:
     """One with them all, or one for each. A column called A is one only if answers are letters."""
     keys = {column_key(name): name for name in problem.extra}
-    wanted = [column_key(named["options"])] if "options" in named else OPTION_COLUMNS
+    wanted = [column_key(named["options"])] if "options" in named else _OPTION_COLUMNS
     if whole := [keys[key] for key in wanted if key in keys]:
         return whole[:1]
-    each = [key for key in keys if ONE_OPTION.fullmatch(key) or (by_letter and _is_a_letter(key))]
+    each = [key for key in keys if _ONE_OPTION.fullmatch(key) or (by_letter and _is_a_letter(key))]
     return [keys[key] for key in sorted(each)] if len(each) > 1 else []
 
 
@@ -97,7 +98,7 @@ def _options_of(problem: Problem, named: Mapping[str, str], by_letter: bool) -> 
         return read_options(cells[0])
     while cells and not str(cells[-1] if cells[-1] is not None else "").strip():
         cells.pop()
-    return dict(zip(string.ascii_uppercase, (str(cell).strip() for cell in cells), strict=False))
+    return dict(zip(LETTERS, (str(cell).strip() for cell in cells), strict=False))
 
 
 def _shows_its_own(problem: Problem, options: Options) -> bool:
@@ -124,7 +125,8 @@ def _places_of_answers(
     for reading in [name for name in READINGS if name in named] or spellings:
         with suppress(ValueError):
             spelled = [spellings[reading](options) for _, options in pairs]
-            fitting[reading] = tuple(map(list.index, map(list, spelled), answers))
+            rows = zip(spelled, answers, strict=True)
+            fitting[reading] = tuple(names.index(answer) for names, answer in rows)
     if "label" in fitting or len(set(fitting.values())) == 1:
         return next(iter(fitting.values()))
     if fitting:
@@ -147,12 +149,12 @@ def require_whole_prompts(
 
     `columns` are all of them, in order, and `asked` is the question's.
     """
-    some = [problem for problem in problems[:200] if not problem.is_chat]
+    sample = [problem for problem in problems[:200] if not problem.is_chat]
     earlier = columns[: columns.index(asked)]
-    if story := [name for name in unused if _is_story(some, name, name in earlier)]:
+    if story := [name for name in unused if _is_story(sample, name, name in earlier)]:
         layout = " ".join(f"{{{name}}}" for name in [*story, asked])
         lack, line = f"the text in {story[0]!r}", f"prompt={layout}"
-    elif line := _how_to_show_options(some, asked, unused):
+    elif line := _how_to_show_options(sample, asked, unused):
         lack = "their options"
     else:
         return
@@ -189,8 +191,8 @@ def _how_to_show_options(problems: Sequence[Problem], asked: str, unused: list[s
         is_a_list = _mostly([len(_listed(problem.extra.get(name))) > 1 for problem in problems])
         if is_a_list and (by_letter or all(_indexes(problem, name) for problem in problems)):
             return f"options={name}"
-    if by_letter and len(varying) > string.ascii_uppercase.index(max(letters)):
-        pairs = zip(string.ascii_uppercase, varying, strict=False)
+    if by_letter and len(varying) > LETTERS.index(max(letters)):
+        pairs = zip(LETTERS, varying, strict=False)
         return f"prompt={{{asked}}} " + " ".join(f"{letter}) {{{name}}}" for letter, name in pairs)
     return ""
 
@@ -215,9 +217,9 @@ def _holds_the_numbers(text: str, problem: Problem) -> bool:
 def _indexes(problem: Problem, name: str) -> bool:
     """Whether the answer is a small number, which nothing in the question or that list states."""
     listed = _listed(problem.extra.get(name))
-    is_small = (
-        problem.answer.isdigit() and len(problem.answer) == 1 and int(problem.answer) <= len(listed)
-    )
-    return (
-        is_small and not re.search(r"\d", problem.prompt) and problem.answer not in map(str, listed)
-    )
+    return _could_index(problem, len(listed)) and problem.answer not in map(str, listed)
+
+
+def _could_index(problem: Problem, options: int) -> bool:
+    is_small = re.fullmatch("[0-9]", problem.answer) and int(problem.answer) <= options
+    return bool(is_small) and not re.search(r"\d", problem.prompt)

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from rlworkbench import Status, check_answer
 from rlworkbench.core.sandbox.worker import Worker
 from rlworkbench.rlvr.verifiers import answer as answer_module
-from rlworkbench.rlvr.verifiers import comparison
 from rlworkbench.rlvr.verifiers.extraction import NoAnswer, final_answer
 
 # The verdicts in this file and in answer_cases.jsonl are model-labelled.
@@ -242,7 +241,7 @@ def test_an_endless_comparison_is_killed_from_a_thread_and_the_next_one_works():
 
 def test_a_broken_checker_or_gold_is_not_the_policys_fault(monkeypatch):
     assert check_answer("#### 5", " ").status is Status.infra_error
-    monkeypatch.setattr(comparison, "_WORKER", Worker("no_such_module"))
+    monkeypatch.setattr(answer_module, "_WORKER", Worker("no_such_module"))
     assert check_answer(r"\boxed{q+q}", "2q").status is Status.infra_error
 
 
@@ -294,5 +293,4 @@ def test_agreement_with_gsm8k_labels(gsm8k_dir):
         for attempt in (value for value in row.values() if isinstance(value, dict)):
             verdict = check_answer(attempt["solution"], row["ground_truth"])
             agreed.append((verdict.status == "correct") == attempt["is_correct"])
-    assert len(agreed) == 5276
-    assert sum(agreed) / len(agreed) >= 0.998
+    assert sum(agreed) == len(agreed) == 5276

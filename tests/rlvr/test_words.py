@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from rlworkbench import check_answer
 from rlworkbench.rlvr.verifiers.phrases import check_json, check_phrase
-from rlworkbench.tasks.task import by_its_kind, kind_of
+from rlworkbench.tasks.verifiers import by_its_kind, kind_of
 
 # A response, the gold answers that pay it, and some that must not.
 WITH_NUMBERS = [

@@ -5,7 +5,8 @@ import pytest
 
 from rlworkbench import UserError
 from rlworkbench.tasks import market
-from rlworkbench.tasks.task import BUILT_IN, final_answer, final_number, find_verifier, load_task
+from rlworkbench.tasks.task import BUILT_IN, load_task
+from rlworkbench.tasks.verifiers import final_answer, final_number, find_verifier
 
 
 def write(path, prompts):

@@ -1,4 +1,4 @@
-"""The child's side of `programs.run_harness`. It is copied, so it imports nothing of ours.
+"""The child's side of `run_harness`. It is copied, so it imports nothing of ours.
 
 With a calls.json it evaluates each call and reports one JSON line for it. Without one it runs
 solution.py as a script. It is never told what the results should be.
@@ -14,7 +14,7 @@ STARTED = "harness started\n"  # on standard error, before any of the solution r
 SOLUTION = "solution.py"
 
 
-def set_limits(seconds: float, memory: int, boxed: bool) -> None:
+def set_limits(seconds: float, memory: int, in_bubblewrap: bool) -> None:
     """The alarm and the CPU limit end the program even if its parent has been killed."""
     with contextlib.suppress(ImportError):  # Windows has none of these
         import resource
@@ -22,8 +22,9 @@ def set_limits(seconds: float, memory: int, boxed: bool) -> None:
 
         signal.alarm(int(seconds) + 2)
         limits = {"AS": memory, "CPU": int(seconds) + 2, "FSIZE": 2**23, "CORE": 0, "NOFILE": 64}
-        # Outside a user namespace this would count all of the user's processes.
-        for name, value in (limits | {"NPROC": 32} if boxed else limits).items():
+        if in_bubblewrap:  # outside a user namespace this would count all of the user's processes
+            limits["NPROC"] = 32
+        for name, value in limits.items():
             with contextlib.suppress(ValueError, OSError):
                 resource.setrlimit(getattr(resource, f"RLIMIT_{name}"), (value, value))
 
@@ -44,15 +45,16 @@ def describe(error: BaseException, source: str) -> str:
     """A traceback with the solution's frames only."""
     import traceback
 
-    lines, found = source.split("\n"), []
+    lines = source.split("\n")
+    frames = []
     for frame, number in traceback.walk_tb(error.__traceback__):
         if frame.f_code.co_filename == SOLUTION:
             text = lines[number - 1].strip()[:160] if 0 < (number or 0) <= len(lines) else ""
-            found.append(f"line {number}, in {frame.f_code.co_name}: {text}")
+            frames.append(f"line {number}, in {frame.f_code.co_name}: {text}")
     if isinstance(error, SyntaxError) and error.filename == SOLUTION:
-        found.append(f"line {error.lineno}: {(error.text or '').strip()[:160]}")
+        frames.append(f"line {error.lineno}: {(error.text or '').strip()[:160]}")
     message = error.msg if isinstance(error, SyntaxError) else str(error)
-    return "\n".join([f"{type(error).__name__}: {message[:300]}", *[*dict.fromkeys(found)][-4:]])
+    return "\n".join([f"{type(error).__name__}: {message[:300]}", *[*dict.fromkeys(frames)][-4:]])
 
 
 def run_calls(source: str, calls: list[str], namespace: dict[str, Any]) -> None:

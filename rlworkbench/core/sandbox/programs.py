@@ -1,4 +1,7 @@
-"""Run Python source that nobody has read. docs/code.md says what is and is not isolated."""
+"""Run Python source that nobody has read: in the system's sandbox, within limits, or not at all.
+
+docs/code.md says what is and is not isolated.
+"""
 
 import contextlib
 import os
@@ -21,6 +24,78 @@ _PACKAGE = Path(__file__).resolve().parents[2]  # holds the built-in problems' h
 
 # From a program's folder, and more paths that it may read, to the words before its command.
 Sandbox = Callable[[Path, Sequence[str]], list[str]]
+
+_HARNESS = Path(__file__).with_name("harness.py")
+_MODES = ("auto", "bubblewrap", "plain")
+_IS_OWN = ContextVar("the code is the user's own, or the course's", default=False)
+
+_SYSTEM = ("/usr", "/bin", "/lib", "/lib64", "/etc/ld.so.cache")
+_MAC_SYSTEM = ("/usr", "/bin", "/System", "/opt/homebrew/Cellar", "/opt/homebrew/lib")
+_SCRATCH_BYTES = 2**24
+
+
+class NoSandbox(UserError):
+    """Someone else's code would have run with the user's files."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What one program may use."""
+
+    seconds: float = 3.0
+    memory_bytes: int = 2**29
+    output_bytes: int = 2**16  # standard output and standard error together
+
+
+@dataclass(frozen=True)
+class Finished:
+    """What a program wrote, and how it ended."""
+
+    stdout: str
+    stderr: str
+    status: int
+    timed_out: bool
+    overflowed: bool
+
+
+def run_harness(
+    files: Mapping[str, str], limits: Limits, libraries: Sequence[str] = ()
+) -> Finished:
+    """Run harness.py in a new folder that holds `files`. "stdin.txt" is its standard input.
+
+    `libraries` are more folders that it may read.
+    """
+    return _run(files, limits, require_sandbox(), libraries)
+
+
+@contextlib.contextmanager
+def own_code() -> Iterator[None]:
+    """Inside this, programs are ones that you wrote or have read. They need no sandbox to run."""
+    token = _IS_OWN.set(True)
+    try:
+        yield
+    finally:
+        _IS_OWN.reset(token)
+
+
+def require_sandbox() -> Sandbox | None:
+    """The sandbox to use. None only if the user chose that, or for their own code."""
+    mode = os.environ.get("RLWB_SANDBOX", "").strip().lower() or "auto"
+    if mode not in _MODES:
+        raise unknown("RLWB_SANDBOX", mode, _MODES)
+    if mode == "plain":
+        return None
+    program = "sandbox-exec" if sys.platform == "darwin" and mode == "auto" else "bwrap"
+    reason = _why_it_fails(program) if shutil.which(program) else "is not installed"
+    if not reason:
+        return _SANDBOXES[program]
+    if _IS_OWN.get() and mode == "auto":
+        return None
+    raise NoSandbox(
+        f"This would run someone else's code, and there is no sandbox: {program} {reason}. "
+        "Install bubblewrap on Linux (on Windows, inside WSL). On a machine with nothing to "
+        "lose, such as Colab's, set RLWB_SANDBOX=plain to run it with your files and network."
+    )
 
 
 def bubblewrap(folder: Path, readable: Sequence[str]) -> list[str]:
@@ -58,62 +133,7 @@ def seatbelt(folder: Path, readable: Sequence[str]) -> list[str]:
     return command
 
 
-SANDBOXES: dict[str, Sandbox] = {"bwrap": bubblewrap, "sandbox-exec": seatbelt}  # by program
-
-
-HARNESS = Path(__file__).with_name("harness.py")
-MODES = ("auto", "bubblewrap", "plain")
-_IS_OWN = ContextVar("the code is the user's own, or the course's", default=False)
-
-
-class NoSandbox(UserError):
-    """Someone else's code would have run with the user's files."""
-
-
-@dataclass(frozen=True)
-class Limits:
-    seconds: float = 3.0
-    memory_bytes: int = 2**29
-    output_bytes: int = 2**16  # standard output and standard error together
-
-
-@dataclass(frozen=True)
-class Finished:
-    stdout: str
-    stderr: str
-    status: int
-    timed_out: bool
-    overflowed: bool
-
-
-@contextlib.contextmanager
-def own_code() -> Iterator[None]:
-    """Inside this, programs are ones that you wrote or have read. They need no sandbox to run."""
-    token = _IS_OWN.set(True)
-    try:
-        yield
-    finally:
-        _IS_OWN.reset(token)
-
-
-def require_sandbox() -> Sandbox | None:
-    """The sandbox to use. None only if the user chose that, or for their own code."""
-    mode = os.environ.get("RLWB_SANDBOX", "").strip().lower() or "auto"
-    if mode not in MODES:
-        raise unknown("RLWB_SANDBOX", mode, MODES)
-    if mode == "plain":
-        return None
-    program = "sandbox-exec" if sys.platform == "darwin" and mode == "auto" else "bwrap"
-    reason = _why_it_fails(program) if shutil.which(program) else "is not installed"
-    if not reason:
-        return SANDBOXES[program]
-    if _IS_OWN.get() and mode == "auto":
-        return None
-    raise NoSandbox(
-        f"This would run someone else's code, and there is no sandbox: {program} {reason}. "
-        "Install bubblewrap on Linux (on Windows, inside WSL). On a machine with nothing to "
-        "lose, such as Colab's, set RLWB_SANDBOX=plain to run it with your files and network."
-    )
+_SANDBOXES: dict[str, Sandbox] = {"bwrap": bubblewrap, "sandbox-exec": seatbelt}  # by program
 
 
 @cache
@@ -121,7 +141,7 @@ def _why_it_fails(program: str) -> str:
     """Inside it, Python must start, and must not be able to open a file of the user's."""
     with tempfile.NamedTemporaryFile() as outside:
         source = f"try: open({outside.name!r})\nexcept OSError: print('hidden')"
-        trial = _run({"solution.py": source}, Limits(seconds=30), SANDBOXES[program], ())
+        trial = _run({"solution.py": source}, Limits(seconds=30), _SANDBOXES[program], ())
     if trial.stdout.split() == ["hidden"]:
         return ""
     if trial.status == 0:
@@ -129,25 +149,15 @@ def _why_it_fails(program: str) -> str:
     return f"does not work here ({' '.join(trial.stderr.split())[:200]})"
 
 
-def run_harness(
-    files: Mapping[str, str], limits: Limits, libraries: Sequence[str] = ()
-) -> Finished:
-    """Run harness.py in a new folder that holds `files`. "stdin.txt" is its standard input.
-
-    `libraries` are more folders that it may read.
-    """
-    return _run(files, limits, require_sandbox(), libraries)
-
-
 def _run(
     files: Mapping[str, str], limits: Limits, sandbox: Sandbox | None, libraries: Sequence[str]
 ) -> Finished:
     with tempfile.TemporaryDirectory(prefix="rlwb-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
-        given = {"stdin.txt": "", **files, HARNESS.name: HARNESS.read_text("utf-8")}
-        for file, text in given.items():
+        contents = {"stdin.txt": "", **files, _HARNESS.name: _HARNESS.read_text("utf-8")}
+        for file, text in contents.items():
             (folder / file).write_bytes(text.encode(errors="replace"))
-        command = [_interpreter(), "-S", "-s", "-P", "-B", "-X", "utf8", HARNESS.name]
+        command = [_interpreter(), "-S", "-s", "-P", "-B", "-X", "utf8", _HARNESS.name]
         command += [str(limits.seconds), str(limits.memory_bytes), str(int(sandbox is bubblewrap))]
         if sandbox:
             command = sandbox(folder, [_interpreter(), *libraries]) + command
@@ -167,7 +177,10 @@ def _run(
 
 
 def _watch(process: "subprocess.Popen[bytes]", limits: Limits) -> Finished:
-    kept, lock, overflowed = (bytearray(), bytearray()), threading.Lock(), threading.Event()
+    """Wait for it, keeping no more of its output than the limit."""
+    kept = (bytearray(), bytearray())
+    lock = threading.Lock()
+    overflowed = threading.Event()
 
     def read(stream: IO[bytes], into: bytearray) -> None:
         with stream:
@@ -207,8 +220,3 @@ def _kill(process: "subprocess.Popen[bytes]") -> None:
 
 def _interpreter() -> str:
     return os.path.realpath(getattr(sys, "_base_executable", sys.executable))
-
-
-_SYSTEM = ("/usr", "/bin", "/lib", "/lib64", "/etc/ld.so.cache")
-_MAC_SYSTEM = ("/usr", "/bin", "/System", "/opt/homebrew/Cellar", "/opt/homebrew/lib")
-_SCRATCH_BYTES = 2**24

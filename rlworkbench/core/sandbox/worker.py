@@ -66,6 +66,7 @@ class Worker:
                 raise
 
     def close(self) -> None:
+        """Kill it. The next request starts another."""
         process, self._process = self._process, None
         if process is not None:
             with contextlib.suppress(AttributeError, OSError):  # its children too, where possible
@@ -131,5 +132,5 @@ def _limit(name: str, value: int) -> None:
     with contextlib.suppress(ImportError, ValueError, OSError):  # not every system has each limit
         import resource
 
-        which = getattr(resource, name)
-        resource.setrlimit(which, (value, resource.getrlimit(which)[1]))
+        kind = getattr(resource, name)
+        resource.setrlimit(kind, (value, resource.getrlimit(kind)[1]))

@@ -13,8 +13,8 @@ from typing import Any
 from rlworkbench.core.records import Problem, Status, Verdict
 from rlworkbench.core.sandbox.harness import STARTED
 from rlworkbench.core.sandbox.programs import Finished, Limits, require_sandbox, run_harness
+from rlworkbench.core.thinking import without_thinking
 from rlworkbench.rlvr.verifiers.code_tests import Test, tests_in
-from rlworkbench.rlvr.verifiers.extraction import NoAnswer, outside_thinking
 
 MAX_FEEDBACK = 2000  # characters
 MAX_ROUNDS = 10  # of a judge whose calls depend on earlier results
@@ -26,11 +26,12 @@ _PYTHON = ("", "python", "python3", "py")
 class _Failure(Exception):
     def __init__(self, status: Status, text: str, test: Test | None = None) -> None:
         where = f"\nInput: {_short(test.input)}" if test else ""
-        self.verdict = Verdict(status, 0.0, (text[: MAX_FEEDBACK - 400] + where))
+        self.reason = text[: MAX_FEEDBACK - 400]
+        self.verdict = Verdict(status, 0.0, self.reason + where)
 
 
 def visible_tests(response: str, problem: Problem) -> Verdict:
-    """What training sees."""
+    """The verifier for code: the tests that training sees."""
     return check_code(response, tests_in(problem.extra)[0])
 
 
@@ -42,10 +43,7 @@ def all_tests(response: str, problem: Problem) -> Verdict:
 
 def code_block(response: str, call: str = "") -> str | None:
     """The last closed Python block that defines a name in `call`, or else the last of all."""
-    try:
-        text = outside_thinking(response, False)
-    except NoAnswer:
-        return None
+    text = without_thinking(response) or ""
     blocks = [
         textwrap.dedent(body) for kind, body in _BLOCK.findall(text) if kind.lower() in _PYTHON
     ]
@@ -59,10 +57,9 @@ def check_code(response: str, tests: Sequence[Test], limits: Limits | None = Non
     require_sandbox()  # at the first reply, and not at the first that holds code
     source = code_block(response, tests[0].input)
     if source is None:
-        unclosed = response.count("```") % 2
-        advice = (
-            "One was opened, and never closed. Be briefer." if unclosed else "Put the code in one."
-        )
+        advice = "Put the code in one."
+        if response.count("```") % 2:
+            advice = "One was opened, and never closed. Be briefer."
         return Verdict(Status.invalid, 0.0, f"No code block was found. {advice}")
     limits = limits or Limits()
     if (stub := tests[0].stub) and not re.search(r"(?m)^(?:def|class) ", source):
@@ -124,8 +121,10 @@ def _call(source: str, tests: Sequence[Test], limits: Limits) -> list[str]:
         "after.py": "\n".join(dict.fromkeys(test.setup for test in tests)),
     }
     finished = _run(source, files, tests, limits)
-    lines, values = [*finished.stdout.split("\n"), *[""] * len(tests)], []
-    for test, line in zip(tests, lines, strict=False):
+    lines = iter(finished.stdout.split("\n"))
+    values = []
+    for test in tests:
+        line = next(lines, "")
         if (value := _field(line, "value")) is None:
             raise _why_it_stopped(finished, line, test, limits)
         values.append(value)
@@ -134,7 +133,8 @@ def _call(source: str, tests: Sequence[Test], limits: Limits) -> list[str]:
 
 def _judged(source: str, tests: Sequence[Test], limits: Limits) -> list[tuple[Test, str]]:
     """The judges ask for results until they have all. Each that fails gives its last call."""
-    judges, results = tuple(test.judge for test in tests), dict[str, str]()
+    judges = tuple(test.judge for test in tests)
+    results: dict[str, str] = {}
     for _ in range(MAX_ROUNDS):
         reports = [*zip(tests, _reports(judges, json.dumps(results)), strict=True)]
         wanted = {call: test for test, report in reports for call in report["wanted"]}
@@ -145,9 +145,8 @@ def _judged(source: str, tests: Sequence[Test], limits: Limits) -> list[tuple[Te
                 if report["failed"]
             ]
         calls = [replace(test, input=call) for call, test in wanted.items()]
-        results |= zip(
-            wanted, _call(source, calls, replace(limits, output_bytes=2**22)), strict=True
-        )
+        values = _call(source, calls, replace(limits, output_bytes=2**22))
+        results.update(zip(wanted, values, strict=True))
     raise _Failure(Status.infra_error, f"The tests still ask for calls after {MAX_ROUNDS} rounds.")
 
 
@@ -160,8 +159,7 @@ def _reports(judges: tuple[str, ...], results: str) -> list[dict[str, Any]]:
     try:
         replies = _call(_JUDGE.read_text("utf-8"), asked, Limits(10, output_bytes=2**24))
     except _Failure as failure:
-        reason = failure.verdict.evidence.partition("\nInput")[0]
-        raise _Failure(Status.infra_error, f"The tests did not run. {reason}") from None
+        raise _Failure(Status.infra_error, f"The tests did not run. {failure.reason}") from None
     return [*map(ast.literal_eval, replies)]
 
 

@@ -1,7 +1,8 @@
-"""Python tests, split so that what is expected never enters the solution's process.
+"""A code problem's tests, read from its columns: ours, MBPP's or HumanEval's.
 
-`assert call == literal` is a call and a value. Any other test becomes a judge: the same program,
-with each call of the solution replaced by `_result("that call")`. judge.py runs it, apart.
+They are split so that what is expected never enters the solution's process. `assert call ==
+literal` is a call and a value. Any other test becomes a judge: the same program, with each call of
+the solution replaced by `_result("that call")`. judge.py runs it, apart.
 """
 
 import ast
@@ -11,68 +12,178 @@ import math
 import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rlworkbench.core.decoding import column_key
 from rlworkbench.core.printed import texts
+from rlworkbench.core.records import Problem
 
-UNREADABLE = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError, OverflowError)
+_UNREADABLE = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError, OverflowError)
 _CONVERSIONS = ("list", "tuple", "set", "dict", "sorted", "len", "str")
 _IMPORTS = ast.Import | ast.ImportFrom
 
+COLUMNS = ("tests", "visible_tests", "test_list", "test_cases", "public_test_cases")
+_HIDDEN_COLUMNS = ("hidden_tests", "challenge_test_list", "private_test_cases")
+_SETUP_COLUMNS = ("test_imports", "test_setup_code")
+_HUMANEVAL_COLUMNS = ("test", "entry_point", "stub")  # its prompt is the stub
+_SOLUTION_COLUMNS = ("canonical_solution", "code")
+ALL_COLUMNS = {*COLUMNS, *_HIDDEN_COLUMNS, *_SETUP_COLUMNS, *_HUMANEVAL_COLUMNS, *_SOLUTION_COLUMNS}
+PASSES = "code that passes the tests"  # the answer of a code problem that gives none
+_MAX_TESTS = 1000  # of one problem
+
 
 @dataclass(frozen=True)
-class Split:
-    call: str
-    expected: str = ""
-    judge: str = ""
-    imports: str = ""  # that the calls need
+class Test:
+    """One call of a solution, or one run of it as a script."""
+
+    __test__ = False  # not one for pytest to collect
+
+    input: str  # an expression, or the text on standard input
+    expected: str  # a Python literal, or the text on standard output
+    is_call: bool = True
+    judge: str = ""  # a program that decides, where there is no one expected value
+    stub: str = ""  # runs before the solution
+    setup: str = ""  # and this after it
+
+    def passes(self, actual: str) -> bool:
+        """Whether the solution's result, as text, is the expected one."""
+        if not self.is_call:
+            return _lines(actual) == _lines(self.expected)
+        try:
+            return _equal(ast.literal_eval(actual), ast.literal_eval(self.expected))
+        except _UNREADABLE:  # an object that is not plain data equals nothing
+            return False
 
 
-def parse(source: str) -> list[ast.stmt]:
+def has_tests(cells: Mapping[str, Any]) -> bool:
+    """Whether a row is a code problem."""
+    keyed = {column_key(name): cell for name, cell in cells.items()}
+    return any(name in COLUMNS for name in keyed) or "assert" in str(keyed.get("test"))
+
+
+def tests_in(cells: Mapping[str, Any]) -> tuple[list[Test], list[Test]]:
+    """The visible and the hidden tests. If none is hidden, every second one becomes so."""
+    keyed = {column_key(name): cell for name, cell in cells.items()}
+    shown = COLUMNS if keyed.keys() & set(COLUMNS) else ("test",)
+    visible, hidden = (
+        [test for name, cell in keyed.items() if name in names for test in _read(cell, keyed)]
+        for names in (shown, _HIDDEN_COLUMNS)
+    )
+    if not 0 < len(visible) <= _MAX_TESTS - len(hidden):
+        raise ValueError(f"a problem needs between 1 and {_MAX_TESTS} tests of its solution")
+    return (visible, hidden) if hidden else (visible[::2], visible[1::2])
+
+
+def as_code_problem(problem: Problem, cells: Mapping[str, Any]) -> Problem:
+    """With its stub and solution. Raises `ValueError` if its tests cannot be run."""
+    if stub := _stub(problem.prompt, str(cells.get("entry_point") or "")):
+        problem = replace(problem, extra={**problem.extra, "stub": stub})
+    first = tests_in(problem.extra)[0][0]
+    code = next((cells[name] for name in _SOLUTION_COLUMNS if isinstance(cells.get(name), str)), "")
+    if code.strip() and not problem.solution:
+        whole = f"{stub}\n{code}" if stub and code.lstrip("\r\n")[0].isspace() else code
+        problem = replace(problem, solution=fenced(whole))
+    if problem.answer:
+        return problem
+    # Tests call a function by name, so a prompt that never names it shows the first test.
+    prompt = problem.prompt
+    called = re.findall(r"(\w+)\(", first.input)
+    if first.is_call and not any(f"{name}(" in prompt or f"`{name}`" in prompt for name in called):
+        result = f"should give `{first.expected}`" if first.expected else "will be called"
+        prompt = f"{prompt}\nFor example, `{first.input}` {result}."
+    return replace(problem, prompt=prompt, answer=PASSES)
+
+
+def fenced(code: str) -> str:
+    """Code as a reply gives it."""
+    return code if re.search(r"(?m)^ *```", code) else f"```python\n{code.rstrip()}\n```"
+
+
+def _stub(prompt: str, entry: str) -> str:
+    """The prompt, if it is Python that begins the function."""
+    try:
+        return prompt if entry and f"def {entry}(" in prompt and _parse(prompt) else ""
+    except ValueError:
+        return ""
+
+
+def _read(cell: Any, row: Mapping[str, Any]) -> list[Test]:
+    if isinstance(cell, str) and cell.lstrip().startswith("["):  # a list in a spreadsheet's cell
+        for read in (json.loads, ast.literal_eval):
+            try:
+                return _read(list(read(cell.strip())), row)
+            except (json.JSONDecodeError, *_UNREADABLE[1:]):
+                continue
+    if cell is None:
+        cell = []
+    statements, scripts = [], []
+    for item in cell if isinstance(cell, list) else [cell]:
+        if isinstance(item, str):
+            statements += _parse(item)
+        elif isinstance(item, dict):
+            scripts.append(_input_and_output({column_key(k): v for k, v in item.items()}))
+        else:
+            raise ValueError(f"the test {str(item)[:80]} is neither an assert nor an object")
+    stub, entry = (str(row.get(name) or "") for name in ("stub", "entry_point"))
+    setup = "\n".join(str(line) for name in _SETUP_COLUMNS for line in texts(row.get(name)))
+    imports = [s for s in _parse(setup) if isinstance(s, _IMPORTS)]
+    calls = _split_tests(statements, [*imports, *_parse(stub)], entry.strip())
+    return scripts + [replace(t, stub=stub, setup=f"{t.setup}\n{setup}".strip()) for t in calls]
+
+
+def _input_and_output(item: Mapping[str, Any]) -> Test:
+    typed, expected = item.get("input"), item.get("output", item.get("expected"))
+    if not isinstance(typed, str) or not isinstance(expected, str):
+        raise ValueError(f"the test {str(item)[:80]} needs `input` and `output`, both as text")
+    if item.get("testtype") not in (None, "stdin"):
+        raise ValueError(f"write a {item['testtype']} test as `assert call == value`")
+    return Test(typed, expected, is_call=False)
+
+
+def _parse(source: str) -> list[ast.stmt]:
     for text in (source.strip(), "\n".join(map(str.strip, source.split("\n")))):
         try:
             return ast.parse(text).body
-        except UNREADABLE:  # perhaps only because its lines are indented
+        except _UNREADABLE:  # perhaps only because its lines are indented
             continue
     raise ValueError(f"the test {source[:80]!r} is not Python")
 
 
-def split_tests(source: list[ast.stmt], given: list[ast.stmt], entry: str) -> list[Split]:
-    """`given` is trusted code that the tests may use: imports, and a stub's other functions."""
+def _split_tests(source: list[ast.stmt], trusted: list[ast.stmt], entry: str) -> list[Test]:
+    """`trusted` is code that the tests may use: imports, and a stub's other functions."""
     statements = [*_opened(source, entry)]
     program = [s for s in statements if not isinstance(s, (ast.Assert, _IMPORTS))]
-    imports = _imports([*given, *statements])
-    helpers = [s for s in given if isinstance(s, ast.FunctionDef) and s.name != entry]
+    imports = _imports([*trusted, *statements])
+    helpers = [s for s in trusted if isinstance(s, ast.FunctionDef) and s.name != entry]
     variables = _names_set(program)
-    outsource = _Outsource(
-        variables | {helper.name for helper in helpers}, _names_set(imports), entry
-    )
-    needed = "\n".join(map(ast.unparse, imports))
+    as_judge = _AsJudge(variables | {helper.name for helper in helpers}, _names_set(imports), entry)
+    setup = "\n".join(map(ast.unparse, imports))
 
-    def judged(tests: list[ast.stmt]) -> Split:
-        outsource.calls.clear()
-        body = [outsource.visit(test) for test in tests]
-        if not outsource.calls:
-            return Split("")
+    def judged(checks: list[ast.stmt]) -> list[Test]:
+        as_judge.calls.clear()
+        body = [as_judge.visit(check) for check in checks]
+        if not as_judge.calls:  # `assert True` tests nothing
+            return []
         judge = "\n".join(map(ast.unparse, [*imports, *helpers, *body]))
-        return Split(outsource.calls[0].replace("_VALUE_", "..."), "", judge, needed)
+        return [Test(as_judge.calls[0].replace("_VALUE_", "..."), "", judge=judge, setup=setup)]
 
-    found, rest = [], []
+    tests, rest = [], []
     for statement in statements:
+        if isinstance(statement, _IMPORTS):
+            continue
         if not isinstance(statement, ast.Assert) or variables & _names_read(statement):
-            rest += [] if isinstance(statement, _IMPORTS) else [statement]
+            rest.append(statement)
         elif plain := _call_and_literal(statement.test):
-            found.append(Split(*plain, imports=needed))
+            call, literal = plain
+            tests.append(Test(call, literal, setup=setup))
         else:
-            found.append(judged([statement]))
+            tests += judged([statement])
     if any(isinstance(node, ast.Assert) for statement in rest for node in ast.walk(statement)):
-        found.append(judged(rest))
-    found = [test for test in found if test.call]  # `assert True` tests nothing
-    if found and not outsource.anchored and all(test.judge for test in found):
+        tests += judged(rest)
+    if tests and not as_judge.anchored and all(test.judge for test in tests):
         raise ValueError("its tests compare the solution only with itself")
-    return found
+    return tests
 
 
 def _opened(statements: Iterable[ast.stmt], entry: str) -> Iterator[ast.stmt]:
@@ -99,16 +210,16 @@ def _opened(statements: Iterable[ast.stmt], entry: str) -> Iterator[ast.stmt]:
 
 def _imports(statements: list[ast.stmt]) -> list[ast.stmt]:
     """Those that are written, and the `math` of a `math.isclose` that nothing imports."""
-    found = [
+    written = [
         s for s in statements if isinstance(s, _IMPORTS) and "__future__" not in ast.unparse(s)
     ]
-    for module in re.findall(r"(?m)^(?:import|from) (\w+)", "\n".join(map(ast.unparse, found))):
+    for module in re.findall(r"(?m)^(?:import|from) (\w+)", "\n".join(map(ast.unparse, written))):
         if module not in sys.stdlib_module_names:
             raise ValueError(f"its tests need {module}, which is not in the standard library")
     nodes = [node for statement in statements for node in ast.walk(statement)]
     owners = {ast.unparse(node.value) for node in nodes if isinstance(node, ast.Attribute)}
     missing = (owners & sys.stdlib_module_names) - _names_set(statements)
-    return [*found, *(ast.Import([ast.alias(name)]) for name in sorted(missing))]
+    return [*written, *(ast.Import([ast.alias(name)]) for name in sorted(missing))]
 
 
 def _names_set(trees: Iterable[ast.AST]) -> set[str]:
@@ -154,16 +265,18 @@ def _compares(call: ast.expr) -> bool:
 def _is_literal(node: ast.expr) -> bool:
     try:
         ast.literal_eval(node)
-    except UNREADABLE:
+    except _UNREADABLE:
         return False
     return True
 
 
-class _Outsource(ast.NodeTransformer):
-    """A name that neither Python nor the tests define is the solution's."""
+class _AsJudge(ast.NodeTransformer):
+    """Rewrites tests as a judge. A name that neither Python nor they define is the solution's."""
 
     def __init__(self, variables: set[str], modules: set[str], entry: str) -> None:
-        self.variables, self.modules, self.entry = set(variables), modules, entry
+        self.variables = set(variables)
+        self.modules = modules
+        self.entry = entry
         self.results: set[str] = set()  # the variables that hold what the solution gave
         self.calls: list[str] = []
         self.anchored = False  # whether any assert holds a result against something else
@@ -186,9 +299,8 @@ class _Outsource(ast.NodeTransformer):
                 self.anchored |= not (sides and all(map(self.is_theirs, sides)))
                 self.variables |= _names_set([test])  # a comprehension's variables
                 text = ast.unparse(test)
-                return ast.parse(
-                    f"_assert(lambda: {ast.unparse(self.visit(test))}, {text!r})"
-                ).body[0]
+                condition = ast.unparse(self.visit(test))
+                return ast.parse(f"_assert(lambda: {condition}, {text!r})").body[0]
             case ast.Expr(ast.Call() as call) if self.is_theirs(call) or self.is_a_method(call):
                 raise ValueError(
                     f"the test {ast.unparse(call)[:60]!r} changes an object, which cannot pass "
@@ -208,10 +320,10 @@ class _Outsource(ast.NodeTransformer):
 
     def take_values(self, node: ast.expr) -> list[ast.expr]:
         """Arguments that use the tests' variables are worked out by the judge, and sent as data."""
-        if not isinstance(node, ast.Call | ast.Attribute | ast.Subscript):
-            return []
-        if not isinstance(node, ast.Call):
+        if isinstance(node, ast.Attribute | ast.Subscript):
             return self.take_values(node.value)
+        if not isinstance(node, ast.Call):
+            return []
         values = self.take_values(node.func)
 
         def sent(argument: ast.expr) -> ast.expr:
@@ -232,33 +344,6 @@ class _Outsource(ast.NodeTransformer):
         return values
 
 
-COLUMNS = ("tests", "visible_tests", "test_list", "test_cases", "public_test_cases")
-HIDDEN_COLUMNS = ("hidden_tests", "challenge_test_list", "private_test_cases")
-SETUP_COLUMNS = ("test_imports", "test_setup_code")
-OTHER_COLUMNS = ("test", "entry_point", "stub")  # HumanEval's, whose prompt is the stub
-MAX_TESTS = 1000  # of one problem
-
-
-@dataclass(frozen=True)
-class Test:
-    __test__ = False  # not one for pytest to collect
-
-    input: str  # an expression, or the text on standard input
-    expected: str  # a Python literal, or the text on standard output
-    is_call: bool = True
-    judge: str = ""  # a program that decides, where there is no one expected value
-    stub: str = ""  # runs before the solution
-    setup: str = ""  # and this after it
-
-    def passes(self, actual: str) -> bool:
-        if not self.is_call:
-            return _lines(actual) == _lines(self.expected)
-        try:
-            return _equal(ast.literal_eval(actual), ast.literal_eval(self.expected))
-        except UNREADABLE:  # an object that is not plain data equals nothing
-            return False
-
-
 def _lines(text: str) -> list[str]:
     return [line.rstrip() for line in text.rstrip().lstrip("\r\n").splitlines()]
 
@@ -272,54 +357,3 @@ def _equal(a: Any, b: Any) -> bool:
     if {type(a), type(b)} in ({float}, {float, int}):
         return math.isclose(a, b, rel_tol=1e-9, abs_tol=1e-12)
     return bool(a == b)
-
-
-def has_tests(cells: Mapping[str, Any]) -> bool:
-    keyed = {column_key(name): cell for name, cell in cells.items()}
-    return any(name in COLUMNS for name in keyed) or "assert" in str(keyed.get("test"))
-
-
-def tests_in(cells: Mapping[str, Any]) -> tuple[list[Test], list[Test]]:
-    """The visible and the hidden tests. If none is hidden, every second one becomes so."""
-    keyed = {column_key(name): cell for name, cell in cells.items()}
-    shown = COLUMNS if keyed.keys() & set(COLUMNS) else ("test",)
-    visible, hidden = (
-        [test for name, cell in keyed.items() if name in names for test in _read(cell, keyed)]
-        for names in (shown, HIDDEN_COLUMNS)
-    )
-    if not 0 < len(visible) <= MAX_TESTS - len(hidden):
-        raise ValueError(f"a problem needs between 1 and {MAX_TESTS} tests of its solution")
-    return (visible, hidden) if hidden else (visible[::2], visible[1::2])
-
-
-def _read(cell: Any, row: Mapping[str, Any]) -> list[Test]:
-    if isinstance(cell, str) and cell.lstrip().startswith("["):  # a list in a spreadsheet's cell
-        for read in (json.loads, ast.literal_eval):
-            try:
-                return _read(list(read(cell.strip())), row)
-            except (json.JSONDecodeError, *UNREADABLE[1:]):
-                continue
-    statements, scripts = [], []
-    for item in cell if isinstance(cell, list) else [] if cell is None else [cell]:
-        if isinstance(item, str):
-            statements += parse(item)
-        elif isinstance(item, dict):
-            scripts.append(_input_and_output({column_key(k): v for k, v in item.items()}))
-        else:
-            raise ValueError(f"the test {str(item)[:80]} is neither an assert nor an object")
-    stub, entry = (str(row.get(name) or "") for name in ("stub", "entry_point"))
-    setup = "\n".join(str(line) for name in SETUP_COLUMNS for line in texts(row.get(name)))
-    imports = [s for s in parse(setup) if isinstance(s, ast.Import | ast.ImportFrom)]
-    return scripts + [
-        Test(t.call, t.expected, True, t.judge, stub, f"{t.imports}\n{setup}".strip())
-        for t in split_tests(statements, [*imports, *parse(stub)], entry.strip())
-    ]
-
-
-def _input_and_output(item: Mapping[str, Any]) -> Test:
-    given, expected = item.get("input"), item.get("output", item.get("expected"))
-    if not isinstance(given, str) or not isinstance(expected, str):
-        raise ValueError(f"the test {str(item)[:80]} needs `input` and `output`, both as text")
-    if item.get("testtype") not in (None, "stdin"):
-        raise ValueError(f"write a {item['testtype']} test as `assert call == value`")
-    return Test(given, expected, is_call=False)

@@ -1,4 +1,4 @@
-"""Runs a problem's judges (see asserts.py) in a process that holds none of the solution's code.
+"""Runs a problem's judges (see code_tests.py) in a process that has none of the solution's code.
 
 It is copied, so it imports nothing of ours. A judge that meets a call whose result is not known
 yet asks for it and goes on, and is run again when the results are in.
@@ -30,7 +30,8 @@ class _Floats(ast.NodeTransformer):
 
 def judge(program: str, results: dict[str, str]) -> dict[str, Any]:
     """The calls that it still wants; or else the check that failed, if any, and its last call."""
-    wanted, last = list[str](), ""
+    wanted: list[str] = []
+    last = ""
 
     def result(call: str, *values: Any) -> Any:
         nonlocal last

@@ -1,4 +1,8 @@
-"""Spelling that does not change an answer: widths, signs, markup and spacing."""
+"""Numbers as people write them: without their markup, with their units, and exactly.
+
+`plain_characters` and `strip_markup` remove what does not change an answer. `read_number` reads
+what is left, and `same_number` compares two. `arithmetic` works out an expression.
+"""
 
 import ast
 import operator
@@ -41,36 +45,6 @@ _NOTHING = re.compile(
     r"(?<!\\)\\(?:[()\[\]!]|(?:left|right|displaystyle)(?![a-zA-Z]))"
     r"|\\?\$|`|</?(?:b|i|em|strong|code)>"
 )
-
-
-def plain_characters(text: str) -> str:
-    """Full-width and typographic characters as ASCII or LaTeX. NFKC would turn 5² into 52."""
-    if "," in text:
-        text = _TYPESET_COMMA.sub(",", text)
-    if text.isascii():
-        return text.replace("\r", "").replace("\t", " ")
-    text = re.sub(r"(?<=\d)(?=m[²³])", " ", text)  # algebra is not typed like this
-    text = _SUPERSCRIPT.sub(lambda m: f"^{{{m[0].translate(_SUPERSCRIPTS)}}}", text)
-    text = text.translate(_CHARACTERS)
-    return _ROOT.sub(lambda m: rf"\sqrt{{{m[1] or m[2]}}}", text)
-
-
-def strip_markup(text: str) -> str:
-    """One answer without its Markdown, maths delimiters, font commands and end punctuation."""
-    if (bare := text.strip()).isalnum():
-        return bare
-    text = _SPACING.sub(" ", text)
-    text = re.sub(r"(?<=\d)\\,\s?(?=\d{3}(?!\d))", ",", text).replace("\\,", " ")
-    for _ in range(3):  # wrappers nest
-        text = _WRAPPER.sub(r" \1 ", text)
-    text = _NOTHING.sub("", text).replace("\\%", "%").strip()
-    if text.count("**") % 2 or not re.search(r"(?<![\w)])\*\*|\*\*(?![\w(])", text):
-        text = re.sub(r"(?<=[\w)])\*\*(?=[0-9(])", "^", text)  # Python's power, not bold
-    text = " ".join(text.replace("**", "").split())
-    return (
-        text.lstrip("*_\"'“「 ").rstrip('*_"”」.,;: ').removesuffix("'" if text[:1] == "'" else "")
-    )
-
 
 # Thousands come in threes, so "3,4" is two numbers and "1,250" is one.
 DECIMAL = r"(?:[1-9]\d{0,2}(?:,\d{3})+(?!\d)|[1-9]\d?(?:,\d\d)+,\d{3}(?!\d)|\d+)(?:\.\d+)?|\.\d+"
@@ -133,9 +107,49 @@ _SHORT_WORDS = "sq cu of bc ad ce up a".split()  # any other of one or two lette
 _ODD_PLURALS = "people children men women teeth mice geese sheep fish deer dice".split()
 _WORDS = re.compile(r"(?:[^\W\d]|[ /.'°%€£¢()-]|\^\{?-?[123]\}?)+")
 
+_MAX_EXPRESSION = 200  # characters
+NOT_ARITHMETIC = "write numbers with + - * / and brackets."
+_SIGNS: dict[type, Callable[..., Fraction]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.USub: operator.neg,
+}
+
+
+def plain_characters(text: str) -> str:
+    """Full-width and typographic characters as ASCII or LaTeX. NFKC would turn 5² into 52."""
+    if "," in text:
+        text = _TYPESET_COMMA.sub(",", text)
+    if text.isascii():
+        return text.replace("\r", "").replace("\t", " ")
+    text = re.sub(r"(?<=\d)(?=m[²³])", " ", text)  # algebra is not typed like this
+    text = _SUPERSCRIPT.sub(lambda m: f"^{{{m[0].translate(_SUPERSCRIPTS)}}}", text)
+    text = text.translate(_CHARACTERS)
+    return _ROOT.sub(lambda m: rf"\sqrt{{{m[1] or m[2]}}}", text)
+
+
+def strip_markup(text: str) -> str:
+    """One answer without its Markdown, maths delimiters, font commands and end punctuation."""
+    if (bare := text.strip()).isalnum():
+        return bare
+    text = _SPACING.sub(" ", text)
+    text = re.sub(r"(?<=\d)\\,\s?(?=\d{3}(?!\d))", ",", text).replace("\\,", " ")
+    for _ in range(3):  # wrappers nest
+        text = _WRAPPER.sub(r" \1 ", text)
+    text = _NOTHING.sub("", text).replace("\\%", "%").strip()
+    if text.count("**") % 2 or not re.search(r"(?<![\w)])\*\*|\*\*(?![\w(])", text):
+        text = re.sub(r"(?<=[\w)])\*\*(?=[0-9(])", "^", text)  # Python's power, not bold
+    text = " ".join(text.replace("**", "").split())
+    bare = text.lstrip("*_\"'“「 ").rstrip('*_"”」.,;: ')
+    return bare.removesuffix("'") if text.startswith("'") else bare  # or else it is the prime of f'
+
 
 @dataclass(frozen=True)
 class Number:
+    """An exact value, and the words after it."""
+
     value: Fraction
     words: tuple[str, ...] = ()  # all that follows it, with each known unit in one spelling
     is_count: bool = True  # whether those words only say what is counted or measured
@@ -164,16 +178,17 @@ def read_number(text: str) -> Number | None:
         value = _magnitude(match)
     except ZeroDivisionError:
         return None
-    if (match["sign"] not in (None, "+")) != bool(match["late_sign"]):
+    has_minus = match["sign"] not in (None, "+")
+    if has_minus != bool(match["late_sign"]):  # -$5, or $-5
         value = -value
     rest = re.sub(r"\^ ?\{? ?\\circ ?\}?|\\degree|\\circ", "°", match["rest"])
     if ordinal := _ORDINAL.match(rest):
         rest = rest[ordinal.end() :]
     for word, scale in _SCALES.items():
-        if rest.lstrip().lower().startswith(word) and not rest.lstrip().startswith(
-            ("千克", "千米")
-        ):
-            value, rest = value * scale, rest.lstrip()[len(word) :].removeprefix("s")
+        words = rest.lstrip()
+        if words.lower().startswith(word) and not words.startswith(("千克", "千米")):  # kg, km
+            value *= scale
+            rest = words[len(word) :].removeprefix("s")
     if not _is_words(rest):
         return None
     is_rank = bool(ordinal) and rest.islower()  # 9th grade, and not 9th June
@@ -193,18 +208,6 @@ def same_number(a: Number, b: Number, tolerance: float = 0.0) -> bool:
     )
 
 
-def worked_out(expression: str) -> Fraction:
-    """Plain arithmetic, with no spaces or brackets."""
-    for signs in ("[-+]", "[*/]"):
-        first, *rest = re.split(f"({signs})", expression)
-        if rest:
-            value = worked_out(first)
-            for sign, term in zip(rest[::2], rest[1::2], strict=True):
-                value = _OPERATORS[sign](value, worked_out(term))
-            return value
-    return Fraction(expression)
-
-
 def same_words(said: Number, wanted: Number) -> bool:
     """Either may go on where the other stops, but a word that both have in one place must agree.
 
@@ -218,8 +221,9 @@ def same_words(said: Number, wanted: Number) -> bool:
     return agree and (len(a) >= len(b) or wanted.is_count)
 
 
-def _exact(digits: str) -> Fraction:
-    return Fraction(digits.replace(",", "").replace(" ", ""))
+def known_unit(word: str) -> str:
+    """A unit in its one spelling, or nothing if the word is not one."""
+    return _UNITS.get(word) or _UNITS.get(word.removesuffix("s"), "")
 
 
 def _magnitude(match: re.Match[str]) -> Fraction:
@@ -232,6 +236,10 @@ def _magnitude(match: re.Match[str]) -> Fraction:
     top = match["top"] or match["top_digit"] or match["plain_top"]
     bottom = match["bottom"] or match["bottom_digit"] or match["plain_bottom"]
     return int(match["whole"] or match["plain_whole"] or 0) + _exact(top) / _exact(bottom)
+
+
+def _exact(digits: str) -> Fraction:
+    return Fraction(digits.replace(",", "").replace(" ", ""))
 
 
 def _is_words(rest: str) -> bool:
@@ -250,18 +258,14 @@ def _is_words(rest: str) -> bool:
     return bool(first) and not (len(first) == 1 and "α" <= first <= "ω")
 
 
-def known_unit(word: str) -> str:
-    return _UNITS.get(word) or _UNITS.get(word.removesuffix("s"), "")
-
-
 def _words_of(rest: str) -> tuple[str, ...]:
     """cm^2, square centimetres and cm squared are one word. A plural is its singular."""
     text = re.sub(r"\b([ap])\.m\b", r"\1m", rest.lower()).replace("/", " per ")
     text = re.sub(r"\b(?:sq|square)\.? (\w+)|(\w+) squared", r"\1\2^2", text)
     text = re.sub(r"\b(?:cu|cubic)\.? (\w+)|(\w+) cubed", r"\1\2^3", text)
     text = re.sub(r"\bper cent\b", "%", re.sub(r"\bmiles? per hour\b", "mph", text))
-    found = re.findall(r"([^\W\d]+|[%°€£¢])(?: ?\^\{?(-?\d))?", text)
-    words = [(known_unit(word) or _singular(word), power or "1") for word, power in found]
+    powers = re.findall(r"([^\W\d]+|[%°€£¢])(?: ?\^\{?(-?\d))?", text)
+    words = [(known_unit(word) or _singular(word), power or "1") for word, power in powers]
     return tuple(f"{word}^{power}".removesuffix("^1") for word, power in words)
 
 
@@ -278,15 +282,16 @@ def _only_counts(rest: str) -> bool:
     return bool(known_unit(last)) or last in _ODD_PLURALS or bool(re.search("[^s]s$", last))
 
 
-MAX_EXPRESSION = 200  # characters
-NOT_ARITHMETIC = "write numbers with + - * / and brackets."
-_SIGNS: dict[type, Callable[..., Fraction]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.USub: operator.neg,
-}
+def worked_out(expression: str) -> Fraction:
+    """Plain arithmetic, with no spaces or brackets."""
+    for signs in ("[-+]", "[*/]"):
+        first, *rest = re.split(f"({signs})", expression)
+        if rest:
+            value = worked_out(first)
+            for sign, term in zip(rest[::2], rest[1::2], strict=True):
+                value = _OPERATORS[sign](value, worked_out(term))
+            return value
+    return Fraction(expression)
 
 
 def arithmetic(expression: str) -> Fraction:
@@ -302,8 +307,8 @@ def arithmetic(expression: str) -> Fraction:
                 return _SIGNS[type(sign)](value(operand))
         raise ValueError(NOT_ARITHMETIC)
 
-    if len(expression) > MAX_EXPRESSION:
-        raise ValueError(f"an expression has at most {MAX_EXPRESSION} characters.")
+    if len(expression) > _MAX_EXPRESSION:
+        raise ValueError(f"an expression has at most {_MAX_EXPRESSION} characters.")
     if not re.fullmatch(r"[0-9.+*/()\s-]+", expression):
         raise ValueError(NOT_ARITHMETIC)
     try:

@@ -1,4 +1,4 @@
-"""Verifiers for answers that are text: a whole reply, or a few words in a sentence."""
+"""Verifiers for answers that are not mathematics: a whole reply, a few words, or JSON."""
 
 import json
 import re
@@ -9,9 +9,9 @@ from typing import Any
 
 from rlworkbench.core.records import Status, Verdict
 from rlworkbench.core.thinking import without_thinking
-from rlworkbench.rlvr.verifiers.extraction import SOURCES, Rank, marked_answers
+from rlworkbench.rlvr.verifiers.extraction import Rank, marked_answers
 
-MAX_CHARACTERS = 20_000  # of a reply that is searched for a phrase
+_MAX_CHARACTERS = 20_000  # of a reply that is searched for a phrase
 _NEARBY = 300  # characters on each side of the phrase that can change its meaning
 
 _CLAUSE_END = re.compile(
@@ -36,10 +36,8 @@ _NAME = r"[A-ZÀ-Þ][\w'-]*(?: [A-ZÀ-Þ][\w'-]*){0,3}"
 _NOUN = r"(?!(?:an?|the|it|which|not|of|in)\b)\w+(?: \w+)?"
 _OPENING_WORD = re.compile(r"Sure|Yes|No|Well|Ok(?:ay)?|OK|Answer|Hello|Hi|Ah|Oh|Hmm|So|\w+ly")
 
-
-def _reply(response: str) -> str:
-    """What follows any thinking, or nothing if the thinking never ends."""
-    return unicodedata.normalize("NFC", without_thinking(response) or "").strip()
+_MAX_JSON_CHARACTERS = 100_000  # of a reply
+_JSON_START = re.compile(r'\{\s*["}]|\[\s*[-\d"\[{tfn]')
 
 
 def check_exact(response: str, gold: str) -> Verdict:
@@ -54,43 +52,87 @@ def check_exact(response: str, gold: str) -> Verdict:
 
 def check_phrase(response: str, gold: str) -> Verdict:
     """The first answer that the reply asserts is the gold one, in whole words and in any case."""
-    reply, gold = _plain(_reply(response)), _plain(unicodedata.normalize("NFC", gold)).strip(" .")
+    reply = _plain(_reply(response))
+    gold = _plain(unicodedata.normalize("NFC", gold)).strip(" .")
     if not gold:
         return Verdict(Status.infra_error, 0.0, "the gold answer is empty")
-    if not reply or len(reply) > MAX_CHARACTERS:
+    if not reply or len(reply) > _MAX_CHARACTERS:
         return Verdict(Status.invalid, 0.0, "there is no reply, or far too long a one")
     spelled = r"\s+".join(map(re.escape, gold.split()))
     if not re.search("[\u3040-\u9fff]", gold):  # Chinese and Japanese have no spaces
         spelled = rf"(?<![\w-])(?<!\d[.,]){spelled}(?![\w-]|[.,]\d)"
     phrase = re.compile(spelled, re.IGNORECASE)
 
-    parts = _parts_that_answer(reply, phrase, gold)
-    if not any(map(phrase.search, parts)):
+    passages = _passages_that_answer(reply, phrase, gold)
+    if not any(map(phrase.search, passages)):
         return Verdict(Status.wrong, 0.0, f"the reply does not say {gold}", reply)
-    found = phrase.search(parts[0])
-    if not found or not all(map(phrase.search, parts)):
+    said = phrase.search(passages[0])
+    if not said or not all(map(phrase.search, passages)):
         return Verdict(Status.invalid, 0.0, f"{gold} is one of several guesses")
-    *earlier, own_clause = _clauses(parts[0][: found.start()])
-    before, after = parts[0][: found.start()][-_NEARBY:], parts[0][found.end() :][:_NEARBY]
+    *earlier, own_clause = _clauses(passages[0][: said.start()])
+    before = passages[0][: said.start()][-_NEARBY:]
+    after = passages[0][said.end() :][:_NEARBY]
     rival = _rival_in(earlier, before, gold)
     is_asserted = _is_asserted(own_clause, after, gold)
     if rival and not is_asserted and not _DOUBT_BEFORE.search(" ".join(earlier)):
-        return Verdict(
-            Status.wrong, 0.0, f"the reply says {rival}, and only mentions {gold}", rival
-        )
-    if rival or not is_asserted or _is_listed(before, found[0], after):
-        return Verdict(Status.invalid, 0.0, f"{found[0]} is denied, or one of several guesses")
-    return Verdict(Status.correct, 1.0, f"the reply says {found[0]}", found[0])
+        evidence = f"the reply says {rival}, and only mentions {gold}"
+        return Verdict(Status.wrong, 0.0, evidence, rival)
+    if rival or not is_asserted or _is_listed(before, said[0], after):
+        return Verdict(Status.invalid, 0.0, f"{said[0]} is denied, or one of several guesses")
+    return Verdict(Status.correct, 1.0, f"the reply says {said[0]}", said[0])
+
+
+def check_json(response: str, gold: str) -> Verdict:
+    """Bare, fenced or in a sentence. The order of an object's keys does not count."""
+    try:
+        expected = json.loads(gold)
+    except (ValueError, RecursionError):
+        return Verdict(Status.infra_error, 0.0, "the gold answer is not JSON")
+    text = without_thinking(response) or ""
+    values = []
+    position = 0
+    try:
+        while len(text) <= _MAX_JSON_CHARACTERS and (start := _JSON_START.search(text, position)):
+            value, position = json.JSONDecoder().raw_decode(text, start.start())
+            values.append(value)
+        differ = any(not _same_json(value, values[-1]) for value in values)
+    except (ValueError, RecursionError):
+        return Verdict(Status.invalid, 0.0, "its JSON is broken or cut off")
+    if not values:
+        return Verdict(Status.invalid, 0.0, "it holds no JSON")
+    if differ:
+        return Verdict(Status.invalid, 0.0, "it offers several JSON values")
+    said = json.dumps(values[-1], ensure_ascii=False)
+    if _same_json(values[-1], expected):
+        return Verdict(Status.correct, 1.0, f"{said[:300]} equals the gold answer", said)
+    return Verdict(Status.wrong, 0.0, f"{said[:300]} is not the gold answer", said)
+
+
+@lru_cache(maxsize=1024)
+def is_json(gold: str) -> bool:
+    """An object, or a list with text or objects in it. `[2, 7]` may be an interval."""
+    if not re.match(r'\s*(?:\{\s*"|\[)', gold) or '"' not in gold:
+        return False
+    try:
+        json.loads(gold)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _reply(response: str) -> str:
+    """What follows any thinking, or nothing if the thinking never ends."""
+    return unicodedata.normalize("NFC", without_thinking(response) or "").strip()
 
 
 def _plain(text: str) -> str:
     return re.sub(r"\*\*|`", "", text).replace("’", "'")
 
 
-def _parts_that_answer(reply: str, phrase: re.Pattern[str], gold: str) -> list[str]:
+def _passages_that_answer(reply: str, phrase: re.Pattern[str], gold: str) -> list[str]:
     """Its boxes and answer tags; or else all from its last "The answer is"; or else all of it."""
     marked = [*marked_answers(reply)]
-    enclosed = [each for each in marked if each.source in (SOURCES["box"], SOURCES["tags"])]
+    enclosed = [each for each in marked if each.is_enclosed]
     if enclosed:
         texts = ("" if each.fault else reply[each.start : each.end] for each in enclosed)
         return [re.sub(r"(?i)\\\w+\{|</?answer>|\}+$", " ", text).strip() for text in texts]
@@ -119,9 +161,9 @@ def _rival_in(clauses: list[str], before: str, gold: str) -> str:
     else:
         forms = [rf"^(?!Th(?:is|at)\b).*(?:{_IS}|'s|\bbe) (?:an? |the )?({_NOUN})$"]
     for clause in map(str.strip, clauses):
-        found = next(filter(None, (re.search(form, clause) for form in forms)), None)
-        if found and not re.search(r"\bnot\b|n't\b", clause):
-            return found[1]
+        rival = next(filter(None, (re.search(form, clause) for form in forms)), None)
+        if rival and not re.search(r"\bnot\b|n't\b", clause):
+            return rival[1]
     alone = re.match(rf"({_NAME})(?:\.\s|\n|[,;] $)", before)
     return alone[1] if alone and not _OPENING_WORD.fullmatch(alone[1]) else ""
 
@@ -137,7 +179,8 @@ def _is_listed(before: str, said: str, after: str) -> bool:
     """Whether it is one item among others of its kind: names, or common nouns."""
     if _YES_OR_NO.fullmatch(said):
         return bool(re.match(rf"(?i)\W+(?:and )?(?!{said})(?:{_YES_OR_NO.pattern})\W*$", after))
-    item, end = _NAME if said[0].isupper() else _NOUN, r"(?=\s*(?:[.,;/\n]|$)| are\b)"
+    item = _NAME if said[0].isupper() else _NOUN
+    end = r"(?=\s*(?:[.,;/\n]|$)| are\b)"
     joint = r"(?:,? and | ?/ ?|\n(?:[-*] |\d+[.)] )?)"
     preceding = [
         rf"(?:(?:^|{_IS} ){item}|\b{_NAME}){joint}$",  # Rome and Paris
@@ -159,51 +202,10 @@ def _is_listed(before: str, said: str, after: str) -> bool:
     )
 
 
-MAX_JSON_CHARACTERS = 100_000  # of a reply
-_START = re.compile(r'\{\s*["}]|\[\s*[-\d"\[{tfn]')
-
-
-@lru_cache(maxsize=1024)
-def is_json(gold: str) -> bool:
-    """An object, or a list with text or objects in it. `[2, 7]` may be an interval."""
-    if not re.match(r'\s*(?:\{\s*"|\[)', gold) or '"' not in gold:
-        return False
-    try:
-        json.loads(gold)
-    except (ValueError, RecursionError):
-        return False
-    return True
-
-
-def check_json(response: str, gold: str) -> Verdict:
-    """Bare, fenced or in a sentence. The order of an object's keys does not count."""
-    try:
-        expected = json.loads(gold)
-    except (ValueError, RecursionError):
-        return Verdict(Status.infra_error, 0.0, "the gold answer is not JSON")
-    text = without_thinking(response) or ""
-    values, position = list[Any](), 0
-    try:
-        while len(text) <= MAX_JSON_CHARACTERS and (start := _START.search(text, position)):
-            value, position = json.JSONDecoder().raw_decode(text, start.start())
-            values.append(value)
-        differ = any(not _equal(value, values[-1]) for value in values)
-    except (ValueError, RecursionError):
-        return Verdict(Status.invalid, 0.0, "its JSON is broken or cut off")
-    if not values:
-        return Verdict(Status.invalid, 0.0, "it holds no JSON")
-    if differ:
-        return Verdict(Status.invalid, 0.0, "it offers several JSON values")
-    said = json.dumps(values[-1], ensure_ascii=False)
-    if _equal(values[-1], expected):
-        return Verdict(Status.correct, 1.0, f"{said[:300]} equals the gold answer", said)
-    return Verdict(Status.wrong, 0.0, f"{said[:300]} is not the gold answer", said)
-
-
-def _equal(a: Any, b: Any) -> bool:
+def _same_json(a: Any, b: Any) -> bool:
     """As Python's equality, except that true is not 1."""
     if isinstance(a, dict) and isinstance(b, dict):
-        return a.keys() == b.keys() and all(_equal(a[key], b[key]) for key in a)
+        return a.keys() == b.keys() and all(_same_json(a[key], b[key]) for key in a)
     if isinstance(a, list) and isinstance(b, list):
-        return len(a) == len(b) and all(map(_equal, a, b))
+        return len(a) == len(b) and all(map(_same_json, a, b))
     return bool(a == b) and isinstance(a, bool) == isinstance(b, bool)

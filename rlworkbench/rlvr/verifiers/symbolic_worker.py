@@ -52,12 +52,10 @@ def _read(text: str) -> Any:
         text = rf"\{{{text[1:-1]}\}}"
     sympy_parser.stringify_expr = _numerals_only
     try:
-        found = parse(rf"\boxed{{{text}}}", [_LATEX], "no_fallback", "first_match", None, True)
-    finally:
-        sympy_parser.stringify_expr = (
-            _stringify  # SymPy parses strings of its own when it simplifies
-        )
-    return found[0] if found else None
+        parsed = parse(rf"\boxed{{{text}}}", [_LATEX], "no_fallback", "first_match", None, True)
+    finally:  # SymPy parses strings of its own when it simplifies
+        sympy_parser.stringify_expr = _stringify
+    return parsed[0] if parsed else None
 
 
 def compare(request: list[Any]) -> str:

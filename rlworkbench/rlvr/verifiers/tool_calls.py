@@ -21,6 +21,8 @@ _TYPES = {bool: "a boolean", int: "a number", float: "a number", str: "a string"
 
 @dataclass(frozen=True)
 class Call:
+    """A tool's name, and the arguments that it is called with."""
+
     name: str
     arguments: Mapping[str, Any]
 
@@ -32,18 +34,48 @@ class _Expected(Call):
     allowed: Mapping[str, list[Any]]
 
 
+def check_tool_call(response: str, gold: str) -> Verdict:
+    """The same calls as `gold`, in the same order, with equal arguments."""
+    try:
+        expected = read_calls(gold)
+    except NoAnswer as reason:
+        return Verdict(Status.infra_error, 0.0, f"The gold answer is no tool call: {reason}.")
+    try:
+        made = read_calls(outside_thinking(response[:MAX_RESPONSE]))
+    except NoAnswer as reason:
+        return Verdict(Status.invalid, 0.0, f"Unreadable: {reason}.")
+    faults = [fault for pair in zip(made, expected, strict=False) for fault in _faults(*pair)]
+    if len(made) != len(expected):
+        faults.append(f"Too {'many' if len(made) > len(expected) else 'few'} calls were made.")
+    if faults:
+        return Verdict(Status.wrong, 0.0, "\n".join(fault[:240] for fault in faults[:8]))
+    return Verdict(Status.correct, 1.0, "Every call is right.")
+
+
+def is_tool_call(gold: str) -> bool:
+    """Whether a gold answer is one or more calls."""
+    try:
+        as_json = gold.startswith(("{", "[", "<tool_call>")) and '"arguments"' in gold
+        return bool((as_json or re.search("(?i)action[ _]input", gold)) and read_calls(gold))
+    except NoAnswer:
+        return False
+
+
 def read_calls(text: str) -> list[Call]:
     """Every `{"name": ..., "arguments": {...}}`: bare, fenced, in a list or in `<tool_call>`.
 
     Or every `Action: name` line, with the JSON of its `Action Input:`.
     """
-    calls, position, decoder = list[Call](), 0, json.JSONDecoder()
+    decoder = json.JSONDecoder()
     actions = [*_ACTION.finditer(text)]
+    calls: list[Call] = []
+    position = 0
     try:
-        for action in actions if any(action["input"] for action in actions) else ():
-            given = decoder.raw_decode(text, action.end())[0] if action["input"] else {}
-            calls.append(_call({"name": action[1], "arguments": given}))
-            position = len(text)
+        if any(action["input"] for action in actions):
+            for action in actions:
+                arguments = decoder.raw_decode(text, action.end())[0] if action["input"] else {}
+                calls.append(_call({"name": action[1], "arguments": arguments}))
+            return calls
         while start := _START.search(text, position):
             value, position = decoder.raw_decode(text, start.start())
             calls += map(_call, value if isinstance(value, list) else [value])
@@ -57,14 +89,14 @@ def read_calls(text: str) -> list[Call]:
 
 
 def _call(value: Any) -> Call:
-    if isinstance(value, dict) and isinstance(value.get("function"), dict):  # OpenAI's layout
+    if not isinstance(value, dict):
+        raise NoAnswer('a call needs a "name"')
+    if isinstance(value.get("function"), dict):  # OpenAI's layout
         value = value["function"]
-    keyed = (
-        {column_key(key): item for key, item in value.items()} if isinstance(value, dict) else {}
-    )
+    keyed = {column_key(key): item for key, item in value.items()}
     if "action_input" in keyed:
         value = {"name": keyed.get("action"), "arguments": keyed["action_input"] or {}}
-    if not isinstance(value, dict) or not isinstance(value.get("name"), str):
+    if not isinstance(value.get("name"), str):
         raise NoAnswer('a call needs a "name"')
     arguments = value.get("arguments", value.get("parameters", {}))
     arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
@@ -113,32 +145,6 @@ def _is_allowed(value: Any, right: Any) -> bool:
     return value.keys() <= right.keys() and all(
         any(_is_allowed(value.get(name, ""), one) for one in each) for name, each in choices.items()
     )
-
-
-def is_tool_call(gold: str) -> bool:
-    try:
-        as_json = gold.startswith(("{", "[", "<tool_call>")) and '"arguments"' in gold
-        return bool((as_json or re.search("(?i)action[ _]input", gold)) and read_calls(gold))
-    except NoAnswer:
-        return False
-
-
-def check_tool_call(response: str, gold: str) -> Verdict:
-    """The same calls as `gold`, in the same order, with equal arguments."""
-    try:
-        expected = read_calls(gold)
-    except NoAnswer as reason:
-        return Verdict(Status.infra_error, 0.0, f"The gold answer is no tool call: {reason}.")
-    try:
-        made = read_calls(outside_thinking(response[:MAX_RESPONSE], False))
-    except NoAnswer as reason:
-        return Verdict(Status.invalid, 0.0, f"Unreadable: {reason}.")
-    faults = [fault for pair in zip(made, expected, strict=False) for fault in _faults(*pair)]
-    if len(made) != len(expected):
-        faults.append(f"Too {'many' if len(made) > len(expected) else 'few'} calls were made.")
-    if faults:
-        return Verdict(Status.wrong, 0.0, "\n".join(fault[:240] for fault in faults[:8]))
-    return Verdict(Status.correct, 1.0, "Every call is right.")
 
 
 def _faults(made: Call, expected: Call) -> list[str]:

@@ -1,4 +1,4 @@
-"""What kind of answer a text is: an option, a name with its value, or a list."""
+"""The value that a piece of text states, and its kind: an option, an equation or a list."""
 
 import re
 from collections import deque
@@ -26,16 +26,148 @@ _SEPARATOR = re.compile(
 )
 _THOUSANDS = re.compile(r"(?<=\d),\d{3}(?!\d)")
 
+MAX_ANSWER = 1_000  # characters
+
+VALUE = re.compile(
+    rf"(?:(?<![\w)}}\]])-)?(?:\\?(?:{CURRENCY}))?-?"
+    rf"(?:(?:\d{{1,9}} ?)?\\[dt]?frac\{{-?\d+\}}\{{\d+\}}"
+    rf"|(?:\d{{1,9}} (?=\d+/\d))?(?<![\d.])(?:{SPACED}|{DECIMAL})"
+    rf"(?:e[-+]?\d+)?(?:/\d+(?:\.\d+)?)?)"
+    r"(?: ?\\?%| (?:thousand|million|billion)\b|[万亿])?"
+)
+PROSE = re.compile(
+    r"(?<![\\\w^*+])(?!sqrt|sin|cos|tan|log|exp|ln|pi)[a-zA-Z]{2,}+(?! ?[+^])|[\u4e00-\u9fff]"
+)
+SEVERAL = re.compile(r"(?<=[\d}])[^\d=]{0,20}?(?:\b(?:or|and)\b|或|和)\D{0,20}\d")
+
+# An expression is terms that touch, or that an operator joins. A word ends it.
+_LENGTH = r"(?:[ckm]?m|ft|in|yd|mi|units?)"
+_POWER = (
+    rf"(?:\\?[ ,])?(?:\\(?:text|mathrm)\{{ ?)?(?:{_LENGTH}\}}?\^(?:[23]|\{{[23]\}})\}}?(?! ?[-+=])"
+    r"|(?:square|cubic) [a-z]+\}?)"
+)
+_TERM = "|".join(
+    [
+        rf"(?:{VALUE.pattern})(?:{_POWER})?",
+        r"\\begin\{(?:.?matrix|array)\}(?s:.{0,1000}?)\\end\{\w+\}",
+        r"\\(?!text|math|mbox|q?quad|[a-zA-Z]*arrow|implies|to\b|begin|end)[a-zA-Z]++ ?-?",
+        r"(?<![a-zA-Z])(?:sqrt|sin|cos|tan|log|exp|ln|pi|[a-zA-Z](?!')"
+        r"|[a-z]{2}(?= ?[+^=]))(?![a-zA-Z])",  # one letter is a variable; so is the xy of xy + 1
+        r"\\?[(\[{][^()\[\]{}a-zA-Z\n]{0,200},[^()\[\]{}a-zA-Z\n]{0,200}[)\]}]",  # (3, 4)
+        r"(?<!\\)[()\[\]]-?|\\?[{}]-?|\|",
+    ]
+)
+_OPERATOR = r" ?(?:[<>!]=|\*\*(?=\d)|(?<![>=-])>(?!>)|<(?![</])|[-+*/=^]) ?| : |[:,_]| (?=\\)"
+_EXPRESSION = re.compile(
+    r"[a-zA-Z]{3,}+\d\w*"  # the digits of a name, such as Web3, are no number
+    rf"|(?P<maths>(?:(?<![\w)])-(?=[a-z]\b))?(?:{_TERM})(?:(?:{_OPERATOR})?(?:{_TERM}))*+)"
+)
+_MATHS = re.compile(
+    r"\$\$([^$]+)\$\$|\\\[(.+?)\\\]|\\\((.+?)\\\)|(?<!\\)\$([^$\n]+)\$(?!\d)|^([^$\n]+)$",
+    re.MULTILINE,
+)
+
+
+class NoAnswer(Exception):
+    """The response holds no single readable answer. The message says why."""
+
+
+def stated_value(clause: str) -> str:
+    """The clause itself, or the number in its sentence."""
+    plain = strip_markup(clause)
+    plain = re.sub(r"^(?:about|approximately|exactly|\\approx|≈|约)\s*", "", plain)
+    if read_number(plain) or not PROSE.search(plain) or not re.search(r"\d", plain):
+        aside = re.fullmatch(r"(.+?) \(.*[-+*/=].*\)", plain)  # 12 (3 * 4)
+        return aside[1] if aside and read_number(aside[1]) else plain
+    if "\\begin" in plain or plain[0] == "[" or SEVERAL.search(plain) or option_of(plain):
+        return plain  # several values: they are compared, or refused, as a whole
+    bold = re.findall(r"\*\*([^*]*\d[^*]*)\*\*", clause)
+    if len(bold) == 1 and read_number(strip_markup(bold[0])):
+        return strip_markup(bold[0])
+    opening = _EXPRESSION.match(plain) if VALUE.match(plain) and "=" not in plain else None
+    if opening and PROSE.match(plain[opening.end() :].lstrip()):
+        return opening[0]  # "18 eggs in 3 days"
+    return last_value(clause)[0]
+
+
+def last_value(text: str) -> tuple[str, int, int]:
+    """The last expression that has a digit, and where it is. Of a calculation, its result."""
+    digit = re.search(r"\d", text[::-1])
+    last = len(text) - digit.start() if digit else 0
+    low, high = max(0, last - MAX_ANSWER - 1), last + 200
+    with_digits = (
+        m for m in _EXPRESSION.finditer(text, low, high) if re.search(r"\d", m["maths"] or "")
+    )
+    if not (matches := deque(with_digits, maxlen=1)):
+        raise NoAnswer("no answer marker and no number")
+    start, end = matches[0].span()
+    if end - start > MAX_ANSWER:
+        raise NoAnswer(f"the answer is longer than {MAX_ANSWER:,} characters")
+    value = _balanced(strip_markup(text[start:end]))
+    for maths in _MATHS.finditer(text, low, high):  # with no words in it, a list too is taken whole
+        whole = maths[maths.lastindex or 0]
+        is_around = maths.start() <= start and end <= maths.end()
+        if is_around and re.search(r", |=.*,|\\(?:sum|prod|int|lim)", whole):
+            listed = re.sub(r",? and ", ", ", strip_markup(whole))
+            value = value if PROSE.search(listed) else listed
+    value = re.sub(r" ?\\approx ?", " = ", value).removeprefix(" = ")
+    result = right_side(value)
+    if result and (read_number(result) or not re.search(r"(?<![\\a-z])[a-z]\b", result)):
+        value = result
+    if measured := re.fullmatch(r"([\d.,]+)([mgslhL](?:\^\{?[23]\}?)?)", value):
+        value = f"{measured[1]} {measured[2]}"  # in a sentence, 5m is a length
+    return value, start, end
+
+
+def _balanced(expression: str) -> str:
+    """Without the brackets and bars that belong to the sentence around it."""
+    surplus = sum(map(expression.count, "([{")) - sum(map(expression.count, ")]}"))
+    if surplus > 0:
+        expression = re.sub(rf"^[(\[{{]{{1,{surplus}}}", "", expression)
+    elif surplus < 0:
+        expression = re.sub(rf"[)\]}}]{{1,{-surplus}}}$|^[)\]}}]+ ?=? ?", "", expression)
+    return expression.strip("|") if expression.count("|") % 2 else expression
+
+
+def stated_numbers(text: str) -> list[str]:
+    """Every number in a text, as written."""
+    return [match[0] for match in VALUE.finditer(text) if len(match[0]) <= MAX_ANSWER]
+
+
+def words_after(text: str, end: int) -> str:
+    """Those that go with the number that ends there: up to punctuation or a preposition."""
+    following = strip_markup("| " + text[end : end + 120])[1:]  # the bar keeps its start as it is
+    match = re.match(r"(?: [^\W\d]+)*", " " + following.lstrip())
+    words = match[0] if match else ""
+    return re.split(r" (?:in|on|at|of|for|to|and|is|are|so|because|altogether)\b(?= )", words)[0]
+
+
+def exact_value(text: str, start: int, end: int) -> str:
+    """The 3/7 of `p = 3/7 ≈ 0.43`, if the rounding that follows is a rounding of it."""
+    exact, sign, rounded = strip_markup(text[start:end]).rpartition("\\approx")
+    exact, rounded = exact.rpartition("=")[2].strip(), rounded.strip()
+    precise, rough = read_number(exact), read_number(rounded)
+    if not sign or not rough or "\\approx" in exact:
+        return ""
+    step = Fraction(1, 10 ** len(rounded.partition(".")[2]))
+    return exact if not precise or abs(precise.value - rough.value) < step else ""
+
+
+def only_words(text: str) -> bool:
+    """Whether it has words, and no number or mathematics."""
+    return not re.search(r"[\d\\^=]", text) and bool(PROSE.search(text)) and not read_number(text)
+
 
 def option_of(text: str) -> tuple[str, str] | None:
     """The letter and the text of `B) nitrogen` or `option C`, unless it names another letter."""
-    found = _OPTION.fullmatch(text)
-    if not found or _ANOTHER_OPTION.search(found["text"] or ""):
+    option = _OPTION.fullmatch(text)
+    if not option or _ANOTHER_OPTION.search(option["text"] or ""):
         return None
-    return (found["named"] or found["bracketed"] or found["plain"]).upper(), found["text"] or ""
+    return (option["named"] or option["bracketed"] or option["plain"]).upper(), option["text"] or ""
 
 
 def is_equation(text: str) -> bool:
+    """Whether it has an equals sign, and is no inequality."""
     return "=" in text and not RELATION.search(text)
 
 
@@ -74,13 +206,13 @@ def _split(text: str) -> list[str]:
     items, start, depth = [], 0, 0
     spaced = bool(re.search(r"[,;] | and | or |=", text))  # then 1,250 is one item
     for mark in _SEPARATOR.finditer(text):
-        depth += (mark[0] in "([{") - (mark[0] in ")]}")
-        if depth < 0:
-            return []
-        separates = mark[0] not in "()[]{}" and not (
-            spaced and _THOUSANDS.match(text, mark.start())
-        )
-        if separates and depth == 0:
+        if mark[0] in "([{":
+            depth += 1
+        elif mark[0] in ")]}":
+            depth -= 1
+            if depth < 0:
+                return []
+        elif depth == 0 and not (spaced and _THOUSANDS.match(text, mark.start())):
             items.append(text[start : mark.start()])
             start = mark.end()
     return [_unquoted(item.strip()) for item in [*items, text[start:]] if item.strip()]
@@ -88,133 +220,3 @@ def _split(text: str) -> list[str]:
 
 def _unquoted(item: str) -> str:
     return item[1:-1] if re.fullmatch(r"""["'“‘].*["'”]""", item) else item
-
-
-MAX_ANSWER = 1_000  # characters
-
-
-class NoAnswer(Exception):
-    """The response holds no single readable answer. The message says why."""
-
-
-VALUE = re.compile(
-    rf"(?:(?<![\w)}}\]])-)?(?:\\?(?:{CURRENCY}))?-?"
-    rf"(?:(?:\d{{1,9}} ?)?\\[dt]?frac\{{-?\d+\}}\{{\d+\}}"
-    rf"|(?:\d{{1,9}} (?=\d+/\d))?(?<![\d.])(?:{SPACED}|{DECIMAL})"
-    rf"(?:e[-+]?\d+)?(?:/\d+(?:\.\d+)?)?)"
-    r"(?: ?\\?%| (?:thousand|million|billion)\b|[万亿])?"
-)
-PROSE = re.compile(
-    r"(?<![\\\w^*+])(?!sqrt|sin|cos|tan|log|exp|ln|pi)[a-zA-Z]{2,}+(?! ?[+^])|[\u4e00-\u9fff]"
-)
-SEVERAL = re.compile(r"(?<=[\d}])[^\d=]{0,20}?(?:\b(?:or|and)\b|或|和)\D{0,20}\d")
-
-# An expression is terms that touch, or that an operator joins. A word ends it.
-_LENGTH = r"(?:[ckm]?m|ft|in|yd|mi|units?)"
-_POWER = (
-    rf"(?:\\?[ ,])?(?:\\(?:text|mathrm)\{{ ?)?(?:{_LENGTH}\}}?\^(?:[23]|\{{[23]\}})\}}?(?! ?[-+=])"
-    r"|(?:square|cubic) [a-z]+\}?)"
-)
-_TERM = "|".join(
-    [
-        rf"(?:{VALUE.pattern})(?:{_POWER})?",
-        r"\\begin\{(?:.?matrix|array)\}(?s:.{0,1000}?)\\end\{\w+\}",
-        r"\\(?!text|math|mbox|q?quad|[a-zA-Z]*arrow|implies|to\b|begin|end)[a-zA-Z]++ ?-?",
-        r"(?<![a-zA-Z])(?:sqrt|sin|cos|tan|log|exp|ln|pi|[a-zA-Z](?!')"
-        r"|[a-z]{2}(?= ?[+^=]))(?![a-zA-Z])",  # one letter is a variable; so is the xy of xy + 1
-        r"\\?[(\[{][^()\[\]{}a-zA-Z\n]{0,200},[^()\[\]{}a-zA-Z\n]{0,200}[)\]}]",  # (3, 4)
-        r"(?<!\\)[()\[\]]-?|\\?[{}]-?|\|",
-    ]
-)
-_OPERATOR = r" ?(?:[<>!]=|\*\*(?=\d)|(?<![>=-])>(?!>)|<(?![</])|[-+*/=^]) ?| : |[:,_]| (?=\\)"
-_EXPRESSION = re.compile(
-    rf"[a-zA-Z]{{3,}}+\d\w*|(?P<found>(?:(?<![\w)])-(?=[a-z]\b))?(?:{_TERM})(?:(?:{_OPERATOR})?(?:{_TERM}))*+)"
-)  # the digits of a name, such as Web3, are no number
-_MATHS = re.compile(
-    r"\$\$([^$]+)\$\$|\\\[(.+?)\\\]|\\\((.+?)\\\)|(?<!\\)\$([^$\n]+)\$(?!\d)|^([^$\n]+)$",
-    re.MULTILINE,
-)
-
-
-def stated_numbers(text: str) -> list[str]:
-    """Every number in a text, as written."""
-    return [match[0] for match in VALUE.finditer(text) if len(match[0]) <= MAX_ANSWER]
-
-
-def only_words(text: str) -> bool:
-    return not re.search(r"[\d\\^=]", text) and bool(PROSE.search(text)) and not read_number(text)
-
-
-def stated_value(clause: str) -> str:
-    """The clause itself, or the number in its sentence."""
-    plain = strip_markup(clause)
-    plain = re.sub(r"^(?:about|approximately|exactly|\\approx|≈|约)\s*", "", plain)
-    if read_number(plain) or not PROSE.search(plain) or not re.search(r"\d", plain):
-        aside = re.fullmatch(r"(.+?) \(.*[-+*/=].*\)", plain)  # 12 (3 * 4)
-        return aside[1] if aside and read_number(aside[1]) else plain
-    if "\\begin" in plain or plain[0] == "[" or SEVERAL.search(plain) or option_of(plain):
-        return plain  # several values: they are compared, or refused, as a whole
-    bold = re.findall(r"\*\*([^*]*\d[^*]*)\*\*", clause)
-    if len(bold) == 1 and read_number(strip_markup(bold[0])):
-        return strip_markup(bold[0])
-    opening = _EXPRESSION.match(plain) if VALUE.match(plain) and "=" not in plain else None
-    if opening and PROSE.match(plain[opening.end() :].lstrip()):
-        return opening[0]  # "18 eggs in 3 days"
-    return last_value(clause)[0]
-
-
-def last_value(text: str) -> tuple[str, int, int]:
-    """The last expression that has a digit, and where it is. Of a calculation, its result."""
-    digit = re.search(r"\d", text[::-1])
-    last = len(text) - digit.start() if digit else 0
-    near = max(0, last - MAX_ANSWER - 1), last + 200
-    found = (m for m in _EXPRESSION.finditer(text, *near) if re.search(r"\d", m["found"] or ""))
-    if not (matches := deque(found, maxlen=1)):
-        raise NoAnswer("no answer marker and no number")
-    start, end = matches[0].span()
-    if end - start > MAX_ANSWER:
-        raise NoAnswer(f"the answer is longer than {MAX_ANSWER:,} characters")
-    value = _balanced(strip_markup(text[start:end]))
-    for maths in _MATHS.finditer(text, *near):  # with no words in it, a list too is taken whole
-        whole = maths[maths.lastindex or 0]
-        is_around = maths.start() <= start and end <= maths.end()
-        if is_around and re.search(r", |=.*,|\\(?:sum|prod|int|lim)", whole):
-            listed = re.sub(r",? and ", ", ", strip_markup(whole))
-            value = value if PROSE.search(listed) else listed
-    value = re.sub(r" ?\\approx ?", " = ", value).removeprefix(" = ")
-    result = right_side(value)
-    if result and (read_number(result) or not re.search(r"(?<![\\a-z])[a-z]\b", result)):
-        value = result
-    if measured := re.fullmatch(r"([\d.,]+)([mgslhL](?:\^\{?[23]\}?)?)", value):
-        value = f"{measured[1]} {measured[2]}"  # in a sentence, 5m is a length
-    return value, start, end
-
-
-def _balanced(expression: str) -> str:
-    """Without the brackets and bars that belong to the sentence around it."""
-    surplus = sum(map(expression.count, "([{")) - sum(map(expression.count, ")]}"))
-    if surplus > 0:
-        expression = re.sub(rf"^[(\[{{]{{1,{surplus}}}", "", expression)
-    elif surplus < 0:
-        expression = re.sub(rf"[)\]}}]{{1,{-surplus}}}$|^[)\]}}]+ ?=? ?", "", expression)
-    return expression.strip("|") if expression.count("|") % 2 else expression
-
-
-def words_after(text: str, end: int) -> str:
-    """Those that go with the number that ends there: up to punctuation or a preposition."""
-    found = re.match(
-        r"(?: [^\W\d]+)*", " " + strip_markup("| " + text[end : end + 120])[1:].lstrip()
-    )
-    words = found[0] if found else ""
-    return re.split(r" (?:in|on|at|of|for|to|and|is|are|so|because|altogether)\b(?= )", words)[0]
-
-
-def exact_value(text: str, start: int, end: int) -> str:
-    """The 3/7 of `p = 3/7 ≈ 0.43`, if the rounding that follows is a rounding of it."""
-    exact, sign, rounded = strip_markup(text[start:end]).rpartition("\\approx")
-    exact, rounded = exact.rpartition("=")[2].strip(), rounded.strip()
-    precise, rough = read_number(exact), read_number(rounded)
-    if not sign or not rough or "\\approx" in exact:
-        return ""
-    step = Fraction(1, 10 ** len(rounded.partition(".")[2]))
-    return exact if not precise or abs(precise.value - rough.value) < step else ""
