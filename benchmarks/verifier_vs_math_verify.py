@@ -28,7 +28,8 @@ def main() -> None:
     for name, check in checkers.items():
         start = time.perf_counter()
         agreed = sum(check(row) == row.correct for row in rows)
-        result[name] = {"agreement": agreed / len(rows), "seconds": time.perf_counter() - start}
+        seconds = time.perf_counter() - start
+        result[name] = {"agreed": agreed, "agreement": agreed / len(rows), "seconds": seconds}
     speedup = result["math_verify"]["seconds"] / result["rlworkbench"]["seconds"]
     print(json.dumps({"solutions": len(rows), **result, "speedup": speedup}))
 

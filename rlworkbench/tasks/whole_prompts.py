@@ -15,7 +15,7 @@ from rlworkbench.core.records import Problem
 from rlworkbench.rlvr.verifiers.numbers import read_number
 
 _OPTION_COLUMNS = ("options", "choices", "answer_choices", "endings")
-_ONE_OPTION = re.compile(r"(?:option|choice)_?(?:[a-j]|\d)")  # a column for each
+_ONE_OPTION = re.compile(r"(?:option|choice)(?:_?\d+|_[a-z]|[a-j])")  # a column for each
 # Each of these names the answer's column, and says how it points to an option.
 READINGS = ("index_from_0", "index_from_1", "option_text")
 _STORY_COLUMN = re.compile(r"(?:.*_)?(?:body|context|passage|story|article|paragraph|premise)s?")
@@ -38,11 +38,15 @@ def read_options(cell: Any) -> Options:
         is_by_label = all(len(str(label)) == 1 for label in cell)
         return {str(k).upper(): str(v) for k, v in cell.items() if v is not None and is_by_label}
     items = [str(item).strip() for item in texts(cell) if str(item).strip()]
-    if len(items) > len(LETTERS):
-        raise UserError(f"{items[0]!r} is one of {len(items)} options, and there are 26 letters.")
     labels = "".join(label[1].upper() for item in items if (label := _LABEL.match(item)))
     if len(items) > 1 and labels == LETTERS[: len(items)]:
         items = [_LABEL.sub("", item, count=1) for item in items]
+    return _by_letter(items)
+
+
+def _by_letter(items: list[str]) -> Options:
+    if len(items) > len(LETTERS):
+        raise UserError(f"{items[0]!r} is one of {len(items)} options, and there are 26 letters.")
     return dict(zip(LETTERS, items, strict=False))
 
 
@@ -89,7 +93,8 @@ def option_columns(problem: Problem, named: Mapping[str, str], by_letter: bool) 
     if whole := [keys[key] for key in wanted if key in keys]:
         return whole[:1]
     each = [key for key in keys if _ONE_OPTION.fullmatch(key) or (by_letter and _is_a_letter(key))]
-    return [keys[key] for key in sorted(each)] if len(each) > 1 else []
+    each.sort(key=lambda key: (len(key), key))  # option_10 comes after option_9
+    return [keys[key] for key in each] if len(each) > 1 else []
 
 
 def _options_of(problem: Problem, named: Mapping[str, str], by_letter: bool) -> Options:
@@ -98,7 +103,7 @@ def _options_of(problem: Problem, named: Mapping[str, str], by_letter: bool) -> 
         return read_options(cells[0])
     while cells and not str(cells[-1] if cells[-1] is not None else "").strip():
         cells.pop()
-    return dict(zip(LETTERS, (str(cell).strip() for cell in cells), strict=False))
+    return _by_letter([str(cell).strip() for cell in cells])
 
 
 def _shows_its_own(problem: Problem, options: Options) -> bool:
@@ -191,10 +196,15 @@ def _how_to_show_options(problems: Sequence[Problem], asked: str, unused: list[s
         is_a_list = _mostly([len(_listed(problem.extra.get(name))) > 1 for problem in problems])
         if is_a_list and (by_letter or all(_indexes(problem, name) for problem in problems)):
             return f"options={name}"
+    series = [name for name in varying if sum(other[:-1] == name[:-1] for other in varying) > 1]
     if by_letter and len(varying) > LETTERS.index(max(letters)):
-        pairs = zip(LETTERS, varying, strict=False)
-        return f"prompt={{{asked}}} " + " ".join(f"{letter}) {{{name}}}" for letter, name in pairs)
-    return ""
+        labelled = list(zip(LETTERS, varying, strict=False))
+    elif series and len(letters) > 1 and all(_could_index(p, len(series)) for p in problems):
+        first = 0 if "0" in letters else 1  # of columns such as sol1 and sol2, or opa to opd
+        labelled = [(str(number), name) for number, name in enumerate(series, first)]
+    else:
+        return ""
+    return f"prompt={{{asked}}} " + " ".join(f"{label}) {{{name}}}" for label, name in labelled)
 
 
 def _listed(cell: Any) -> list[Any]:

@@ -12,6 +12,7 @@ from rlworkbench import Status, check_answer
 from rlworkbench.core.sandbox.worker import Worker
 from rlworkbench.rlvr.verifiers import answer as answer_module
 from rlworkbench.rlvr.verifiers.extraction import NoAnswer, final_answer
+from rlworkbench.tasks.gsm8k import labelled_solutions
 
 # The verdicts in this file and in answer_cases.jsonl are model-labelled.
 CASES = (Path(__file__).parents[1] / "data/answer_cases.jsonl").read_text("utf-8").splitlines()
@@ -287,10 +288,6 @@ def test_any_text_gives_one_answer_or_a_reason(text):
 
 
 def test_agreement_with_gsm8k_labels(gsm8k_dir):
-    agreed = []
-    for line in (gsm8k_dir / "example_model_solutions.jsonl").read_text("utf-8").splitlines():
-        row = json.loads(line)
-        for attempt in (value for value in row.values() if isinstance(value, dict)):
-            verdict = check_answer(attempt["solution"], row["ground_truth"])
-            agreed.append((verdict.status == "correct") == attempt["is_correct"])
-    assert sum(agreed) == len(agreed) == 5276
+    solutions = labelled_solutions(gsm8k_dir)
+    agreed = sum(check_answer(row.response, row.gold).score == row.correct for row in solutions)
+    assert agreed == len(solutions) == 5276

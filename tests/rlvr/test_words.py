@@ -43,6 +43,17 @@ WITH_NUMBERS = [
     (r"So $x = 7 \approx 12.5$", [], ["7"]),
     (r"It is 14, or \boxed{15} apples.", [], ["15", "14"]),
     (r"\boxed{2 fifths}", [], ["2"]),
+    ("So it is negative 5.", ["-5"], ["5"]),
+    ("So it is minus 5.", ["-5"], ["5"]),
+    ("It costs 5 hundred dollars.", ["500"], ["5"]),
+    ("The answer is more than 5.", ["more than 5"], ["5", "less than 5"]),
+    ("The answer cannot be 5.", [], ["5"]),
+    ("The answer is 5 or more.", ["5 or more"], ["5"]),
+    ("The answer is 10 to 12.", ["10 to 12"], ["10", "12"]),
+    ("The answer is 2 and a half.", [], ["2"]),
+    ("The answer is 3.14 to 2 decimal places.", ["3.14"], ["2"]),
+    ("It is negative $-5$.", ["-5"], ["5"]),
+    ("She has 5 more than Tom.", ["5"], []),
 ]
 
 
@@ -100,6 +111,7 @@ MENTIONED = {
         "It is a town near Paris.",
         "Lyon. Paris is larger.",
         "It isn't Paris.",
+        "It cannot be Paris.",
         "Paris is not the capital.",
         "Is it Paris?",
         "Paris, Rome, Oslo",

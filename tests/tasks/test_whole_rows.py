@@ -60,6 +60,14 @@ def test_options_reach_the_model_however_they_are_laid_out(tmp_path, cells, answ
     assert [rw.check_answer(r"\boxed{C}", p.answer).score for p in (first, last)] == [0, 1]
 
 
+@pytest.mark.parametrize("labels", [range(1, 13), "abcdefghijkl"])
+def test_more_than_ten_option_columns_are_all_shown_in_order(tmp_path, labels):
+    row = {f"option_{label}": f"shade {n}" for n, label in enumerate(labels, 1)}
+    (problem,) = rw.load_problems(save(tmp_path, {"question": "Q", "answer": "shade 2", **row}))
+    assert problem.prompt.endswith("I) shade 9\nJ) shade 10\nK) shade 11\nL) shade 12")
+    assert problem.answer == "B) shade 2"
+
+
 def test_options_that_the_prompt_lists_are_left_alone(tmp_path):
     row = {"question": "Is it (1) red, (2) green or (3) blue?", "options": COLOURS, "answer": "2"}
     (problem,) = rw.load_problems(save(tmp_path, row))
@@ -95,6 +103,8 @@ def test_an_index_that_could_count_from_0_or_1_is_asked_about(tmp_path):
         ),
         (lambda n: {"question": "Q", "picks": [f"x{n}", "y"], "answer": "AB"[n]}, "A) x0"),
         (lambda n: {"question": "Q", "eins": f"x{n}", "zwei": f"y{n}", "answer": "AB"[n]}, "B) y0"),
+        (lambda n: {"question": "Q", "sol1": f"x{n}", "sol2": f"y{n}", "label": n}, "1) y0"),
+        (lambda n: {"question": "Q", "opa": f"x{n}", "opb": f"y{n}", "answer": n + 1}, "2) y0"),
     ],
 )
 def test_a_prompt_that_would_lack_something_is_refused_with_its_mend(tmp_path, row, shown):

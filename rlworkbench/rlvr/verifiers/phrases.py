@@ -20,8 +20,8 @@ _CLAUSE_END = re.compile(
 )
 # In the phrase's own clause, these deny it, make it a guess, or only relate something to it.
 _DOUBT_BEFORE = re.compile(
-    r"(?:\b(?:or|nor|not|never|neither|no longer|unlike|than|near|except|besides|instead of|if"
-    r"|whether|maybe|perhaps|possibly|(?:could|might|may) be|(?:close|next|similar) to|far from"
+    r"(?:\b(?:or|nor|(?:can)?not|never|neither|no longer|unlike|than|near|except|besides|instead of"
+    r"|if|whether|maybe|perhaps|possibly|(?:could|might|may) be|(?:close|next|similar) to|far from"
     r"|(?:north|south|east|west|outside) of|used to be|formerly)|n't)\b",
     re.IGNORECASE,
 )

@@ -33,7 +33,7 @@ VALUE = re.compile(
     rf"(?:(?:\d{{1,9}} ?)?\\[dt]?frac\{{-?\d+\}}\{{\d+\}}"
     rf"|(?:\d{{1,9}} (?=\d+/\d))?(?<![\d.])(?:{SPACED}|{DECIMAL})"
     rf"(?:e[-+]?\d+)?(?:/\d+(?:\.\d+)?)?)"
-    r"(?: ?\\?%| (?:thousand|million|billion)\b|[万亿])?"
+    r"(?: ?\\?%| (?:hundred|thousand|million|billion|trillion)\b|[万亿])?"
 )
 PROSE = re.compile(
     r"(?<![\\\w^*+])(?!sqrt|sin|cos|tan|log|exp|ln|pi)[a-zA-Z]{2,}+(?! ?[+^])|[\u4e00-\u9fff]"
@@ -62,6 +62,11 @@ _EXPRESSION = re.compile(
     r"[a-zA-Z]{3,}+\d\w*"  # the digits of a name, such as Web3, are no number
     rf"|(?P<maths>(?:(?<![\w)])-(?=[a-z]\b))?(?:{_TERM})(?:(?:{_OPERATOR})?(?:{_TERM}))*+)"
 )
+# Words that change a number belong to the answer, before it or after it.
+_CHANGES_WHAT_FOLLOWS = re.compile(
+    r"\b(?:negative|(?<=\bis )minus|(?:more|less|fewer|greater) than|(?:can)?not be|\w+n't be) $"
+)
+_CHANGES_WHAT_PRECEDES = re.compile(r" (?:to [\d.,]+$|or (?:more|less|fewer)\b|and a half\b)")
 _MATHS = re.compile(
     r"\$\$([^$]+)\$\$|\\\[(.+?)\\\]|\\\((.+?)\\\)|(?<!\\)\$([^$\n]+)\$(?!\d)|^([^$\n]+)$",
     re.MULTILINE,
@@ -86,6 +91,8 @@ def stated_value(clause: str) -> str:
         return strip_markup(bold[0])
     opening = _EXPRESSION.match(plain) if VALUE.match(plain) and "=" not in plain else None
     if opening and PROSE.match(plain[opening.end() :].lstrip()):
+        if _CHANGES_WHAT_PRECEDES.match(plain, opening.end()):
+            return plain
         return opening[0]  # "18 eggs in 3 days"
     return last_value(clause)[0]
 
@@ -116,6 +123,9 @@ def last_value(text: str) -> tuple[str, int, int]:
         value = result
     if measured := re.fullmatch(r"([\d.,]+)([mgslhL](?:\^\{?[23]\}?)?)", value):
         value = f"{measured[1]} {measured[2]}"  # in a sentence, 5m is a length
+    changing = _CHANGES_WHAT_FOLLOWS.search(text, max(0, start - 20), start)
+    if changing and value[:1].isdigit():
+        value = changing[0] + value
     return value, start, end
 
 
