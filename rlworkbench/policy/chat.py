@@ -20,6 +20,8 @@ TOOLS_IN_WORDS = (  # for a chat template with no format of its own for tools
 
 @dataclass(frozen=True)
 class Chat:
+    """A tokenizer and its chat template, with what a recipe adds to every prompt."""
+
     tokenizer: Any
     system_prompt: str = ""  # for problems that bring none of their own
     instruction: str = ""  # follows every prompt
@@ -27,6 +29,7 @@ class Chat:
     hint_format: str = "block"  # in the question, or "turns" before it
 
     def messages(self, problem: Problem) -> list[Mapping[str, Any]]:
+        """The conversation up to the question, with any hints, tools and system prompt."""
         in_block = problem.hints if self.hint_format == "block" else ()
         earlier = hint_turns(problem.hints) if self.hint_format == "turns" else []
         content = compose_prompt(problem.prompt, in_block, self.instruction)
@@ -48,6 +51,7 @@ class Chat:
         return False
 
     def tool_options(self, problem: Problem) -> dict[str, Any]:
+        """The problem's tools as an option of the template, if it has a format for them."""
         return {"tools": [*problem.tools]} if problem.tools and self._shows_tools else {}
 
     def render(self, problem: Problem, messages: Sequence[Mapping[str, Any]] = ()) -> str:
@@ -59,11 +63,13 @@ class Chat:
 
     def whole_reply(self, problem: Problem, rollout: Rollout) -> Rollout:
         """A verifier reads a started reply from its first word."""
-        if not (started := problem.started_reply):
+        started = problem.started_reply
+        if not started:
             return rollout
         return replace(rollout, text=started + rollout.text.removeprefix(opened_thinking(started)))
 
     def encode(self, problem: Problem) -> tuple[int, ...]:
+        """The ids of all that the model reads."""
         return self.encode_prompt(self.render(problem))
 
     def messages_instead(
@@ -71,12 +77,14 @@ class Chat:
     ) -> list[Mapping[str, Any]]:
         """`content` in place of the user's last message, and of the system's if it has one."""
         turns = (Message("user", content),) if isinstance(content, str) else content
-        earlier, new = self.messages(problem)[:-1], [vars(turn) for turn in turns]
+        earlier = self.messages(problem)[:-1]
+        new = [vars(turn) for turn in turns]
         if turns[0].role != "system":
             return [*earlier, *new]
         return [new[0], *(turn for turn in earlier if turn["role"] != "system"), *new[1:]]
 
     def encode_instead(self, problem: Problem, content: str | Messages) -> tuple[int, ...]:
+        """`encode`, with `content` in place of the question, as for a teacher."""
         return self.encode_prompt(self.render(problem, self.messages_instead(problem, content)))
 
     def encode_prompt(self, text: str) -> tuple[int, ...]:
@@ -97,12 +105,13 @@ class Chat:
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
         """Each token's text. A character that takes several tokens goes to the last of them."""
-        decode, pieces, start = self.decode, [], 0
+        pieces = []
+        start = 0
         for end in range(1, len(ids) + 1):
             before = max(0, start - 1)  # some tokenizers drop the space that opens a text
-            known, text = decode(ids[before:start]), decode(ids[before:end])
+            known, text = self.decode(ids[before:start]), self.decode(ids[before:end])
             if "\ufffd" in known:
-                known, text = "", decode(ids[start:end])
+                known, text = "", self.decode(ids[start:end])
             whole = not text.endswith("\ufffd") or end - start > 3 or end == len(ids)
             pieces.append(text[len(known) :] if whole else "")
             start = end if whole else start
@@ -110,9 +119,8 @@ class Chat:
 
     def response_text(self, prompt: Sequence[int], response: Sequence[int], stopped: bool) -> str:
         """What a verifier reads: no stop token, and any thinking tag that the prompt opened."""
-        return opened_thinking(self.decode(prompt[-16:])) + self.decode(
-            response[: len(response) - stopped]
-        )
+        text = self.decode(response[:-1] if stopped else response)
+        return opened_thinking(self.decode(prompt[-16:])) + text
 
     def end_of_turn(self) -> set[int]:
         """The special token that the template puts right after a reply, which need not be EOS."""

@@ -19,38 +19,46 @@ def last_reply(policy: Policy, messages: Messages, **options: Any) -> tuple[str,
 
     What it writes ends with its stop token. Any newline after that is the template's.
     """
-    chat, before = policy.chat, policy.chat.apply(messages[:-1], True, **options)
-    written = messages[-1].get("content") or ""
-    written = as_written(messages[-1]) if "reasoning_content" in messages[-1] else written
+    chat = policy.chat
+    before = chat.apply(messages[:-1], True, **options)
+    last = messages[-1]
+    written = as_written(last) if "reasoning_content" in last else last.get("content") or ""
     message = _with_thinking_shown(chat, messages, written, options)
     if message is None:  # the template cuts it out, so the reply follows the prompt as it is
         stop = chat.decode([min(chat.end_of_turn(), default=chat.tokenizer.eos_token_id)])
         return before, written.removeprefix(opened_thinking(before).strip()).lstrip() + stop
-    messages, content = [*messages[:-1], message], message.get("content") or ""
+    content = message.get("content") or ""
     whole = before + content
     if chat.tokenizer.chat_template:
-        whole = chat.apply(messages, False, **options)
+        whole = chat.apply([*messages[:-1], message], False, **options)
     if not whole.startswith(before):  # as when only the generation prompt opens a <think> tag
-        pairs = enumerate(zip(before, whole, strict=False))
-        first = message.get("reasoning_content") or content.strip()
-        shared, place = next((i for i, (a, b) in pairs if a != b), 0), whole.rfind(first)
-        tag = max(whole.rfind(">", 0, shared), whole.rfind("\n", 0, shared)) + 1
-        before = whole[: place if first and place >= 0 else tag]
+        first_words = message.get("reasoning_content") or content.strip()
+        before = whole[: _start_of_reply(whole, before, first_words)]
     reply = whole[len(before) :]
-    said = content.strip()[-40:]
-    after = reply.rfind(said) + len(said) if said and said in reply else 0
+    last_words = content.strip()[-40:]
+    after = reply.rfind(last_words) + len(last_words) if last_words and last_words in reply else 0
     stops = [chat.decode([index]) for index in policy.stop_ids]
     ends = [reply.index(stop, after) + len(stop) for stop in stops if stop in reply[after:]]
     return before, reply[: min(ends)] if ends else reply + (chat.tokenizer.eos_token or "")
+
+
+def _start_of_reply(whole: str, prompt: str, first_words: str) -> int:
+    """At its first words, or else after the last tag or line that `whole` shares with `prompt`."""
+    if first_words and first_words in whole:
+        return whole.rfind(first_words)
+    pairs = enumerate(zip(prompt, whole, strict=False))
+    shared = next((i for i, (a, b) in pairs if a != b), 0)
+    return max(whole.rfind(">", 0, shared), whole.rfind("\n", 0, shared)) + 1
 
 
 def _with_thinking_shown(
     chat: Chat, messages: Messages, written: str, options: Mapping[str, Any]
 ) -> Mapping[str, Any] | None:
     """The last message, with its thinking where this template reads it. None if it reads none."""
-    split, plain = split_thinking(written), {"role": "assistant", "content": written}
+    split = split_thinking(written)
     if len(split.thoughts) != 1 or not (thought := bare_thought(split.thoughts[0])):
         return messages[-1]
+    plain = {"role": "assistant", "content": written}
     bare = plain | {"content": "".join(split.said).strip()}
 
     def times_shown(message: Mapping[str, Any]) -> int:
@@ -82,12 +90,12 @@ def demonstration(policy: Policy, messages: Messages, **options: Any) -> list[Ro
 def _rollout(policy: Policy, text: str, spans: Sequence[range]) -> Rollout:
     tokenizer = policy.chat.tokenizer
     special = not tokenizer.chat_template
-    found = tokenizer(text, add_special_tokens=special, return_offsets_mapping=True, verbose=False)
+    tokens = tokenizer(text, add_special_tokens=special, return_offsets_mapping=True, verbose=False)
+    ids = tuple(tokens["input_ids"])
+    last_characters = [end - 1 for _, end in tokens["offset_mapping"]]
     written = {place for span in spans for place in span}
-    mask = [int(end - 1 in written) for _, end in found["offset_mapping"]]
-    ids, first = tuple(found["input_ids"]), mask.index(1)
-    last = [
-        i for i, (_, end) in zip(ids, found["offset_mapping"], strict=True) if end - 1 in spans[-1]
-    ]
-    said = policy.chat.decode(last[: len(last) - (last[-1] in policy.stop_ids)])
-    return Rollout(ids[:first], ids[first:], (0.0,) * len(ids[first:]), tuple(mask[first:]), said)
+    mask = tuple(int(place in written) for place in last_characters)
+    reply = [i for i, place in zip(ids, last_characters, strict=True) if place in spans[-1]]
+    reply_text = policy.chat.decode(reply[:-1] if reply[-1] in policy.stop_ids else reply)
+    first = mask.index(1)
+    return Rollout(ids[:first], ids[first:], (0.0,) * len(ids[first:]), mask[first:], reply_text)

@@ -11,7 +11,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 
 _WIDE = 128  # narrower layers gain nothing
 _MANY_TOKENS = 8  # fewer do not repay a copy of the weights
-_ROOM = 2**30  # bytes for such copies. Layers that do not fit are read as they are
+_COPY_BYTES = 2**30  # for such copies. Layers that do not fit are read as they are
 _PLAIN_ATTENTION = ("llama", "qwen2", "qwen3")
 
 
@@ -19,7 +19,7 @@ def speed_up(model: Any) -> None:
     """Swap in these functions wherever they apply."""
     for module in model.modules():
         base = getattr(module, "base_layer", module)
-        if type(base) is torch.nn.Linear and suits(base.weight):
+        if type(base) is torch.nn.Linear and _for_onednn(base.weight):
             module.forward = partial(_linear if module is base else _lora, module)
     config = model.config
     if (
@@ -57,10 +57,8 @@ def _laid_out(weight: Tensor) -> Tensor:
 @cache
 def has_onednn() -> bool:
     """Both operators are private to torch. Unless they give the public result, neither is used."""
-    x, weight = (
-        torch.arange(6.0, device="cpu").view(2, 3),
-        torch.arange(12.0, device="cpu").view(4, 3),
-    )
+    x = torch.arange(6.0, device="cpu").view(2, 3)
+    weight = torch.arange(12.0, device="cpu").view(4, 3)
     try:
         with torch.autocast("cpu", enabled=False):
             return all(
@@ -78,19 +76,20 @@ class _Product(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None]:
-        (x, weight), (to_x, to_weight) = context.saved_tensors, context.needs_input_grad
+        x, weight = context.saved_tensors
+        to_x, to_weight = context.needs_input_grad
         x_grad = _product(grad, weight.T) if to_x else None
         return x_grad, _product(grad.T, x.T) if to_weight else None
 
 
-def suits(weight: Tensor) -> bool:
+def _for_onednn(weight: Tensor) -> bool:
     wide = weight.ndim == 2 and min(weight.shape) >= _WIDE
     return wide and weight.is_cpu and weight.dtype == torch.float32 and has_onednn()
 
 
 def linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """By oneDNN where that applies, and otherwise by torch's public function."""
-    if not suits(weight) or rows.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
+    if not _for_onednn(weight) or rows.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
         return torch.nn.functional.linear(rows, weight, bias)
     product = _Product.apply if torch.is_grad_enabled() else _product
     y = product(rows, weight) if len(rows) else rows.new_zeros(0, len(weight))
@@ -107,7 +106,8 @@ def _lora(layer: Any, x: Tensor) -> Tensor:
     base = layer.base_layer
     if layer.disable_adapters or layer.merged or "laid_out" in vars(base):
         return _linear(base, x)
-    y = linear(rows := x.flatten(end_dim=-2), base.weight, base.bias)
+    rows = x.flatten(end_dim=-2)
+    y = linear(rows, base.weight, base.bias)
     down, up = rows @ layer.lora_A.default.weight.T, layer.lora_B.default.weight.T
     return y.addmm_(down, up.to(y.dtype), alpha=layer.scaling["default"]).unflatten(0, x.shape[:-1])
 
@@ -138,14 +138,15 @@ def _widened(layer: Any, x: Tensor) -> Tensor:
 def for_decoding(model: Any, tokens: int) -> Iterator[None]:
     """Decoding reads each weight once a token. So copy them, LoRA merged, in oneDNN's layout."""
     tuned = [m for m in model.modules() if getattr(m.forward, "func", None) in (_linear, _lora)]
-    room = _ROOM if tokens >= _MANY_TOKENS else 0
+    spare = _COPY_BYTES if tokens >= _MANY_TOKENS else 0
     try:
         for layer in tuned:
             base = getattr(layer, "base_layer", layer)
             done = "laid_out" in vars(base)  # by its LoRA layer, which comes first
-            if done or base.weight.nbytes > room or not suits(base.weight):
+            if done or base.weight.nbytes > spare or not _for_onednn(base.weight):
                 continue
-            weight, room = base.weight.detach(), room - base.weight.nbytes
+            weight = base.weight.detach()
+            spare -= weight.nbytes
             if base is not layer and not layer.disable_adapters and not layer.merged:
                 up, down = layer.lora_B.default.weight, layer.lora_A.default.weight
                 weight = weight.addmm(up.detach(), down.detach(), alpha=layer.scaling["default"])

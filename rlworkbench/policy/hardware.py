@@ -17,11 +17,12 @@ GIB = 2**30
 
 def available_devices() -> list[str]:
     """Best first."""
-    found = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
-    return [*(name for name, present in found.items() if present), "cpu"]
+    gpus = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}
+    return [*(name for name, present in gpus.items() if present), "cpu"]
 
 
 def choose_device(name: str = "auto") -> torch.device:
+    """The device of that name, or for "auto" the best one here."""
     present = available_devices()
     kind, _, index = name.partition(":")
     if name == "auto":
@@ -32,6 +33,7 @@ def choose_device(name: str = "auto") -> torch.device:
 
 
 def choose_dtype(name: str, device: torch.device) -> torch.dtype:
+    """For "auto", bfloat16 on a CUDA GPU that has it, and otherwise float32."""
     if name == "auto":
         native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         return torch.bfloat16 if native else torch.float32
@@ -39,6 +41,7 @@ def choose_dtype(name: str, device: torch.device) -> torch.dtype:
 
 
 def total_bytes(device: torch.device) -> int:
+    """All the memory of a device, free or not."""
     if device.type == "cuda":
         return int(torch.cuda.get_device_properties(device).total_memory)
     if device.type == "mps":  # the part of a Mac's memory that its GPU should keep to
@@ -48,6 +51,8 @@ def total_bytes(device: torch.device) -> int:
 
 @dataclass(frozen=True)
 class Machine:
+    """What the memory planner knows of a machine, which need not be this one."""
+
     kind: str  # "cuda", "mps" or "cpu"
     gib: float
     bfloat16: bool
@@ -64,28 +69,27 @@ class Machine:
 
 
 def machine(name: str = "auto", count_held: bool = False) -> Machine:
-    device, held = choose_device(name), 0
+    """This machine. With `count_held`, the tensors that are on its GPU now count against it."""
+    device = choose_device(name)
+    held = 0
     if count_held and device.type == "cuda":
         held = torch.cuda.memory_allocated(device)
     elif count_held and device.type == "mps":
         held = torch.mps.current_allocated_memory()
-    half, host = choose_dtype("auto", device) == torch.bfloat16, psutil.virtual_memory().total
-    return Machine(device.type, total_bytes(device) / GIB, half, host / GIB, held / GIB)
+    bfloat16 = choose_dtype("auto", device) == torch.bfloat16
+    host = psutil.virtual_memory().total
+    return Machine(device.type, total_bytes(device) / GIB, bfloat16, host / GIB, held / GIB)
 
 
-def spare_bytes(device: torch.device) -> int:
+def _spare_bytes(device: torch.device) -> int:
     """What one pass may take, unless the recipe says otherwise."""
     return total_bytes(device) // 4 if device.type == "cuda" else 2**30
 
 
 def sampling_rows(config: Any, device: torch.device, length: int) -> int:
     """How many sequences of this length to sample at once: their cache and logits should fit."""
-    return max(1, min(4096, spare_bytes(device) // bytes_for_a_row(config, length)))
-
-
-def bytes_for_a_row(config: Any, length: int) -> int:
-    """One sequence's keys, values and next logits, in float32."""
-    return int(cache_bytes(config, 4) * length + 16 * config.vocab_size)
+    row_bytes = int(cache_bytes(config, 4) * length + 16 * config.vocab_size)  # in float32
+    return max(1, min(4096, _spare_bytes(device) // row_bytes))
 
 
 def cache_bytes(config: Any, width: int) -> int:
@@ -98,7 +102,7 @@ def cache_bytes(config: Any, width: int) -> int:
 
 def micro_batch_tokens(config: Any, device: torch.device) -> int:
     """How many tokens to backpropagate through at once: their activations should fit."""
-    spare = spare_bytes(device) // (2 if device.type == "cpu" else 1)
+    spare = _spare_bytes(device) // (2 if device.type == "cpu" else 1)
     per_token = 100 * config.num_hidden_layers * config.hidden_size + 12 * config.vocab_size
     return max(1, min(16384, spare // per_token))
 

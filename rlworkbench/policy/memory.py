@@ -1,4 +1,4 @@
-"""Parameters and their memory, counted on a model that has shapes and no weights."""
+"""Memory: estimating it from a model's shapes alone, refusing what cannot fit, and freeing it."""
 
 import gc
 import logging
@@ -35,10 +35,14 @@ _ON_THE_HUB = {"HuggingFaceTB/SmolLM2-135M-Instruct": "SmolLM2-135M"}
 _ON_THE_HUB |= {f"Qwen/{name}": name for name in SHAPES if name.startswith("Qwen3")}
 _ON_THE_HUB |= {f"Qwen/{name}-Instruct": name for name in SHAPES if name.startswith("Qwen2")}
 TRAINED = 16  # bytes for a trained number: itself, its gradient and Adam's two moments, in float32
+# By the width of a number and by LoRA: the bytes kept for each hidden unit, and each of the MLP's.
+_KEPT = {(4, False): (44, 16), (4, True): (32, 16), (2, False): (36, 8), (2, True): (28, 8)}
 
 
 @dataclass(frozen=True)
 class Size:
+    """How many parameters a model has."""
+
     parameters: int
     per_rank: int  # what each unit of LoRA's rank trains: d + k for every d × k layer
 
@@ -46,27 +50,27 @@ class Size:
 def config_of(model: str) -> Any:
     """`model` is a name in SHAPES, or any that a recipe takes."""
     if shape := SHAPES.get(_ON_THE_HUB.get(model, model)):
-        return shape[0](**dict(zip(_FIELDS, shape[1:], strict=True)))
+        config_class, *values = shape
+        return config_class(**dict(zip(_FIELDS, values, strict=True)))
+    source = source_of(model)
     try:
-        return AutoConfig.from_pretrained(source_of(model), trust_remote_code=False)
-    except UserError:
-        raise
+        return AutoConfig.from_pretrained(source, trust_remote_code=False)
     except Exception as error:  # the hub client and each architecture have their own
         raise UserError(f"Cannot read the shape of {model!r} ({one_line(error)}).") from error
 
 
 @cache
 def text_config(model: str) -> Any:
+    """The configuration of the language model, in a checkpoint that may also read images."""
     return config_of(model).get_text_config()
 
 
 def outline(model: str) -> Any:
     """The network, with shapes in place of weights."""
+    config = config_of(model)
     try:
         with torch.device("meta"):
-            return AutoModelForCausalLM.from_config(config_of(model), trust_remote_code=False)
-    except UserError:
-        raise
+            return AutoModelForCausalLM.from_config(config, trust_remote_code=False)
     except ValueError as error:
         raise UserError(f"Cannot count the weights of {model!r} ({one_line(error)}).") from error
 
@@ -94,6 +98,7 @@ def smaller_models(model: str) -> list[str]:
 
 
 def trained_parameters(size: Size, lora_rank: int) -> int:
+    """The adapter's under LoRA, and otherwise all of them."""
     return lora_rank * size.per_rank if lora_rank else size.parameters
 
 
@@ -105,9 +110,6 @@ def activation_bytes(config: Any, width: int, lora_rank: int) -> int:
     narrow, wide = _KEPT[width, bool(lora_rank)]
     hidden, inner = _widths(config)
     return narrow * hidden + wide * inner
-
-
-_KEPT = {(4, False): (44, 16), (4, True): (32, 16), (2, False): (36, 8), (2, True): (28, 8)}
 
 
 def passing_bytes(config: Any, width: int) -> int:
@@ -171,7 +173,9 @@ class Estimate:
     ) -> "Estimate":
         """From bytes. `host` is all that the host holds, and `loading` what passes through it."""
         sizes = {name: size / GIB for name, size in parts.items()}
-        sizes |= {"runtime": RUNTIME} | ({"other models": machine.held} if machine.held else {})
+        sizes["runtime"] = RUNTIME
+        if machine.held:
+            sizes["other models"] = machine.held
         if machine.kind == "cuda":
             on_host = CUDA + max(host, loading) / GIB
         else:  # one memory serves both
@@ -184,15 +188,16 @@ class Estimate:
 
     @property
     def fits(self) -> bool:
-        has_room = self.total <= self.available and self.host <= self.host_available
-        return has_room and not self.objection
+        within_limits = self.total <= self.available and self.host <= self.host_available
+        return within_limits and not self.objection
 
     def __repr__(self) -> str:
         parts = ", ".join(f"{name} {size:.1f}" for name, size in self.parts.items() if size)
-        return (
+        text = (
             f"Memory estimate: {self.total:.1f} of {self.available:.1f} GiB ({parts}), and "
             f"{self.host:.1f} of {self.host_available:.1f} GiB of host RAM."
-        ) + ("" if self.fits else f" {self.objection or 'It does not fit.'}")
+        )
+        return text if self.fits else f"{text} {self.objection or 'It does not fit.'}"
 
 
 def advice(changes: Mapping[str, Any] | None) -> str:
@@ -201,25 +206,26 @@ def advice(changes: Mapping[str, Any] | None) -> str:
         return "No smaller setting was found that fits."
     dropped = ", ".join(name for name, value in changes.items() if value is None)
     named = ", ".join(f"{name}={value}" for name, value in changes.items() if value is not None)
-    ways = [way for way in (dropped and f"leave out {dropped}", named and f"set {named}") if way]
+    ways = [f"{verb} {names}" for verb, names in (("leave out", dropped), ("set", named)) if names]
     return f"It should fit if you {' and '.join(ways)}."
 
 
-def refuse(found: Estimate, changes: Mapping[str, Any] | None, anyway: str) -> None:
+def refuse(estimate: Estimate, changes: Mapping[str, Any] | None, anyway: str) -> None:
     """An estimate can be wrong, so the error says how to go on `anyway`."""
-    said = f"{found} {advice(changes)}"
+    message = f"{estimate} {advice(changes)}"
     if not os.environ.get(UNCHECKED):
-        raise UserError(f"{said} To try as it is, set {anyway}.")
-    logging.getLogger(__name__).warning("%s", said)
+        raise UserError(f"{message} To try as it is, set {anyway}.")
+    logging.getLogger(__name__).warning("%s", message)
 
 
 class Guest:
-    """A model that is only read. It leaves a GPU that another needs, and comes back when used."""
+    """A model that is only read. It is unloaded when a run needs the GPU, and reloaded on use."""
 
     def __init__(self, load: Callable[[], Policy]) -> None:
-        self._load, self.lock = load, threading.RLock()  # held by whoever runs the model
+        self._load = load
+        self.lock = threading.RLock()  # held by whoever runs the model
         self._policy = load()
-        _guests.add(self)
+        _unloadable.add(self)
 
     @property
     def policy(self) -> Policy:
@@ -228,7 +234,8 @@ class Guest:
                 self._policy.model = self._policy.model or self._load().model
         return self._policy
 
-    def leave(self) -> None:
+    def unload(self) -> None:
+        """Drop the weights. The tokenizer stays."""
         policy = self._policy
         if policy.model is not None:
             with self.lock:
@@ -236,12 +243,13 @@ class Guest:
                 policy.model = None
 
 
-_guests = WeakSet[Guest]()
+_unloadable = WeakSet[Guest]()
 
 
 def make_room() -> None:
-    for guest in list(_guests):
-        guest.leave()
+    """Unload every `Guest`, and give its memory back."""
+    for model in list(_unloadable):
+        model.unload()
     free_memory()
 
 

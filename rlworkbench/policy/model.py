@@ -6,13 +6,15 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.utils import logging as transformers_logging
 
 from rlworkbench import pocket
@@ -21,13 +23,12 @@ from rlworkbench.core.store import atomic, fingerprint
 from rlworkbench.policy.chat import Chat
 from rlworkbench.policy.cpu_kernels import has_bfloat16, speed_up, widen_on_use
 from rlworkbench.policy.hardware import choose_device, choose_dtype, out_of_memory
-from rlworkbench.policy.recomputing import checkpoint_layers
 from rlworkbench.policy.saving import adapter_merged_into, save_merged, take_adapter_out
 
 
 @dataclass(eq=False)
 class Policy:
-    """The model stays in eval mode throughout, so dropout is off in every pass."""
+    """A model and its chat format. It stays in eval mode, so dropout is off in every pass."""
 
     model: Any  # a transformers model, with any LoRA layers injected
     chat: Chat
@@ -48,6 +49,7 @@ class Policy:
 
     @cached_property
     def context_length(self) -> int:
+        """The most tokens that a prompt and its response may have together."""
         rope = getattr(self.config, "rope_parameters", None) or {}
         if rope.get("rope_type") == "longrope":  # one longer row would rescale its whole batch
             return int(rope["original_max_position_embeddings"])
@@ -65,6 +67,7 @@ class Policy:
 
     @cached_property
     def arguments(self) -> frozenset[str]:
+        """The names of the arguments that the model's `forward` takes."""
         return frozenset(inspect.signature(self.model.forward).parameters)
 
     @cached_property
@@ -73,6 +76,7 @@ class Policy:
         return fingerprint(self.chat.tokenizer.get_vocab())
 
     def trainable(self) -> dict[str, Tensor]:
+        """The weights that get a gradient, by name."""
         return {name: p for name, p in self.model.named_parameters() if p.requires_grad}
 
     def forward(
@@ -105,6 +109,7 @@ class Policy:
         return chosen[0] if hidden else output.logits[0].float(), getattr(output, cache_name, None)
 
     def precision(self) -> torch.autocast:
+        """The context in which the model runs: autocast, unless it computes in float32."""
         mixed = self.compute_dtype != torch.float32
         return torch.autocast(self.device.type if mixed else "cpu", torch.bfloat16, mixed)
 
@@ -113,6 +118,7 @@ class Policy:
         return not any(getattr(m, "disable_adapters", False) is True for m in self.model.modules())
 
     def copy(self) -> "Policy":
+        """The same policy, with weights of its own."""
         return replace(self, model=copy.deepcopy(self.model), adapter=None)
 
     def fingerprint(self) -> str:
@@ -136,7 +142,7 @@ class Policy:
         if self.adapter is not None:
             with atomic(folder / "adapter") as scratch:
                 self.adapter.save_pretrained(scratch, save_embedding_layers=False)
-        with atomic(folder / "model") as scratch, _quiet():
+        with atomic(folder / "model") as scratch, _no_progress_bars():
             # A hub checkpoint's sampling defaults may fail the check that saving runs.
             model.generation_config = type(model.generation_config)(
                 eos_token_id=sorted(self.stop_ids) or None,
@@ -154,6 +160,7 @@ class Reference:
 
     @contextmanager
     def active(self) -> Iterator[Policy]:
+        """The reference, with no gradient. Under LoRA the adapter is off until this ends."""
         with torch.no_grad():
             if self.policy.adapter is None:
                 yield self.policy
@@ -180,8 +187,8 @@ def load_policy(
 
     With `inference` it will not be trained, so its weights are kept in `dtype`, with no gradient.
     """
-    place = choose_device(device)
-    compute_dtype = choose_dtype(dtype, place)
+    torch_device = choose_device(device)
+    compute_dtype = choose_dtype(dtype, torch_device)
     # A bfloat16 weight cannot register a small update. So trained weights stay in float32, and a
     # merged adapter is taken out again before the rest is rounded.
     merged = adapter_merged_into(Path(source_of(str(model))))
@@ -206,18 +213,44 @@ def load_policy(
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             adapter = get_peft_model(network, config)
-    if place.type == "cpu" and inference and stored_dtype == torch.bfloat16 and not has_bfloat16():
+    on_cpu = torch_device.type == "cpu"
+    if on_cpu and inference and stored_dtype == torch.bfloat16 and not has_bfloat16():
         widen_on_use(network)
         compute_dtype = torch.float32
-    if place.type == "cpu" and compute_dtype == torch.float32:
+    if on_cpu and compute_dtype == torch.float32:
         speed_up(network)
-    if place.type == "cuda":  # cuDNN's attention plans anew for each length, so at every token
+    if (
+        torch_device.type == "cuda"
+    ):  # cuDNN's attention plans anew for each length, so at every token
         torch.backends.cuda.enable_cudnn_sdp(False)
     if gradient_checkpointing:
-        checkpoint_layers(network)
+        _checkpoint_layers(network)
     chat = Chat(tokenizer, system_prompt, instruction, chat_template_kwargs or {}, hint_format)
     with out_of_memory("loading the model", "the model's size, or set lora_rank"):
-        return Policy(network.to(place).eval(), chat, adapter, compute_dtype)
+        return Policy(network.to(torch_device).eval(), chat, adapter, compute_dtype)
+
+
+def _checkpoint_layers(model: Any) -> None:
+    """Keep only each layer's input. Transformers' own switch would also turn dropout on."""
+    layers = [m for m in model.modules() if isinstance(m, GradientCheckpointingLayer)]
+    if not layers:
+        raise UserError("This architecture has no gradient checkpointing. Set that to false.")
+    for layer in layers:
+        kind: type = type(layer)
+        layer.__class__ = _checkpointed(kind)
+
+
+@lru_cache
+def _checkpointed(kind: Any) -> type:
+    """A subclass, since a function kept on the layer would refer to it, and so keep it alive."""
+
+    def forward(layer: Any, *inputs: Any, **options: Any) -> Any:
+        plain = partial(kind.forward, layer, **options)
+        if not torch.is_grad_enabled():
+            return plain(*inputs)
+        return checkpoint(plain, *inputs, use_reentrant=False)
+
+    return type(kind.__name__, (kind,), {"forward": forward})
 
 
 def source_of(name: str) -> str:
@@ -253,7 +286,7 @@ def _load(name: str, dtype: torch.dtype) -> tuple[Any, Any]:
     """Only safetensors are read, and no code from a checkpoint is run."""
     source = source_of(name)
     try:
-        with _quiet():
+        with _no_progress_bars():
             network = AutoModelForCausalLM.from_pretrained(
                 source, dtype=dtype, use_safetensors=True, trust_remote_code=False
             )
@@ -263,7 +296,7 @@ def _load(name: str, dtype: torch.dtype) -> tuple[Any, Any]:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def _no_progress_bars() -> Iterator[None]:
     shown = transformers_logging.is_progress_bar_enabled()
     transformers_logging.disable_progress_bar()
     try:

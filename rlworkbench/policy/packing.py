@@ -25,7 +25,7 @@ class _Row:
     ends: list[int] = field(default_factory=list)  # where each token's descendants stop
 
 
-def reach(policy: Policy) -> int:
+def attention_span(policy: Policy) -> int:
     """The longest row that every layer sees whole. Our mask knows no sliding windows."""
     names = ("sliding_window", "attention_chunk_size", "window_size")
     windows = [getattr(policy.config, name, None) for name in names]
@@ -46,18 +46,18 @@ def packed_logits(
         places.append([needed.setdefault((row, column), len(needed)) for column in predicting])
 
     width = max(len(row.tokens) for row in rows)
-    for each in rows:
-        padding = range(len(each.tokens), width)
-        each.tokens += [0] * len(padding)
-        each.depths += [0] * len(padding)
-        each.ends += [column + 1 for column in padding]
+    for tree in rows:
+        padding = range(len(tree.tokens), width)
+        tree.tokens += [0] * len(padding)
+        tree.depths += [0] * len(padding)
+        tree.ends += [column + 1 for column in padding]
     table = [(row.tokens, row.depths, row.ends) for row in rows]
     tokens, depths, ends = torch.tensor(table, device=policy.device).unbind(1)
     column = torch.arange(width, device=policy.device)
     sees = (column <= column[:, None]) & (column[:, None] < ends[:, None, :])
     mask = torch.where(sees, 0.0, torch.finfo(policy.compute_dtype).min).to(policy.compute_dtype)
     at = torch.tensor(list(needed), device=policy.device)
-    if not hidden and small_llama.suits(policy):
+    if not hidden and small_llama.supports(policy):
         model = small_llama.SmallLlama(policy)
         return model.forward((at[:, 0], at[:, 1]), tokens, depths, mask[:, None])[0], places
     logits, _ = policy.forward(
@@ -71,7 +71,7 @@ def packed_logits(
     return logits, places
 
 
-def _common(a: Ids, b: Ids) -> int:
+def _common_prefix(a: Ids, b: Ids) -> int:
     differences = (i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y)
     return next(differences, min(len(a), len(b)))
 
@@ -80,12 +80,15 @@ def _lay_out(
     ordered: list[Ids], policy: Policy
 ) -> tuple[list[_Row], dict[Ids, tuple[int, list[int]]]]:
     """Rows of about equal width, and each sequence's row and columns."""
-    shared = [0] + [_common(a, b) for a, b in pairwise(ordered)]
-    total, longest = sum(map(len, ordered)) - sum(shared), max(map(len, ordered))
+    shared = [0] + [_common_prefix(a, b) for a, b in pairwise(ordered)]
+    total = sum(map(len, ordered)) - sum(shared)
+    longest = max(map(len, ordered))
     # Attention costs the square of a row's width. Up to about this, the dense layers cost more.
     count = math.ceil(total / max(longest, 2 * policy.config.hidden_size))
-    width = min(total // count + longest, reach(policy))
-    rows, paths, path = [_Row()], {}, list[int]()
+    width = min(total // count + longest, attention_span(policy))
+    rows = [_Row()]
+    paths = {}
+    path: list[int] = []
     for sequence, common in zip(ordered, shared, strict=True):
         if len(rows[-1].tokens) + len(sequence) - common > width:
             rows.append(_Row())

@@ -16,7 +16,7 @@ from rlworkbench.policy.cpu_kernels import for_decoding
 from rlworkbench.policy.hardware import out_of_memory, sampling_rows
 from rlworkbench.policy.model import Policy
 from rlworkbench.policy.scoring import entropy, plain_logits
-from rlworkbench.policy.small_llama import Watcher
+from rlworkbench.policy.small_llama import Decoded, OnStep
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,8 @@ class TopLogprobs:
 
 
 class Sampler(Protocol):
+    """Whatever draws responses from a policy: the built-in sampler, or vLLM."""
+
     policy: Policy
 
     def sample(self, prompts: Sequence[Ids], sampling: Sampling, seed: int) -> list[Rollout]:
@@ -41,13 +43,14 @@ class Sampler(Protocol):
 
 
 def prompt_limit(policy: Policy, sampling: Sampling, max_prompt_length: int | None = None) -> int:
-    room = policy.context_length - sampling.max_new_tokens
-    if room < 1:
+    """The most tokens that a prompt may have, if a whole response is to follow it."""
+    limit = policy.context_length - sampling.max_new_tokens
+    if limit < 1:
         raise UserError(
             f"max_completion_length={sampling.max_new_tokens} leaves no room for a prompt in the "
             f"model's {policy.context_length} positions."
         )
-    return min(room, max_prompt_length or room)
+    return min(limit, max_prompt_length or limit)
 
 
 def sample_groups(
@@ -86,20 +89,19 @@ class TransformersSampler:
     def sample(self, prompts: Sequence[Ids], sampling: Sampling, seed: int) -> list[Rollout]:
         rollouts = []
         with out_of_memory("sampling", "generation_batch_size or max_completion_length"):
-            for some, uniforms, cached in self._batches(prompts, sampling, seed):
-                rollouts += self._batch(some, uniforms, sampling, cached)
+            for batch, uniforms, cached in self._batches(prompts, sampling, seed):
+                rollouts += self._rollouts(batch, uniforms, sampling, cached)
         return rollouts
 
     def sample_with_top(
         self, prompts: Sequence[Ids], sampling: Sampling, seed: int, top: int
     ) -> list[TopLogprobs]:
-        top, found = min(top, self.policy.config.vocab_size), []
+        top = min(top, self.policy.config.vocab_size)
+        responses = []
         with out_of_memory("scoring hints", "generation_batch_size or proxy_tokens"):
-            for some, uniforms, cached in self._batches(prompts, sampling, seed):
-                found += self._watch(some, uniforms, sampling, cached, top)
-        return found
-
-    glimpse = sample_with_top  # its released name
+            for batch, uniforms, cached in self._batches(prompts, sampling, seed):
+                responses += self._with_top(batch, uniforms, sampling, cached, top)
+        return responses
 
     def _batches(
         self, prompts: Sequence[Ids], sampling: Sampling, seed: int
@@ -116,16 +118,16 @@ class TransformersSampler:
                 uniforms = torch.rand(len(chunk), sampling.max_new_tokens, generator=generator)
                 yield chunk, uniforms, policy.caches
 
-    def _watch(
+    def _with_top(
         self, prompts: Sequence[Ids], uniforms: Tensor, sampling: Sampling, cached: bool, top: int
     ) -> list[TopLogprobs]:
         largest, entropies = torch.zeros(*uniforms.shape, top), torch.zeros(uniforms.shape)
 
-        def note(step: int, live: Tensor, row: Tensor, logprobs: Tensor) -> None:
+        def record(step: int, live: Tensor, row: Tensor, logprobs: Tensor) -> None:
             largest[live.cpu(), step] = logprobs.topk(top).values[row].cpu()
             entropies[live.cpu(), step] = entropy(logprobs)[row].cpu()
 
-        ids, _, lengths = self._tuned(prompts, uniforms, sampling, cached, note)
+        ids, _, lengths = self._decode_quickly(prompts, uniforms, sampling, cached, record)
         return [
             TopLogprobs(
                 tuple(ids[index][:length]), largest[index, :length], entropies[index, :length]
@@ -136,9 +138,10 @@ class TransformersSampler:
     @torch.no_grad()
     def _cache_agrees(self) -> bool:
         """Try it. A model that fails, such as a recurrent one, gets no cache and no padding."""
-        policy, uniforms = self.policy, torch.linspace(0.1, 0.9, 9).view(3, 3)
+        policy = self.policy
+        uniforms = torch.linspace(0.1, 0.9, 9).view(3, 3)
         try:
-            rollouts = self._batch([(1, 2, 3, 4), (5, 6), (5, 6)], uniforms, Sampling(3), True)
+            rollouts = self._rollouts([(1, 2, 3, 4), (5, 6), (5, 6)], uniforms, Sampling(3), True)
         except Exception:  # each architecture fails in its own way
             return False
         logits, place = plain_logits(policy, rollouts)
@@ -149,30 +152,33 @@ class TransformersSampler:
             for column, token in enumerate(r.response_ids)
         )
 
-    def _batch(
+    def _rollouts(
         self, prompts: Sequence[Ids], uniforms: Tensor, sampling: Sampling, cached: bool
     ) -> list[Rollout]:
-        decoded = self._tuned(prompts, uniforms, sampling, cached)
-        rollouts, made = [], dict[tuple[Ids, Ids], Rollout]()
+        decoded = self._decode_quickly(prompts, uniforms, sampling, cached)
+        rollouts = []
+        distinct: dict[tuple[Ids, Ids], Rollout] = {}  # so that equal samples are decoded once
         for prompt, ids, logprobs, length in zip(prompts, *decoded, strict=True):
-            if (key := (prompt, tuple(ids[:length]))) not in made:
-                made[key] = as_rollout(self.policy, *key, logprobs[:length])
-            rollouts.append(made[key])
+            response = tuple(ids[:length])
+            if (prompt, response) not in distinct:
+                rollout = as_rollout(self.policy, prompt, response, logprobs[:length])
+                distinct[prompt, response] = rollout
+            rollouts.append(distinct[prompt, response])
         return rollouts
 
-    def _tuned(
+    def _decode_quickly(
         self,
         prompts: Sequence[Ids],
         uniforms: Tensor,
         sampling: Sampling,
         cached: bool,
-        watch: Watcher | None = None,
-    ) -> tuple[list[list[int]], list[list[float]], list[int]]:
+        on_step: OnStep | None = None,
+    ) -> Decoded:
         """What `_decode` gives, by the quickest way that this model allows."""
-        if cached and small_llama.suits(self.policy):
-            return small_llama.decode(self.policy, prompts, uniforms, sampling, watch)
+        if cached and small_llama.supports(self.policy):
+            return small_llama.decode(self.policy, prompts, uniforms, sampling, on_step)
         with for_decoding(self.policy.model, sampling.max_new_tokens):
-            return self._decode(prompts, uniforms, sampling, cached, watch)
+            return self._decode(prompts, uniforms, sampling, cached, on_step)
 
     @torch.inference_mode()
     def _decode(
@@ -181,8 +187,8 @@ class TransformersSampler:
         uniforms: Tensor,
         sampling: Sampling,
         cached: bool,
-        watch: Watcher | None = None,
-    ) -> tuple[list[list[int]], list[list[float]], list[int]]:
+        on_step: OnStep | None = None,
+    ) -> Decoded:
         policy, device = self.policy, self.policy.device
         uniforms = uniforms.to(device)
         distinct = {prompt: row for row, prompt in enumerate(dict.fromkeys(prompts))}
@@ -198,7 +204,8 @@ class TransformersSampler:
         live = torch.arange(len(prompts), device=device)  # the unfinished samples
         row = torch.tensor([distinct[p] for p in prompts], device=device)  # each one's cache row
         tokens, logprobs = torch.zeros_like(uniforms, dtype=torch.long), torch.zeros_like(uniforms)
-        lengths, cache = torch.zeros_like(live), None
+        lengths = torch.zeros_like(live)
+        cache = None
         for step in range(sampling.max_new_tokens):
             rows = torch.arange(len(ids), device=device)
             logits, cache = policy.forward(
@@ -213,8 +220,8 @@ class TransformersSampler:
             token = _draw(scores, row, uniforms[live, step])
             tokens[live, step], logprobs[live, step] = token, scores[row, token]
             lengths[live] += 1
-            if watch:
-                watch(step, live, row, scores)
+            if on_step:
+                on_step(step, live, row, scores)
 
             going = ~torch.isin(token, stops)
             live = live[going]
@@ -234,6 +241,7 @@ class TransformersSampler:
 
 
 def as_rollout(policy: Policy, prompt: Ids, response: Ids, logprobs: list[float]) -> Rollout:
+    """Sampled ids as an ungraded rollout."""
     stopped = response[-1] in policy.stop_ids
     return Rollout(
         prompt_ids=prompt,

@@ -28,7 +28,8 @@ def save_merged(model: Any, folder: Path) -> None:
             whole = whole + layer.get_delta_weight("default").cpu()
         return whole
 
-    shards, files = _shards(model), dict[str, str]()
+    shards = _shards(model)
+    files: dict[str, str] = {}  # of each weight, if there are several
     for number, shard in enumerate(shards, 1):
         part = folder / "part" if len(shards) > 1 else folder
         model.save_pretrained(part, state_dict={name: merged(w) for name, w in shard.items()})
@@ -80,13 +81,14 @@ def _shards(model: Any) -> list[dict[str, Tensor]]:
     for name, weight in model.state_dict(keep_vars=True).items():
         if "lora_" not in name:
             names.setdefault(weight, name.replace(".base_layer", ""))
-    shards, size = [dict[str, Tensor]()], 0
+    shards: list[dict[str, Tensor]] = [{}]
+    size = 0
     for _, weights in groupby(names, lambda weight: re.findall(r"\.\d+\.", names[weight])[:1]):
         layer = {names[weight]: weight for weight in weights}
-        more = 4 * sum(weight.numel() for weight in layer.values())
-        if size and size + more > SHARD:
+        layer_size = 4 * sum(weight.numel() for weight in layer.values())
+        if size and size + layer_size > SHARD:
             shards.append({})
             size = 0
         shards[-1] |= layer
-        size += more
+        size += layer_size
     return shards

@@ -19,6 +19,7 @@ Logits = tuple[Float[Tensor, "place vocabulary"], Int[Tensor, "sample token"]]
 
 
 def padded(rows: Sequence[Sequence[float]], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Rows of any lengths as one tensor, with zeros on the right."""
     width = max(map(len, rows), default=0)
     filled = [[*row, *[0] * (width - len(row))] for row in rows]
     return torch.tensor(filled, dtype=dtype, device=device).reshape(len(rows), width)
@@ -48,12 +49,14 @@ class Predictions:
 
     @classmethod
     def of(cls, policy: Policy, rollouts: Sequence[Rollout], temperature: float) -> "Predictions":
+        """For these rollouts, with their logits in chunks if they are many."""
         return cls.in_chunks_of(chunk_size(policy, rollouts), policy, rollouts, temperature)
 
     @classmethod
     def in_chunks_of(
         cls, size: int | None, policy: Policy, rollouts: Sequence[Rollout], temperature: float
     ) -> "Predictions":
+        """With `size` rows of logits at a time, or for None all at once."""
         sampled = padded([r.response_ids for r in rollouts], torch.long, policy.device)
         rows, place = response_logits(policy, rollouts, hidden=size is not None)
         if size is None:
@@ -61,6 +64,7 @@ class Predictions:
         return cls(rows, place, sampled, output_layer(policy, temperature), size)
 
     def logprobs(self) -> Float[Tensor, "sample token"]:
+        """Of each sampled token."""
         if self.size is None:
             return self.rows[self.place, self.sampled]
         pairs = torch.stack([self.place, self.sampled]).flatten(1)
@@ -72,6 +76,7 @@ class Predictions:
         return in_chunks(of_tokens, self.size, self.rows[places], tokens)[back].view_as(self.place)
 
     def entropy(self) -> Float[Tensor, "sample token"]:
+        """Of the distribution that each token was drawn from."""
         return in_chunks(lambda rows: entropy(self.head(rows)), self.size, self.rows)[self.place]
 
 
@@ -95,8 +100,8 @@ def scored(
 ) -> Iterator[Float[Tensor, " token"]]:
     """`token_logprobs` of any number of rollouts, one unpadded row at a time."""
     for rows in micro_batches(policy, rollouts, tokens):
-        part = rollouts[rows.start : rows.stop]
-        for rollout, row in zip(part, token_logprobs(policy, part, temperature), strict=True):
+        piece = rollouts[rows.start : rows.stop]
+        for rollout, row in zip(piece, token_logprobs(policy, piece, temperature), strict=True):
             yield row[: len(rollout.response_ids)]
 
 
@@ -107,11 +112,11 @@ def logprobs_in_pieces(
     pieces = [rollouts[rows.start : rows.stop] for rows in micro_batches(policy, rollouts, tokens)]
     if len(pieces) == 1:
         return token_logprobs(policy, rollouts, temperature)
-    found = [
-        checkpoint(token_logprobs, policy, some, temperature, use_reentrant=False)
-        for some in pieces
+    scores = [
+        checkpoint(token_logprobs, policy, piece, temperature, use_reentrant=False)
+        for piece in pieces
     ]
-    return pad_sequence([row for piece in found for row in piece], batch_first=True)
+    return pad_sequence([row for piece in scores for row in piece], batch_first=True)
 
 
 def response_logits(policy: Policy, rollouts: Sequence[Rollout], hidden: bool = False) -> Logits:
@@ -156,10 +161,11 @@ def micro_batches(policy: Policy, rollouts: Sequence[Rollout], tokens: int) -> I
 
 
 def can_pack(policy: Policy, rollouts: Sequence[Rollout] = ()) -> bool:
+    """Whether these rollouts may share their prefixes in this model."""
     if policy.packs is None:
         policy.packs = "position_ids" in policy.arguments and _packing_agrees(policy)
     longest = max((len(r.prompt_ids) + len(r.response_ids) for r in rollouts), default=0)
-    return policy.packs and longest <= packing.reach(policy)
+    return policy.packs and longest <= packing.attention_span(policy)
 
 
 @torch.no_grad()
@@ -173,7 +179,8 @@ def chunk_size(policy: Policy, rollouts: Sequence[Rollout]) -> int | None:
         return None
     if policy.chunks is None:
         probe = [Rollout((1, 2), (3, 4, 5), (), ())]
-        (logits, _), (hidden, _) = (plain_logits(policy, probe, flag) for flag in (False, True))
+        logits, _ = plain_logits(policy, probe)
+        hidden, _ = plain_logits(policy, probe, hidden=True)
         apart = output_layer(policy, 1.0)(hidden)
         capped = getattr(policy.config, "final_logit_softcapping", None)  # shows on large ones only
         policy.chunks = not capped and torch.allclose(apart, logits.log_softmax(-1), atol=1e-3)

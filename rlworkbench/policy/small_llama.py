@@ -18,18 +18,20 @@ from rlworkbench.core.records import Ids, Sampling
 from rlworkbench.policy.model import Policy
 
 WIDEST = 256  # hidden size. In a wider model the sums cost more
-_OWN = ("torch.nn.modules.", "transformers.", "rlworkbench.policy.cpu_kernels")
+_PLAIN_MODULES = ("torch.nn.modules.", "transformers.", "rlworkbench.policy.cpu_kernels")
 
 
-def suits(policy: Policy) -> bool:
+def supports(policy: Policy) -> bool:
     """No layer is called, so nothing may have been added to one, such as LoRA or a hook."""
     config, model = policy.config, policy.model
     return (
         type(policy) is Policy
         and type(model).__name__ == "LlamaForCausalLM"
         and config.hidden_size <= WIDEST
-        and (policy.device.type, policy.compute_dtype, model.dtype) == ("cpu", *[torch.float32] * 2)
-        and (config.hidden_act, config.rope_parameters["rope_type"]) == ("silu", "default")
+        and policy.device.type == "cpu"
+        and policy.compute_dtype == model.dtype == torch.float32
+        and config.hidden_act == "silu"
+        and config.rope_parameters["rope_type"] == "default"
         and config.num_key_value_heads == config.num_attention_heads
         and not config.mlp_bias
         and all(map(_is_plain, model.modules()))
@@ -39,8 +41,8 @@ def suits(policy: Policy) -> bool:
 def _is_plain(module: Any) -> bool:
     hooked = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks
     forward = getattr(module.forward, "func", module.forward)  # `speed_up` makes partials
-    homes = (str(getattr(code, "__module__", "")) for code in (type(module), forward))
-    return not hooked and all(home.startswith(_OWN) for home in homes)
+    origins = (str(getattr(code, "__module__", "")) for code in (type(module), forward))
+    return not hooked and all(origin.startswith(_PLAIN_MODULES) for origin in origins)
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,7 @@ class SmallLlama:
         self.head = _matrix(policy.model.lm_head.weight * self.body.norm.weight)
         self.head_bias = _bias(policy.model.lm_head)  # PPO's critic has one
 
-    def turns(self, positions: Tensor) -> Tensor:
+    def rotations(self, positions: Tensor) -> Tensor:
         """RoPE's rotations, as complex numbers."""
         angles = positions[..., None] * self.body.rotary_emb.inv_freq
         return torch.polar(torch.ones_like(angles), angles)
@@ -112,14 +114,18 @@ class SmallLlama:
         mask: Tensor,
     ) -> tuple[Float[Tensor, "place vocabulary"], list[tuple[Tensor, Tensor]]]:
         """Logits at the (row, column) places in `at`, and each layer's keys and values."""
-        x, turns, cache = self.body.embed_tokens(tokens), self.turns(positions)[:, :, None], []
+        x = self.body.embed_tokens(tokens)
+        rotations = self.rotations(positions)[:, :, None]
+        cache = []
         for layer in self.layers:
             normed = self._normed(x)
             q, k, v = (
                 (normed @ matrix + bias).unflatten(-1, (-1, self.config.head_dim))
                 for matrix, bias in zip(layer.qkv.chunk(3, 1), layer.qkv_bias.chunk(3), strict=True)
             )
-            q, k, v = (each.transpose(1, 2) for each in (_turned(q, turns), _turned(k, turns), v))
+            q = _rotated(q, rotations).transpose(1, 2)
+            k = _rotated(k, rotations).transpose(1, 2)
+            v = v.transpose(1, 2)
             cache.append((k, v))
             read = scaled_dot_product_attention(q, k, v, mask, scale=1.0).transpose(1, 2).flatten(2)
             if layer is self.layers[-1]:  # nothing reads the other places any more
@@ -133,9 +139,9 @@ class SmallLlama:
         return x * ((x * x).mean(-1, keepdim=True) + self.config.rms_norm_eps).rsqrt()
 
 
-def _turned(heads: Tensor, turns: Tensor) -> Tensor:
+def _rotated(heads: Tensor, rotations: Tensor) -> Tensor:
     pairs = torch.view_as_complex(heads.unflatten(-1, (-1, 2)))
-    return torch.view_as_real(pairs * turns).flatten(-2)
+    return torch.view_as_real(pairs * rotations).flatten(-2)
 
 
 # The tuned sampling path for a small Llama on a CPU.
@@ -143,17 +149,18 @@ def _turned(heads: Tensor, turns: Tensor) -> Tensor:
 # It draws what `TransformersSampler._decode` draws. The cache is made once, and a row of it is
 # copied only when its samples part ways.
 
-Watcher = Callable[[int, Tensor, Tensor, Tensor], None]  # step, samples, their rows, log-probs
+OnStep = Callable[[int, Tensor, Tensor, Tensor], None]  # step, samples, their rows, log-probs
+Decoded = tuple[list[list[int]], list[list[float]], list[int]]  # ids, log-probabilities, lengths
 
 
 class _Rows:
     """The distinct sequences so far, each with its next logits."""
 
-    def __init__(self, policy: Policy, prompts: Sequence[Ids], most: int, tokens: int) -> None:
+    def __init__(self, policy: Policy, prompts: Sequence[Ids], max_rows: int, tokens: int) -> None:
         self.model = model = SmallLlama(policy)
         self.embeddings = model.body.embed_tokens.weight.detach().numpy()
         self.width = width = max(map(len, prompts))
-        self.turns = model.turns(torch.arange(width + tokens)).numpy()
+        self.rotations = model.rotations(torch.arange(width + tokens)).numpy()
 
         self.padding = np.array([width - len(prompt) for prompt in prompts])
         rows, columns = torch.arange(len(prompts)), torch.arange(width)
@@ -163,7 +170,7 @@ class _Rows:
         ids = torch.tensor([(0,) * (width - len(p)) + p for p in prompts])
         self.logits, cache = model.forward((rows, torch.full_like(rows, -1)), ids, positions, sees)
         heads, size = model.config.num_attention_heads, model.config.head_dim
-        self.cache = np.empty((most, len(cache), 2, heads, width + tokens, size), np.float32)
+        self.cache = np.empty((max_rows, len(cache), 2, heads, width + tokens, size), np.float32)
         for depth, (keys, values) in enumerate(cache):
             self.cache[: len(prompts), depth, 0, :, :width] = keys.numpy()
             self.cache[: len(prompts), depth, 1, :, :width] = values.numpy()
@@ -173,18 +180,19 @@ class _Rows:
         count, at = len(parents), self.width
         moved = np.flatnonzero(parents != np.arange(count))
         self.cache[moved, ..., :at, :] = self.cache[parents[moved], ..., :at, :]
-        self.padding, self.width = self.padding[parents], at + 1
-        hidden = np.where(np.arange(at + 1) < self.padding[:, None], -np.inf, 0).astype(np.float32)
-        turns = self.turns[at - self.padding][:, None, None]
+        self.padding = self.padding[parents]
+        self.width = at + 1
+        mask = np.where(np.arange(at + 1) < self.padding[:, None], -np.inf, 0).astype(np.float32)
+        rotations = self.rotations[at - self.padding][:, None, None]
 
         x = torch.from_numpy(self.embeddings[tokens])
         for depth, layer in enumerate(self.model.layers):
             qkv = torch.addmm(layer.qkv_bias, self.normed(x), layer.qkv).numpy()
             qkv = qkv.reshape(count, 3, -1, self.cache.shape[-1])
-            qkv.view(np.complex64)[:, :2] *= turns
+            qkv.view(np.complex64)[:, :2] *= rotations
             cache = self.cache[:count, depth, ..., : at + 1, :]
             cache[..., at, :] = qkv[:, 1:]
-            scores = (cache[:, 0] @ qkv[:, 0, ..., None])[..., 0] + hidden[:, None]
+            scores = (cache[:, 0] @ qkv[:, 0, ..., None])[..., 0] + mask[:, None]
             shares = torch.from_numpy(scores).softmax(-1).numpy()
             read = torch.from_numpy((shares[:, :, None] @ cache[:, 1]).reshape(count, -1))
             normed = self.normed(x.addmm_(read, layer.out).add_(layer.out_bias))
@@ -203,14 +211,16 @@ def decode(
     prompts: Sequence[Ids],
     uniforms: Tensor,
     sampling: Sampling,
-    watch: Watcher | None = None,
-) -> tuple[list[list[int]], list[list[float]], list[int]]:
+    on_step: OnStep | None = None,
+) -> Decoded:
     """Each sample's tokens and log-probabilities, both padded, and its length."""
     distinct = {prompt: row for row, prompt in enumerate(dict.fromkeys(prompts))}
     rows = _Rows(policy, [*distinct], len(prompts), sampling.max_new_tokens)
-    vocabulary, draws = rows.logits.shape[1], uniforms.numpy()
+    vocabulary = rows.logits.shape[1]
+    draws = uniforms.numpy()
     goes_on = ~np.isin(np.arange(vocabulary), [*policy.stop_ids, *sampling.stop_ids])
-    live, row = np.arange(len(prompts)), np.array([distinct[prompt] for prompt in prompts])
+    live = np.arange(len(prompts))  # the unfinished samples
+    row = np.array([distinct[prompt] for prompt in prompts])  # each one's cache row
     tokens, chances = np.zeros(draws.shape, int), np.ones_like(draws)
     lengths = np.zeros_like(live)
     for step in range(sampling.max_new_tokens):
@@ -219,8 +229,8 @@ def decode(
         token = _draw(chance, row, draws[live, step])
         tokens[live, step], chances[live, step] = token, chance.numpy()[row, token]
         lengths[live] += 1
-        if watch:
-            watch(step, torch.from_numpy(live), torch.from_numpy(row), scores.log_softmax(-1))
+        if on_step:
+            on_step(step, torch.from_numpy(live), torch.from_numpy(row), scores.log_softmax(-1))
         going = goes_on[token]
         live = live[going]
         if len(live) == 0 or step + 1 == sampling.max_new_tokens:
@@ -234,7 +244,8 @@ def decode(
 
 def _draw(chance: Tensor, row: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
     """Inverse-CDF sampling, with every row's CDF laid end to end."""
-    size, cdf = chance.shape[1], chance.flatten().cumsum(0, dtype=torch.float64).numpy()
+    size = chance.shape[1]
+    cdf = chance.flatten().cumsum(0, dtype=torch.float64).numpy()
     if not np.isfinite(cdf[-1]):
         raise UserError("The model's logits are not finite. Lower the learning rate.")
     edges = np.concatenate([[0], cdf[size - 1 :: size]])

@@ -30,12 +30,15 @@ SECONDS = 6 * 3600  # for one batch, the engine's start included
 # vLLM sets memory aside for its largest step, and by default that is several times larger.
 BATCHED_TOKENS = 2048
 MAX_SEQUENCES = 64
+MAX_TOP = 1000  # the engine's own default is 20
+_RANKS = (8, 16, 32, 64, 128, 256, 512)  # those that its LoRA kernels are built for
 NO_FLOAT16 = ("gemma2", "gemma3", "gemma3_text", "glm4")  # model types that overflow in it
 # A launcher's variables would make the engine try to join the trainers' process group.
 _LAUNCHER = re.compile(r"MASTER_|TORCHELASTIC_|(?:LOCAL_|GROUP_|ROLE_)?(?:RANK|WORLD_SIZE)$")
 
 
 def why_unavailable(device: str) -> str:
+    """Empty if vLLM can run on this kind of device."""
     if os.environ.get(PYTHON):
         return ""
     if not find_spec("vllm"):
@@ -45,10 +48,14 @@ def why_unavailable(device: str) -> str:
 
 
 class Engine:
+    """The child process, and the folder through which it gets weights."""
+
     def __init__(self, options: dict[str, Any], shape: str, gpu: int | None) -> None:
-        self.options, self.suits = options, (options, shape, gpu)
+        self.options = options
+        self.made_for = options, shape, gpu
         self._scratch = tempfile.TemporaryDirectory(prefix="rlwb-vllm-")
-        self.folder, self.count = Path(self._scratch.name), 0
+        self.folder = Path(self._scratch.name)
+        self.count = 0  # of the weights and adapters written so far
         self._written: dict[str, tuple[str, int]] = {}  # by kind: its signature and number
         script = Path(__file__).with_name("vllm_worker.py")
         command = [os.environ.get(PYTHON) or sys.executable, "-P", str(script)]
@@ -61,23 +68,26 @@ class Engine:
             self.count += 1
             write(self.folder / f"{kind}-{self.count}")
             store.remove(self.folder / f"{kind}-{number}")
-            self._written[kind] = signature, (number := self.count)
+            number = self.count
+            self._written[kind] = signature, number
         return number, str(self.folder / f"{kind}-{number}")
 
     def ask(self, request: dict[str, Any]) -> list[dict[str, Any]]:
+        """The engine's samples. A failure is quoted from its log, with what to change."""
         try:
             return list(self.worker.ask(request | {"options": self.options}, SECONDS))
         except (WorkerError, TimeoutError) as error:
             log = self.folder / "log"
-            said = log.read_text("utf-8", "replace")[-200_000:] if log.exists() else ""
-            said = "\n".join(line for line in said.splitlines() if " WARNING " not in line)
-            reasons = re.findall(r"\b\w{1,40}Error: .*", said) or [str(error)]
+            text = log.read_text("utf-8", "replace")[-200_000:] if log.exists() else ""
+            text = "\n".join(line for line in text.splitlines() if " WARNING " not in line)
+            reasons = re.findall(r"\b\w{1,40}Error: .*", text) or [str(error)]
             advice = "Set sampler=builtin to do without it."
             if re.search("memory|KV cache", reasons[0], re.IGNORECASE):
                 advice = "Change vllm_gpu_memory_utilization, or lower vllm_max_model_length."
             raise UserError(f"vLLM failed ({reasons[0][:400]}). {advice}") from error
 
     def close(self) -> None:
+        """Stop the process, and delete its folder."""
         self.worker.close()
         self._scratch.cleanup()
 
@@ -96,7 +106,7 @@ _running: list[Engine] = []
 
 def engine_for(options: dict[str, Any], shape: str, gpu: int | None) -> Engine:
     """The running engine if it suits, since a start takes a minute. Otherwise it is replaced."""
-    if not _running or _running[0].suits != (options, shape, gpu):
+    if not _running or _running[0].made_for != (options, shape, gpu):
         close_engine()
         _running.append(Engine(options, shape, gpu))
     return _running[0]
@@ -109,51 +119,51 @@ def close_engine() -> None:
         _running.pop().close()
 
 
-# The sampler protocol on a vLLM engine, which always gets the weights that its policy has now.
-#
-# Weights are compared before every batch. So an update, a resume, a rollback, a teacher and AdaKP's
-# frozen model all reach the engine, and none of them has to say so.
-
-MAX_TOP = 1000  # the engine's own default is 20
-_RANKS = (8, 16, 32, 64, 128, 256, 512)  # those that its LoRA kernels are built for
-
-
 @dataclass
 class VllmSampler:
+    """The `Sampler` on a vLLM engine, which always gets the weights that its policy has now.
+
+    Weights are compared before every batch. So an update, a resume, a rollback, a teacher and
+    AdaKP's frozen model all reach the engine, and none of them has to say so.
+    """
+
     policy: Policy
     memory_share: float = 0.3
     max_length: int = 4096
 
     def sample(self, prompts: Sequence[Ids], sampling: Sampling, seed: int) -> list[Rollout]:
-        found = self._generate(prompts, sampling, seed, top=0)
+        samples = self._generate(prompts, sampling, seed, top=0)
         return [
-            as_rollout(self.policy, prompt, tuple(each["ids"]), each["logprobs"])
-            for prompt, each in zip(prompts, found, strict=True)
+            as_rollout(self.policy, prompt, tuple(sample["ids"]), sample["logprobs"])
+            for prompt, sample in zip(prompts, samples, strict=True)
         ]
 
     def sample_with_top(
         self, prompts: Sequence[Ids], sampling: Sampling, seed: int, top: int
     ) -> list[TopLogprobs]:
-        found = self._generate(prompts, sampling, seed, min(top, self.policy.config.vocab_size))
-        return [TopLogprobs(tuple(each["ids"]), torch.tensor(each["top"])) for each in found]
+        samples = self._generate(prompts, sampling, seed, min(top, self.policy.config.vocab_size))
+        return [
+            TopLogprobs(tuple(sample["ids"]), torch.tensor(sample["top"])) for sample in samples
+        ]
 
     def _generate(
         self, prompts: Sequence[Ids], sampling: Sampling, seed: int, top: int
     ) -> list[dict[str, Any]]:
         if not prompts:
             return []
-        policy, engine = self.policy, self._engine()
+        policy = self.policy
+        engine = self._engine()
         needed = max(map(len, prompts)) + sampling.max_new_tokens
         if needed > engine.options["max_model_len"]:
             raise UserError(f"A sample may take {needed:,} tokens. Raise vllm_max_model_length.")
         base, lora = _weights(policy)
         steps = 0 if policy.adapter else policy.version
-        weights = engine.written("weights", _signature(base.values(), steps), self._save_weights)
+        _, weights = engine.written("weights", _signature(base.values(), steps), self._save_weights)
         adapter = None
         if lora and policy.adapter_is_on:
             signature = _signature(lora, policy.version)
             adapter = engine.written("adapter", signature, self._save_adapter)
-        how = {
+        parameters = {
             "temperature": sampling.temperature,
             "max_tokens": sampling.max_new_tokens,
             "stop_token_ids": sorted(policy.stop_ids | sampling.stop_ids),
@@ -162,7 +172,7 @@ class VllmSampler:
             "logprobs": top,
         }
         seeds = [derive_seed(seed, place) for place in range(len(prompts))]
-        request = {"weights": weights[1], "adapter": adapter, "sampling": how, "seeds": seeds}
+        request = {"weights": weights, "adapter": adapter, "sampling": parameters, "seeds": seeds}
         return engine.ask(request | {"prompts": prompts})
 
     def _dtype(self) -> torch.dtype:
@@ -175,7 +185,8 @@ class VllmSampler:
         return torch.float16
 
     def _engine(self) -> Engine:
-        policy, on_gpu = self.policy, self.policy.device.type == "cuda"
+        policy = self.policy
+        on_gpu = policy.device.type == "cuda"
         options: dict[str, Any] = {
             "dtype": str(self._dtype()).removeprefix("torch."),
             "max_model_len": min(self.max_length, policy.context_length),
@@ -202,16 +213,15 @@ class VllmSampler:
         return engine_for(options, fingerprint(shape), policy.device.index if on_gpu else None)
 
     def _save_weights(self, folder: Path) -> None:
-        model, dtype, (base, _) = self.policy.model, self._dtype(), _weights(self.policy)
+        model = self.policy.model
+        dtype = self._dtype()
+        base, _ = _weights(self.policy)
         config = copy.deepcopy(model.config)
         config.architectures = [type(model).__name__]  # the text half of a checkpoint has none
         weights = {name: p.to("cpu", dtype).contiguous() for name, p in base.items()}
         weights |= {name: b.to("cpu", copy=True) for name, b in _saved_buffers(model).items()}
-        if (
-            self.policy.device.type == "cpu"
-            and not self.policy.adapter
-            and "lm_head.weight" not in base
-        ):
+        tied = "lm_head.weight" not in base
+        if tied and self.policy.device.type == "cpu" and not self.policy.adapter:
             # On a CPU the engine copies a tied output layer once, and a reload misses that copy.
             config.tie_word_embeddings = config.get_text_config().tie_word_embeddings = False
             head = model.get_output_embeddings()

@@ -11,11 +11,15 @@ from typing import Any
 
 
 class Engine:
+    """vLLM, started by the first request."""
+
     def __init__(self) -> None:
         self.llm: Any = None
-        self.weights, self.adapter = "", 0
+        self.weights = ""  # the folder of those that are loaded
+        self.adapter = 0  # the number of the last one used, or 0 for none
 
     def answer(self, request: dict[str, Any]) -> list[dict[str, Any]]:
+        """One sample for each prompt of the request."""
         from vllm import SamplingParams
         from vllm.lora.request import LoRARequest
 
@@ -23,10 +27,10 @@ class Engine:
         self._load(request["options"], request["weights"], number)
         # The engine caches adapters by name and id, so new weights get new ones.
         adapter = LoRARequest(f"policy-{number}", number, path) if number else None
-        how = [SamplingParams(seed=seed, **request["sampling"]) for seed in request["seeds"]]
+        parameters = [SamplingParams(seed=seed, **request["sampling"]) for seed in request["seeds"]]
         prompts = [{"prompt_token_ids": ids} for ids in request["prompts"]]
-        found = self.llm.generate(prompts, how, lora_request=adapter, use_tqdm=False)
-        return [_plain(each.outputs[0], request["sampling"]["logprobs"]) for each in found]
+        results = self.llm.generate(prompts, parameters, lora_request=adapter, use_tqdm=False)
+        return [_plain(result.outputs[0], request["sampling"]["logprobs"]) for result in results]
 
     def _load(self, options: dict[str, Any], weights: str, adapter: int) -> None:
         from vllm import LLM
@@ -52,6 +56,7 @@ def _plain(output: Any, top: int) -> dict[str, Any]:
 
 
 def main() -> None:
+    """Answer a line of JSON with a line of JSON, until the parent goes."""
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # vLLM and its children log to standard output
     engine = Engine()

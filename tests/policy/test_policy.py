@@ -62,7 +62,7 @@ def small(request, tiny_model, seed):
     for weight in policy.model.parameters():
         if weight.ndim == 1:  # biases start at 0 and gains at 1, where a mistake would not show
             weight.data += 0.1 * torch.randn_like(weight)
-    assert small_llama.suits(policy)
+    assert small_llama.supports(policy)
     return policy
 
 
@@ -105,7 +105,7 @@ def test_changed_layers_are_left_to_transformers(tiny_model, change):
         policy.model.model.layers[0].mlp.forward = torch.ones(1).mul
     if change == "forward":
         policy.model.model.layers[0].mlp.forward = lambda x: 0 * x
-    assert not small_llama.suits(policy)
+    assert not small_llama.supports(policy)
 
 
 @pytest.mark.parametrize("seed", range(3))
