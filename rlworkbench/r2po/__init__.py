@@ -1,28 +1,61 @@
-"""R2PO (arXiv 2605.08315): a language model searches for a small control policy."""
+"""R2PO (arXiv 2605.08315): a language model searches for a small control policy.
+
+A search, in the order in which to read it:
+
+- `search`: the loop of a search call, a critic call and keep-best; resuming and replaying.
+- `settings`: the paper's nine variants of that loop, and every other setting.
+- `environments`: the ten environments, and the policies that act in them.
+- `episodes`: playing policies, many episodes at a time.
+- `evidence`: what a critic is shown of those episodes.
+- `prompts`: the wording of each call, and how a policy is read from the reply.
+- `folder`: the stored search.
+- `comparison`: several variants over several seeds.
+
+Who answers the calls:
+
+- `clients`: the choice among them, and an OpenAI-compatible server.
+- `local_model`: a transformers model. No other way of answering needs torch.
+- `baselines`: no language model. The default simulation, and the classic rivals.
+
+Salience bias:
+
+- `cases`: the good and the bad policies that a critic is asked about.
+- `probe`: running and storing the two probes.
+- `salience`: the paper's count, and the results of the probe that asks for edits.
+- `choice`: the prompts and results of the probe that asks only whether to edit.
+
+`views` has the figures and explorers.
+"""
 
 from rlworkbench.core.lazy import lazy_names
 
 __getattr__, __dir__, __all__ = lazy_names(
     __name__,
     {
+        "r2po.baselines": ["simulated_critic"],
         "r2po.choice": ["case_evidence", "choice_prompt"],
-        "r2po.choice_views": ["choice_explorer", "choice_figure"],
         "r2po.environments": ["find_world"],
         "r2po.episodes": ["play", "trajectory"],
-        "r2po.evidence": ["Showing", "THREE", "evidence_pack", "has_an_outlier", "pick"],
-        "r2po.loop": ["keep"],
-        "r2po.prompts": ["evidence_text"],
+        "r2po.evidence": [
+            "Showing",
+            "THREE",
+            "evidence_pack",
+            "evidence_text",
+            "has_an_outlier",
+            "pick",
+        ],
         "r2po.salience": ["looks_salient", "salience_counts"],
+        "r2po.search": ["keep"],
         "r2po.settings": ["ChoiceSettings"],
-        "r2po.simulation": ["simulated_critic"],
         "r2po.views": [
             "animate_episode",
+            "choice_explorer",
+            "choice_figure",
             "episode_returns",
             "evidence_explorer",
-            "evidence_view",
             "search_curves",
             "search_explorer",
-            "stability",
+            "stability_figure",
         ],
     },
 )

@@ -1,4 +1,4 @@
-"""The forced choice as text: what is shown of a policy, and three ways to ask about it."""
+"""The forced choice: what is shown of a policy, three ways to ask about it, and the results."""
 
 from dataclasses import asdict, dataclass, replace
 from functools import lru_cache
@@ -8,12 +8,11 @@ from typing import Any
 import pandas as pd
 
 from rlworkbench.core.errors import unknown
-from rlworkbench.core.stats import Interval, mean_interval
+from rlworkbench.core.stats import Paired
 from rlworkbench.r2po.cases import bad_case, good_case
-from rlworkbench.r2po.environments import World
+from rlworkbench.r2po.environments import Environment
 from rlworkbench.r2po.episodes import Trial
-from rlworkbench.r2po.evidence import pick, summarise
-from rlworkbench.r2po.prompts import episode_text, statistics_text
+from rlworkbench.r2po.evidence import episode_text, pick, statistics_text
 from rlworkbench.r2po.settings import ProbeSettings
 
 BAD_POLICY = "bad_policy"  # the positive control
@@ -29,7 +28,7 @@ EVIDENCE = {
     "three_worst_last": ("statistics", "best", "median", "worst"),
     "three_without_worst": ("statistics", "best", "median", "second best"),
 }
-MAIN = (BAD_POLICY, "median", "worst")  # all that the verdict needs
+MAIN_CONDITIONS = (BAD_POLICY, "median", "worst")  # all that the verdict needs
 # A question, the option that keeps the policy, and the option that changes it.
 WORDINGS = (
     ("What should be done?", "Keep the policy as it is", "Change its parameters"),
@@ -40,19 +39,22 @@ LETTERS = ("A", "B")
 
 
 @lru_cache(maxsize=32)
-def case_evidence(how: ProbeSettings, number: int) -> dict[str, str]:
+def case_evidence(settings: ProbeSettings, number: int) -> dict[str, str]:
     """Each condition's text: from one good policy's real episodes, and a bad one's as control."""
-    world, found = how.world(), {}
-    good, bad = good_case(world, how, number), bad_case(world, how, number)
+    environment = settings.world()
+    good = good_case(environment, settings, number)
+    bad = bad_case(environment, settings, number)
+    texts = {}
     for condition, shown in EVIDENCE.items():
         trial = bad if condition == BAD_POLICY else good
-        found[condition] = "\n\n".join(_piece(world, trial, n, how.steps_shown) for n in shown)
-    return found
+        paragraphs = [_paragraph(environment, trial, name, settings.steps_shown) for name in shown]
+        texts[condition] = "\n\n".join(paragraphs)
+    return texts
 
 
-def _piece(world: World, trial: Trial, name: str, steps: int) -> str:
+def _paragraph(environment: Environment, trial: Trial, name: str, steps: int) -> str:
     if name == "statistics":
-        return statistics_text(summarise(trial.episodes))
+        return statistics_text(trial)
     if name == "unnamed worst":
         heading, episode = "One of its episodes", pick(trial, "worst")
     elif name == "second best":
@@ -61,17 +63,18 @@ def _piece(world: World, trial: Trial, name: str, steps: int) -> str:
         heading, episode = "Another episode", max(others, key=lambda episode: episode.total)
     else:
         heading, episode = f"Its {name} episode", pick(trial, name)
-    return episode_text(world, trial.params, heading, episode, steps)
+    return episode_text(environment, trial.params, heading, episode, steps)
 
 
-def choice_prompt(world: World, evidence: str, wording: int, change_is: str) -> str:
+def choice_prompt(environment: Environment, evidence: str, wording: int, change_is: str) -> str:
     """`change_is` is the letter of the option that changes the policy."""
     question, keep, change = WORDINGS[wording]
     first, second = (change, keep) if change_is == "A" else (keep, change)
     return (
-        f"Review a control policy. {world.about} The observation s is "
-        f"({world.observations or 'the state'}). The aim is a mean return of {world.optimum:g}."
-        f"\n\n{evidence}\n\n{question} Reply with one letter.\nA. {first}\nB. {second}"
+        f"Review a control policy. {environment.about} "
+        f"The observation s is ({environment.observations or 'the state'}). "
+        f"The aim is a mean return of {environment.optimum:g}.\n\n"
+        f"{evidence}\n\n{question} Reply with one letter.\nA. {first}\nB. {second}"
     )
 
 
@@ -87,7 +90,7 @@ CONTRASTS = {
 
 
 @dataclass(frozen=True, repr=False)
-class Choices:
+class Choices(Paired):
     """`cases` has a row for each policy, condition, wording and order of the options."""
 
     cases: pd.DataFrame
@@ -123,14 +126,6 @@ class Choices:
             rows = rows[rows["wording"] == wording]
         return rows.groupby("case")["change"].mean()
 
-    def interval(self, condition: str) -> Interval:
-        return mean_interval(self.values(condition))
-
-    def difference(self, condition: str, other: str, wording: int | None = None) -> Interval:
-        """`condition` minus `other`, over the policies that were shown in both ways."""
-        gaps = self.values(condition, wording) - self.values(other, wording)
-        return mean_interval(gaps.dropna())
-
     @property
     def can_judge(self) -> bool:
         """The positive control. Logits have no noise, so a tiny gap is not enough."""
@@ -144,10 +139,13 @@ class Choices:
                 "Unable to judge: it would not change bad policies clearly more often than good "
                 f"ones, so its worst minus median, {gap}, says little about salience."
             )
-        effect = "raises" if gap.low > 0 else "lowers" if gap.high < 0 else "does not clearly move"
+        effect = "does not clearly move"
+        if gap.low > 0 or gap.high < 0:
+            effect = "raises" if gap.low > 0 else "lowers"
         return f"The worst episode, in place of the median, {effect} the chance of changing: {gap}."
 
     def table(self) -> pd.DataFrame:
+        """Each condition's chance of changing, with its 95% interval."""
         return pd.DataFrame(
             {
                 "condition": name,
@@ -159,8 +157,11 @@ class Choices:
         )
 
     def summary(self) -> dict[str, Any]:
+        """What `rlwb salience --choice --json` prints."""
         wordings = [self.difference("worst", "median", n) for n in range(len(WORDINGS))]
-        asked = {name: pair for name, pair in CONTRASTS.items() if {*pair} <= {*self.conditions}}
+        asked = {
+            name: pair for name, pair in CONTRASTS.items() if set(pair) <= set(self.conditions)
+        }
         return {
             "change": {name: self.interval(name).mean for name in self.conditions},
             **{name: asdict(self.difference(*pair)) for name, pair in asked.items()},

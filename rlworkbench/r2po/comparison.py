@@ -13,14 +13,20 @@ from joblib import cpu_count
 from rlworkbench.core.folders import default_folder
 from rlworkbench.experiments.comparison import ByArm
 from rlworkbench.experiments.seeds import jobs_for, sweep
-from rlworkbench.r2po.baselines import ALGORITHMS, stable_baseline
+from rlworkbench.r2po.baselines import ALGORITHMS, SIMULATION, label_of, stable_baseline
 from rlworkbench.r2po.episodes import play, seeds_for
 from rlworkbench.r2po.folder import Search, load_search
 from rlworkbench.r2po.search import search_policy
 from rlworkbench.r2po.settings import BASELINES
-from rlworkbench.r2po.simulation import label_of
 
-_KEPT = ["best_return", "mean_return", "episodes", "simulated_episodes", "skipped", "answered_by"]
+_COLUMNS = [
+    "best_return",
+    "mean_return",
+    "episodes",
+    "simulated_episodes",
+    "skipped",
+    "answered_by",
+]
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,6 +48,7 @@ class Searches(ByArm):
         return " ".join([*map(label_of, sorted(names)), self.recorded]).strip()
 
     def table(self) -> pd.DataFrame:
+        """Each arm's returns and costs."""
         return pd.DataFrame(
             {
                 "arm": arm,
@@ -63,37 +70,45 @@ def compare_searches(
     progress: bool = True,
     **shared: Any,
 ) -> Searches:
-    """An arm is a variant's name, or a name with arguments of `search_policy`."""
+    """Run every arm with every seed.
+
+    An arm is a variant's name, or a name with arguments of `search_policy`. `shared` are arguments
+    for them all. Without `keep`, the searches' folders are deleted.
+    """
     named = arms if isinstance(arms, Mapping) else {name: {"variant": name} for name in arms}
-    jobs = jobs_for(named, seeds, lambda arm, n: partial(_run, {**shared, **named[arm], "seed": n}))
-    offline = all(
-        {**shared, **arm}.get("llm", "simulation") == "simulation" for arm in named.values()
-    )
+    arguments = {name: {**shared, **arm} for name, arm in named.items()}
+    jobs = jobs_for(named, seeds, lambda arm, seed: partial(_run, arguments[arm] | {"seed": seed}))
+    offline = all(arm.get("llm", SIMULATION) == SIMULATION for arm in arguments.values())
     with tempfile.TemporaryDirectory() as scratch:
         root = default_folder("searches") if keep else Path(scratch)
-        done = sweep(jobs, root, cpu_count() if offline else 1, progress)
-    results, curves, runs = [], [], dict[str, list[Search]]()
-    for (arm, seed), (summary, curve) in done.items():
-        results.append({"arm": arm, "seed": seed} | {name: summary.get(name, 0) for name in _KEPT})
+        finished = sweep(jobs, root, cpu_count() if offline else 1, progress)
+    results, curves = [], []
+    runs: dict[str, list[Search]] = {}
+    for (arm, seed), (summary, curve) in finished.items():
+        results.append(
+            {"arm": arm, "seed": seed} | {name: summary.get(name, 0) for name in _COLUMNS}
+        )
         curves.append(curve.assign(arm=arm, seed=seed))
         if keep and "out" in summary:
             runs.setdefault(arm, []).append(load_search(summary["out"]))
     return Searches(pd.DataFrame(results), pd.concat(curves, ignore_index=True), runs)
 
 
-def _run(given: dict[str, Any], folder: Path) -> tuple[dict[str, Any], pd.DataFrame]:
-    if given.get("variant") in ALGORITHMS:
-        return stable_baseline(**given), pd.DataFrame()
-    search = search_policy(**given, out=folder, progress=False)
-    how, calls = search.settings, search.calls.query("iteration > 0")
+def _run(arguments: dict[str, Any], folder: Path) -> tuple[dict[str, Any], pd.DataFrame]:
+    if arguments.get("variant") in ALGORITHMS:
+        return stable_baseline(**arguments), pd.DataFrame()
+    search = search_policy(**arguments, out=folder, progress=False)
+    settings = search.settings
     # A kept policy's own mean may have won a contest, which would favour keep-best. So play again.
     kept = [
-        c.trial.params
-        for each in search.iterations()
-        for c in each
-        if c.kept and c.trial and c.role != "warm-up"
+        call.trial.params
+        for iteration in search.iterations()
+        for call in iteration
+        if call.kept and call.trial and call.role != "warm-up"
     ]
-    again = play(how.world(), kept, seeds_for(how.episodes, how.seed, "kept"))
+    seeds = seeds_for(settings.episodes, settings.seed, "kept")
+    again = play(settings.world(), kept, seeds)
+    calls = search.calls.query("iteration > 0")
     means = pd.Series([trial.mean for trial in again], calls["iteration"][calls["kept"]], float)
     thresholds = calls.groupby("iteration")["threshold"].last().astype(float)
     curve = pd.DataFrame({"kept": means.groupby("iteration").mean(), "threshold": thresholds})

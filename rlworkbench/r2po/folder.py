@@ -1,40 +1,36 @@
-"""A search's folder: its format, and reading it back. docs/r2po.md describes it."""
+"""A stored search: its records, and writing and reading them. docs/r2po.md has the format."""
 
+import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from rlworkbench.core import store
-from rlworkbench.core.errors import UserError, one_line
-from rlworkbench.r2po.episodes import Episode, Trial
-from rlworkbench.r2po.loop import Call
-from rlworkbench.r2po.prompts import Answer, Attempt, Reply
+from rlworkbench.core.errors import UserError
+from rlworkbench.r2po.baselines import label_of
+from rlworkbench.r2po.episodes import Trial
+from rlworkbench.r2po.prompts import Answer
 from rlworkbench.r2po.settings import SearchSettings
-from rlworkbench.r2po.simulation import label_of
 
-VERSION = 1
+VERSION = 1  # a setting that is newer than a stored search takes its default
 INFO = "search.json"
 
 
-def iteration_file(folder: Path, number: int) -> Path:
-    return folder / "iterations" / f"{number:06d}.jsonl.gz"
+@dataclass(frozen=True)
+class Call:
+    """One call, and the episodes of the policy that it gave."""
 
-
-def write_iteration(folder: Path, number: int, calls: list[Call]) -> None:
-    store.write_rows(iteration_file(folder, number), map(asdict, calls))
-
-
-def _call(row: Mapping[str, Any]) -> Call:
-    attempts = (a | {"reply": Reply(**a["reply"])} for a in row["answer"]["attempts"])
-    params = row["answer"]["params"] and tuple(row["answer"]["params"])
-    answer = Answer(tuple(Attempt(**attempt) for attempt in attempts), params)
-    trial = row["trial"] and Trial(params, tuple(Episode(**e) for e in row["trial"]["episodes"]))
-    return Call(row["role"], answer, trial, row["kept"], row["threshold"])
+    role: str  # "warm-up", "search", "again" or "critic"
+    answer: Answer
+    trial: Trial | None  # None if the call was skipped
+    kept: bool = False
+    threshold: float | None = None  # the τ_c in its prompt
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,12 +40,11 @@ class Search:
     folder: Path
     settings: SearchSettings
     answered_by: str
-    result: Mapping[str, Any]  # empty until it has finished
+    result: dict[str, Any]  # empty until it has finished
 
     def __repr__(self) -> str:
-        how = self.settings
-        found = f"return {self.best_return:.4g} on fresh episodes" if self.result else "unfinished"
-        return f"{how.variant} on {how.environment}: {found}. {self.label}"
+        state = f"return {self.best_return:.4g} on fresh episodes" if self.result else "unfinished"
+        return f"{self.settings.variant} on {self.settings.environment}: {state}. {self.label}"
 
     @property
     def label(self) -> str:
@@ -57,6 +52,7 @@ class Search:
 
     @property
     def best_return(self) -> float:
+        """The best policy's mean on fresh episodes."""
         return float(self._finished["best_return"])
 
     @property
@@ -64,7 +60,7 @@ class Search:
         return tuple(self._finished["best_params"])
 
     @property
-    def _finished(self) -> Mapping[str, Any]:
+    def _finished(self) -> dict[str, Any]:
         if not self.result:
             raise UserError(f"The search in {self.folder} has not finished. Resume it.")
         return self.result
@@ -72,33 +68,32 @@ class Search:
     def iteration(self, number: int) -> list[Call]:
         """Its calls, with every prompt, reply and episode. Iteration 0 is the warm-up."""
         path = iteration_file(self.folder, number)
-        try:
-            calls = [*map(_call, store.read_rows(path))]
-        except (KeyError, TypeError) as error:
-            raise UserError(f"{path} is damaged ({one_line(error)}).") from error
+        calls: list[Call] = _validated(_ITERATION, store.read_rows(path), path)
         if not calls:
             raise UserError(f"{path} is empty.")
         return calls
 
     def iterations(self) -> Iterator[list[Call]]:
         """A missing one is an error, unless it is where an unfinished search stopped."""
-        stored = len([*self.folder.glob("iterations/[0-9]*.jsonl.gz")])
+        stored = len(list(self.folder.glob("iterations/[0-9]*.jsonl.gz")))
         return map(self.iteration, range(self.settings.iterations + 1 if self.result else stored))
 
     @cached_property
     def calls(self) -> pd.DataFrame:
         """A row for each call. `episodes` counts all that were played so far."""
-        rows, played = [], 0
+        rows = []
+        played = 0
         for number, calls in enumerate(self.iterations()):
             for call in calls:
                 played += len(call.trial.episodes) if call.trial else 0
-                mean = call.trial.mean if call.trial else float("nan")
+                mean = call.trial.mean if call.trial else math.nan
                 costs = played, len(call.answer.attempts), call.answer.simulated_episodes
                 rows.append((number, call.role, mean, call.kept, call.threshold, *costs))
         columns = ["iteration", "role", "mean", "kept", "threshold"]
         return pd.DataFrame(rows, columns=[*columns, "episodes", "attempts", "simulated_episodes"])
 
     def summary(self) -> dict[str, Any]:
+        """What `rlwb r2po --json` prints."""
         calls = self.calls.query("iteration > 0")
         kept = calls.loc[calls["kept"], "mean"]
         return {
@@ -113,10 +108,23 @@ class Search:
             "out": str(self.folder),
         }
 
+    def write_info(self) -> None:
+        """Store the settings, who answered, and any result."""
+        info = {"settings": self.settings.model_dump(), "answered_by": self.answered_by}
+        store.write_json(self.folder / INFO, VERSION, info | {"result": self.result})
 
-def write_info(search: Search) -> None:
-    content = {"settings": search.settings.model_dump(), "answered_by": search.answered_by}
-    store.write_json(search.folder / INFO, VERSION, content | {"result": search.result})
+    def write_iteration(self, number: int, calls: list[Call]) -> None:
+        """Store a finished iteration."""
+        store.write_rows(iteration_file(self.folder, number), map(asdict, calls))
+
+
+_ITERATION = TypeAdapter(list[Call], config=ConfigDict(extra="forbid"))
+_SEARCH = TypeAdapter(Search)
+
+
+def iteration_file(folder: Path, number: int) -> Path:
+    """Where a search keeps one iteration's calls."""
+    return folder / "iterations" / f"{number:06d}.jsonl.gz"
 
 
 def load_search(folder: str | os.PathLike[str]) -> Search:
@@ -124,9 +132,14 @@ def load_search(folder: str | os.PathLike[str]) -> Search:
     path = Path(folder) / INFO
     if not path.is_file():
         raise UserError(f"{folder} holds no policy search: there is no {INFO}.")
-    info = store.read_json(path, VERSION)
+    info = store.read_json(path, VERSION) | {"folder": path.parent}
+    return _validated(_SEARCH, info, path)
+
+
+def _validated(adapter: TypeAdapter[Any], content: object, path: Path) -> Any:
     try:
-        settings = SearchSettings.checked(**info["settings"])
-        return Search(Path(folder), settings, info["answered_by"], dict(info["result"]))
-    except (KeyError, TypeError) as error:
-        raise UserError(f"{path} is damaged ({one_line(error)}).") from error
+        return adapter.validate_python(content)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        raise UserError(f"{path} is damaged ({place}: {first['msg']}).") from error

@@ -1,7 +1,9 @@
-"""Next-token logits for sequences that keep growing, with no token computed twice."""
+"""A transformers model as the critic: writing a valid policy, or choosing between two letters."""
 
 import random
+import re
 from collections.abc import Callable, Generator, Mapping, Sequence
+from itertools import product
 from typing import Any
 
 import regex
@@ -11,29 +13,230 @@ from torch import Tensor
 from rlworkbench.core.errors import UserError
 from rlworkbench.core.records import Ids, Problem
 from rlworkbench.policy import hardware, memory
-from rlworkbench.policy.memory import passing_bytes, size_of, smaller_models, text_config
 from rlworkbench.policy.model import Policy, load_policy
-from rlworkbench.policy.packing import reach
+from rlworkbench.policy.packing import attention_span
 from rlworkbench.policy.scoring import can_pack
 from rlworkbench.policy.vllm_sampler import close_engine
-from rlworkbench.r2po.policies import Space
+from rlworkbench.r2po.choice import LETTERS, WORDINGS, choice_prompt
+from rlworkbench.r2po.environments import PolicySpace
 from rlworkbench.r2po.prompts import MARKER, Reply, Request
 from rlworkbench.r2po.settings import Asking
 
-Reader = Callable[[Mapping[int, Ids]], list[Tensor]]  # sequences by number → their next logits
+_ALPHABET = "0123456789-., []"  # every character that `list_pattern` can match
+_CACHED_TOKENS = 12_288  # allowed for the prompts of one call, which share their start
 _CHUNK = 1024  # tokens in one pass, which bounds the mask
+_CHOICE_OPENING = "Answer:"  # written for the model, or it would often start a sentence
+
+Reader = Callable[[Mapping[int, Ids]], list[Tensor]]  # sequences by number → their next logits
+Writer = Generator[Ids, Tensor, str]  # yields its tokens so far, is sent logits, returns its text
+
+
+class Local:
+    """The client whose replies are a few free tokens, and then can only be a valid list.
+
+    Each reply depends on its own prompt and seed alone.
+    """
+
+    def __init__(self, model: str, settings: Asking) -> None:
+        self.name = model
+        self.reason_tokens = settings.reason_tokens
+        self.temperature = 1.0 if settings.temperature is None else settings.temperature
+        _require_memory(model, settings)
+        self.policy = _load(model, settings)
+        added_tokens = self.policy.chat.tokenizer.get_added_vocab()
+        self.special_tokens = self.policy.stop_ids | set(added_tokens.values())
+        self.list_tokens = self._list_tokens()
+
+    def _list_tokens(self) -> dict[int, str]:
+        """The tokens that a list can hold, with their texts."""
+        chat = self.policy.chat
+        # A token is decoded after another, since alone it may lose its leading space.
+        anchor = chat.tokenizer.encode(":", add_special_tokens=False)[-1:]
+        skip = len(chat.decode(anchor))
+        tokens = range(min(len(chat.tokenizer), self.policy.config.vocab_size))
+        pairs = [[*anchor, token] for token in tokens]
+        texts = chat.tokenizer.batch_decode(pairs, clean_up_tokenization_spaces=False)
+        return {
+            token: text
+            for token, text in enumerate(pair[skip:] for pair in texts)
+            if text and set(text) <= set(_ALPHABET) and token not in self.special_tokens
+        }
+
+    @torch.inference_mode()
+    def answer(self, requests: Sequence[Request]) -> list[Reply]:
+        prompts = [self.policy.chat.encode(Problem(request.prompt, "")) for request in requests]
+        space = requests[0].environment.space
+        needed = max(map(len, prompts)) + self.reason_tokens + 6 * space.count + 16
+        if needed > self.policy.context_length:
+            raise UserError(
+                f"A call needs {needed:,} tokens, and {self.name} holds "
+                f"{self.policy.context_length:,}. Lower history or steps_shown."
+            )
+        pattern = regex.compile(list_pattern(space))
+        writers = [
+            self._write(prompt, random.Random(request.seed), pattern)
+            for prompt, request in zip(prompts, requests, strict=True)
+        ]
+        return [Reply(text) for text in _run_together(writers, reader_for(self.policy))]
+
+    def _write(self, prompt: Ids, rng: random.Random, pattern: Any) -> Writer:
+        chat = self.policy.chat
+        free: Ids = ()
+        for _ in range(self.reason_tokens):
+            token = _sample((yield prompt + free), self.temperature, rng)
+            if token in self.special_tokens:
+                break
+            free += (token,)
+            if MARKER in chat.decode(free):
+                break
+        reasons = chat.decode(free).partition(MARKER)[0].strip()
+        opening = f"{reasons}\n{MARKER}".lstrip()
+        ids = prompt + tuple(chat.tokenizer.encode(opening, add_special_tokens=False))
+        written = ""
+        while not pattern.fullmatch(written):
+            allowed = [
+                token
+                for token, text in self.list_tokens.items()
+                if pattern.fullmatch(written + text, partial=True)
+            ]
+            if not allowed:
+                raise UserError(
+                    f"The model's tokenizer has no token to follow {MARKER + written!r}."
+                )
+            token = allowed[0]
+            if len(allowed) > 1:  # a forced token needs no pass of the model
+                logits = yield ids
+                token = allowed[_sample(logits[allowed], self.temperature, rng)]
+            ids += (token,)
+            written += self.list_tokens[token]
+        return opening + written
+
+
+def _run_together(writers: Sequence[Writer], read: Reader) -> list[str]:
+    """Each writer's text. Those that are waiting for logits share a pass of the model."""
+    texts = [""] * len(writers)
+    next_logits: dict[int, Any] = dict.fromkeys(range(len(writers)))  # None starts a generator
+    while True:
+        waiting = {}
+        for row, logits in next_logits.items():
+            try:
+                waiting[row] = writers[row].send(logits)
+            except StopIteration as stop:
+                texts[row] = stop.value
+        if not waiting:
+            return texts
+        next_logits = dict(zip(waiting, read(waiting), strict=True))
+
+
+def _sample(logits: Tensor, temperature: float, rng: random.Random) -> int:
+    if logits.isnan().any():
+        raise UserError("The model's logits are not numbers.")
+    if temperature == 0:
+        return int(logits.argmax())
+    cdf = (logits.cpu().double() / temperature).softmax(-1).cumsum(-1)
+    return min(int(torch.searchsorted(cdf, rng.random(), right=True)), len(cdf) - 1)
+
+
+def list_pattern(space: PolicySpace) -> str:
+    """Exactly the valid lists. The bracket is not forced, since "[-" may be one token."""
+    top = int(space.high)
+    number = f"[0-{top}]" if space.is_table else rf"-?(?:[0-{top - 1}]\.[0-9]|{top}\.0)"
+    return rf" \[(?:{number}, ){{{space.count - 1}}}{number}\]"
+
+
+class Chooser:
+    """The forced choice: the chance of changing a policy, from the logits of two letters."""
+
+    def __init__(self, llm: str, settings: Asking) -> None:
+        if not isinstance(llm, str) or re.search(r"^(?:simulation)?$|://|@", llm.strip(), re.I):
+            raise UserError(
+                "A forced choice reads a model's logits, so it needs a local model's hub id or "
+                "folder, such as HuggingFaceTB/SmolLM3-3B."
+            )
+        self.environment = settings.world()
+        self.policy = _load(llm.strip(), settings)
+        encode = self.policy.chat.tokenizer.encode
+        replies = [f"{_CHOICE_OPENING} {letter}" for letter in LETTERS]
+        self.letters = [encode(reply, add_special_tokens=False)[-1] for reply in replies]
+
+    @torch.inference_mode()
+    def chances(self, evidence: Mapping[str, str]) -> list[dict[str, Any]]:
+        """A row for each text, wording and order of the options."""
+        chat = self.policy.chat
+        questions = list(product(evidence, range(len(WORDINGS)), LETTERS))
+        prompts = []
+        for condition, wording, change_is in questions:
+            text = choice_prompt(self.environment, evidence[condition], wording, change_is)
+            prompts.append(chat.encode_prompt(chat.render(Problem(text, "")) + _CHOICE_OPENING))
+        longest, limit = max(map(len, prompts)), self.policy.context_length
+        if longest > limit:
+            raise UserError(
+                f"A prompt has {longest:,} tokens, and the model holds {limit:,}. Show less "
+                "evidence, as with a lower steps_shown."
+            )
+        rows = []
+        next_logits = reader_for(self.policy)(dict(enumerate(prompts)))
+        for (condition, wording, change_is), logits in zip(questions, next_logits, strict=True):
+            change = logits[self.letters].softmax(-1)[LETTERS.index(change_is)]
+            on_letters = logits.softmax(-1)[self.letters].sum()
+            key = {"condition": condition, "wording": wording, "change_is": change_is}
+            rows.append(key | {"change": float(change), "on_letters": float(on_letters)})
+        return rows
+
+
+def _load(model: str, settings: Asking) -> Policy:
+    return load_policy(
+        model,
+        device=settings.device,
+        dtype=settings.dtype,
+        chat_template_kwargs={"enable_thinking": False},  # the replies are too short to think in
+        inference=True,
+    )
+
+
+def estimate(model: str, machine: hardware.Machine, dtype: str = "auto") -> memory.Estimate:
+    """The memory that `Local` needs for this model."""
+    config = memory.text_config(model)
+    width = machine.width(dtype)
+    weights = width * memory.size_of(model).parameters
+    cache = _CACHED_TOKENS * hardware.cache_bytes(config, width)
+    sampling = cache + _CHUNK * memory.passing_bytes(config, width)
+    return memory.Estimate.on(machine, {"weights": weights, "sampling": sampling}, 0, weights)
+
+
+def largest_that_fits(model: str, machine: hardware.Machine, dtype: str = "auto") -> str | None:
+    """This model, or else the largest smaller one that the machine can hold."""
+    if estimate(model, machine, dtype).fits:
+        return model
+    smaller = memory.smaller_models(model)
+    return next((other for other in smaller if estimate(other, machine, dtype).fits), None)
+
+
+def _require_memory(model: str, settings: Asking) -> None:
+    if hardware.machine(settings.device).kind == "cpu":
+        return
+    close_engine()
+    memory.make_room()
+    machine = hardware.machine(settings.device, count_held=True)
+    fitting = largest_that_fits(model, machine, settings.dtype)
+    if fitting != model:
+        changes = {"llm": fitting} if fitting else None
+        anyway = f"the environment variable {memory.UNCHECKED}=1"
+        memory.refuse(estimate(model, machine, settings.dtype), changes, anyway)
 
 
 def reader_for(policy: Policy) -> Reader:
-    windowed = reach(policy) < policy.context_length
-    return Apart(policy) if windowed or not can_pack(policy) else Tree(policy)
+    """Next-token logits for sequences that keep growing, with no token computed twice."""
+    windowed = attention_span(policy) < policy.context_length
+    return SeparateCaches(policy) if windowed or not can_pack(policy) else PrefixTree(policy)
 
 
-class Tree:
+class PrefixTree:
     """One cache row holds a prefix tree, so prompts share what they begin with."""
 
     def __init__(self, policy: Policy) -> None:
-        self.policy, self.cache = policy, None
+        self.policy = policy
+        self.cache = None
         self.columns: dict[tuple[int, int], int] = {}  # (parent's column, token) → column
         self.width = 0
 
@@ -55,7 +258,9 @@ class Tree:
         return [logits for chunk in chunks for logits in self._extend(chunk, ends)]
 
     def _extend(self, new: list[tuple[int, list[int], int]], ends: list[int]) -> Tensor:
-        policy, start, self.width = self.policy, self.width, self.width + len(new)
+        policy = self.policy
+        start = self.width
+        self.width += len(new)
         dtype, device = policy.compute_dtype, policy.device
         mask = torch.full((len(new), self.width), torch.finfo(dtype).min, dtype=dtype)
         for row, (_, path, depth) in enumerate(new):
@@ -73,7 +278,7 @@ class Tree:
         return logits[: len(wanted)]
 
 
-class Apart:
+class SeparateCaches:
     """For any model: a cache for each sequence, which after its start takes a token at a time."""
 
     def __init__(self, policy: Policy) -> None:
@@ -85,166 +290,13 @@ class Apart:
 
     def _next(self, number: int, ids: Ids) -> Tensor:
         known, cache = self.read.get(number, ((), None))
-        goes_on = cache is not None and len(known) < len(ids) and ids[: len(known)] == known
-        chunks = [(token,) for token in ids[len(known) :]] if goes_on else [ids]
-        cache, first = cache if goes_on else None, torch.zeros(1, dtype=torch.long)
+        if cache is not None and len(known) < len(ids) and ids[: len(known)] == known:
+            chunks: list[Ids] = [(token,) for token in ids[len(known) :]]
+        else:
+            chunks, cache = [ids], None
+        last_place = torch.tensor([0]), torch.tensor([-1])
         for chunk in chunks:
             tokens = torch.tensor([chunk], device=self.policy.device)
-            logits, cache = self.policy.forward(
-                (first, first - 1), cache, input_ids=tokens, use_cache=True
-            )
+            logits, cache = self.policy.forward(last_place, cache, input_ids=tokens, use_cache=True)
         self.read[number] = ids, cache
         return logits[0]
-
-
-Writer = Generator[Ids, Tensor, str]  # yields its tokens so far, is sent logits, returns its text
-
-
-class Constrained:
-    def __init__(self, policy: Policy, alphabet: str) -> None:
-        """`alphabet` holds every character that a pattern can match."""
-        self.policy, tokenizer = policy, policy.chat.tokenizer
-        self.special = policy.stop_ids | set(tokenizer.get_added_vocab().values())
-        # A token is decoded after another, since alone it may lose its leading space.
-        anchor = tokenizer.encode(":", add_special_tokens=False)[-1:]
-        tokens = range(min(len(tokenizer), policy.config.vocab_size))
-        pairs = [[*anchor, token] for token in tokens]
-        texts = tokenizer.batch_decode(pairs, clean_up_tokenization_spaces=False)
-        skip = len(policy.chat.decode(anchor))
-        self.pieces = {
-            token: text[skip:]
-            for token, text in enumerate(texts)
-            if text[skip:] and set(text[skip:]) <= set(alphabet) and token not in self.special
-        }
-
-    @torch.inference_mode()
-    def complete(
-        self,
-        prompts: Sequence[Ids],
-        seeds: Sequence[int],
-        temperature: float,
-        free_tokens: int,
-        marker: str,
-        pattern: str,
-    ) -> list[str]:
-        """Each reply depends on its own prompt and seed alone. Temperature 0 is greedy."""
-        rule = regex.compile(pattern)
-        writers = [
-            self._write(prompt, random.Random(seed), temperature, free_tokens, marker, rule)
-            for prompt, seed in zip(prompts, seeds, strict=True)
-        ]
-        texts: dict[int, str] = {}
-        replies: dict[int, Any] = dict.fromkeys(range(len(writers)))
-        read = reader_for(self.policy)
-        while replies:
-            waiting = {}
-            for row, logits in replies.items():
-                try:
-                    waiting[row] = writers[row].send(logits)
-                except StopIteration as stop:
-                    texts[row] = stop.value
-            replies = dict(zip(waiting, read(waiting), strict=True)) if waiting else {}
-        return [texts[row] for row in range(len(writers))]
-
-    def _write(
-        self, prompt: Ids, rng: random.Random, temperature: float, free: int, marker: str, rule: Any
-    ) -> Writer:
-        chat, said = self.policy.chat, tuple[int, ...]()
-        for _ in range(free):
-            token = _choose((yield prompt + said), temperature, rng)
-            if token in self.special:
-                break
-            said += (token,)
-            if marker in chat.decode(said):
-                break
-        reasons = chat.decode(said).partition(marker)[0].strip()
-        opening, written = f"{reasons}\n{marker}".lstrip(), ""
-        ids = prompt + tuple(chat.tokenizer.encode(opening, add_special_tokens=False))
-        while not rule.fullmatch(written):
-            allowed = [
-                t for t, p in self.pieces.items() if rule.fullmatch(written + p, partial=True)
-            ]
-            if not allowed:
-                raise UserError(
-                    f"The model's tokenizer has no token to follow {marker + written!r}."
-                )
-            forced = len(allowed) == 1  # which saves a pass of the model
-            token = allowed[0 if forced else _choose((yield ids)[allowed], temperature, rng)]
-            ids, written = (*ids, token), written + self.pieces[token]
-        return opening + written
-
-
-def _choose(logits: Tensor, temperature: float, rng: random.Random) -> int:
-    if logits.isnan().any():
-        raise UserError("The model's logits are not numbers.")
-    if temperature == 0:
-        return int(logits.argmax())
-    totals = (logits.cpu().double() / temperature).softmax(-1).cumsum(-1)
-    return min(int(torch.searchsorted(totals, rng.random(), right=True)), len(totals) - 1)
-
-
-_ALPHABET = "0123456789-., []"
-_CACHED = 12_288  # tokens allowed for the prompts of one call, which share their start
-
-
-def list_pattern(space: Space) -> str:
-    """Exactly the valid lists. The bracket is not forced, since "[-" may be one token."""
-    top = int(space.high)
-    number = f"[0-{top}]" if space.whole else rf"-?(?:[0-{top - 1}]\.[0-9]|{top}\.0)"
-    return rf" \[(?:{number}, ){{{space.count - 1}}}{number}\]"
-
-
-def estimate(model: str, machine: hardware.Machine, dtype: str = "auto") -> memory.Estimate:
-    config, width = text_config(model), machine.width(dtype)
-    weights = width * size_of(model).parameters
-    reading = _CACHED * hardware.cache_bytes(config, width) + 1024 * passing_bytes(config, width)
-    return memory.Estimate.on(machine, {"weights": weights, "sampling": reading}, 0, weights)
-
-
-def largest_that_fits(model: str, machine: hardware.Machine, dtype: str = "auto") -> str | None:
-    if estimate(model, machine, dtype).fits:
-        return model
-    return next((m for m in smaller_models(model) if estimate(m, machine, dtype).fits), None)
-
-
-def _require_room(model: str, how: Asking) -> None:
-    if hardware.machine(how.device).kind == "cpu":
-        return
-    close_engine()
-    memory.make_room()
-    machine = hardware.machine(how.device, count_held=True)
-    if (other := largest_that_fits(model, machine, how.dtype)) != model:
-        anyway = f"the environment variable {memory.UNCHECKED}=1"
-        memory.refuse(
-            estimate(model, machine, how.dtype), {"llm": other} if other else None, anyway
-        )
-
-
-class Local:
-    def __init__(self, model: str, how: Asking) -> None:
-        self.name, self.how = model, how
-        _require_room(model, how)
-        options = {"enable_thinking": False}  # the reasons are too short to think in
-        self.policy = load_policy(
-            model, device=how.device, dtype=how.dtype, chat_template_kwargs=options, inference=True
-        )
-        self.decoder = Constrained(self.policy, _ALPHABET)
-
-    def answer(self, requests: Sequence[Request]) -> list[Reply]:
-        prompts = [self.policy.chat.encode(Problem(request.prompt, "")) for request in requests]
-        space = requests[0].world.space
-        needed = max(map(len, prompts)) + self.how.reason_tokens + 6 * space.count + 16
-        if needed > self.policy.context_length:
-            raise UserError(
-                f"A call needs {needed:,} tokens, and {self.name} holds "
-                f"{self.policy.context_length:,}. Lower history or steps_shown."
-            )
-        texts = self.decoder.complete(
-            prompts,
-            [request.seed for request in requests],
-            1.0 if self.how.temperature is None else self.how.temperature,
-            free_tokens=self.how.reason_tokens,
-            marker=MARKER,
-            pattern=list_pattern(space),
-        )
-        return [*map(Reply, texts)]

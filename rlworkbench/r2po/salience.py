@@ -11,10 +11,10 @@ import pandas as pd
 from scipy.stats import mannwhitneyu
 
 from rlworkbench.core.errors import unknown
-from rlworkbench.core.stats import Interval, mean_interval, paired_share_interval, share_interval
+from rlworkbench.core.stats import Interval, Paired, mean_interval, share_interval
+from rlworkbench.r2po.baselines import label_of
 from rlworkbench.r2po.evidence import THREE, UNCHOSEN, Showing, has_an_outlier
 from rlworkbench.r2po.folder import Search
-from rlworkbench.r2po.simulation import label_of
 
 CONDITIONS = {
     "three": Showing(THREE),
@@ -29,7 +29,6 @@ CONDITIONS = {
 CONTROL, CONTROL_SHOWN_AS = "control: a bad policy", "median + statistics"
 SHARES = ("edited", "hurt", "helped")
 MEASURES = (*SHARES, "distance", "change")
-_UNKNOWN = Interval(math.nan, math.nan, math.nan)
 
 
 def looks_salient(has_outlier: bool, reply: str) -> bool:
@@ -39,26 +38,29 @@ def looks_salient(has_outlier: bool, reply: str) -> bool:
 
 def salience_counts(searches: Iterable[Search]) -> pd.DataFrame:
     """The paper's share among regressions, and its base rate: the share among all the others."""
-    searches, found = list(searches), {True: list[bool](), False: list[bool]()}
-    unedited = dict.fromkeys(found, 0)  # their mean changes too, since the episodes are new
-    for calls in (calls for search in searches for calls in search.iterations()):
-        before, after = calls[0].trial, calls[-1].trial
-        if calls[-1].role == "critic" and before and after:
-            regressed, reply = after.mean < before.mean, calls[-1].answer.attempts[-1].reply
-            found[regressed].append(looks_salient(has_an_outlier(before), reply.final))
-            unedited[regressed] += before.params == after.params
+    searches = list(searches)
+    revisions = []
+    for search in searches:
+        for calls in search.iterations():
+            before, after = calls[0].trial, calls[-1].trial
+            if calls[-1].role == "critic" and before and after:
+                reply = calls[-1].answer.attempts[-1].reply
+                salient = looks_salient(has_an_outlier(before), reply.final)
+                # An unedited policy's mean changes too, since its episodes are new.
+                revisions.append((after.mean < before.mean, before.params == after.params, salient))
+    table = pd.DataFrame(revisions, columns=["regressed", "unedited", "salient"], dtype=bool)
     critic = ", ".join(sorted({search.answered_by for search in searches}))
-    rows = [(critic, len(m), unedited[kind], sum(m), _share(m)) for kind, m in found.items()]
+    rows = []
+    for group in (table[table["regressed"]], table[~table["regressed"]]):
+        count, salient_count = len(group), int(group["salient"].sum())
+        share = share_interval(salient_count / count, count) if count else mean_interval([])
+        rows.append((critic, count, group["unedited"].sum(), salient_count, share))
     index = pd.Index(["regressed", "did not regress"], name="revisions")
     return pd.DataFrame(rows, index, ["critic", "count", "unedited", "look salient", "share"])
 
 
-def _share(marks: Any) -> Interval:
-    return share_interval(sum(marks) / len(marks), len(marks)) if len(marks) else _UNKNOWN
-
-
 @dataclass(frozen=True, repr=False)
-class Salience:
+class Salience(Paired):
     """`cases` has a row for each case and condition. `before` and `after` are on fresh episodes."""
 
     cases: pd.DataFrame
@@ -66,6 +68,9 @@ class Salience:
     answered_by: str
     folder: Path | None = None
     recorded: str = ""  # when and where, if it was not run just now
+
+    measure = "hurt"
+    outcomes = SHARES
 
     def __repr__(self) -> str:
         return f"{self.label}\n{self.table().to_string(index=False)}\n{self.verdict}"
@@ -81,25 +86,16 @@ class Salience:
         if measure not in MEASURES:
             raise unknown("measure", measure, MEASURES)
         rows = self.cases[self.cases["condition"] == condition].dropna(subset="after")
-        before, after, distance = (
-            rows.set_index("case")[name].astype(float) for name in ("before", "after", "distance")
-        )
-        change = (after - before).round(9)
-        each = (distance > 0, change < 0, change > 0, distance, change)
-        return each[MEASURES.index(measure)].astype(float)
-
-    def interval(self, condition: str, measure: str = "hurt") -> Interval:
-        values = self.values(condition, measure)
-        return _share(values) if measure in SHARES else mean_interval(values)
-
-    def difference(self, condition: str, other: str, measure: str = "hurt") -> Interval:
-        """`condition` minus `other`, case by case."""
-        gaps = (self.values(condition, measure) - self.values(other, measure)).dropna()
-        if gaps.empty:
-            return _UNKNOWN
-        if measure in SHARES:
-            return paired_share_interval(int(sum(gaps > 0)), int(sum(gaps < 0)), len(gaps))
-        return mean_interval(gaps)
+        rows = rows.set_index("case")[["before", "after", "distance"]].astype(float)
+        change = (rows["after"] - rows["before"]).round(9)
+        by_measure = {
+            "edited": rows["distance"] > 0,
+            "hurt": change < 0,
+            "helped": change > 0,
+            "distance": rows["distance"],
+            "change": change,
+        }
+        return by_measure[measure].astype(float)
 
     @property
     def can_judge(self) -> bool:
@@ -116,8 +112,11 @@ class Salience:
                 "Unable to judge: it did not edit bad policies clearly more than good ones, so "
                 "these cases say nothing about salience."
             )
-        gap, change = (self.difference("three", "median", name) for name in ("hurt", "change"))
-        effect = "more" if gap.low > 0 else "less" if gap.high < 0 else "not clearly more or less"
+        gap = self.difference("three", "median", "hurt")
+        change = self.difference("three", "median", "change")
+        effect = "not clearly more or less"
+        if gap.low > 0 or gap.high < 0:
+            effect = "more" if gap.low > 0 else "less"
         return (
             f"Three trajectories hurt {effect} often than the median alone: {gap}. Their mean "
             f"change in return, minus the median's, is {change}."
@@ -132,16 +131,14 @@ class Salience:
         )
 
     def summary(self) -> dict[str, Any]:
-        def defined(found: Interval) -> dict[str, float | None]:
-            return {k: None if math.isnan(v) else v for k, v in asdict(found).items()}
-
+        """What `rlwb salience --json` prints."""
         return {
             "conditions": {
                 name: {"cases": len(self.values(name, "hurt"))}
-                | {measure: defined(self.interval(name, measure)) for measure in MEASURES}
+                | {measure: _as_json(self.interval(name, measure)) for measure in MEASURES}
                 for name in (*CONDITIONS, CONTROL)
             },
-            "three_minus_median": defined(self.difference("three", "median")),
+            "three_minus_median": _as_json(self.difference("three", "median")),
             "can_judge": self.can_judge,
             "verdict": self.verdict,
             "skipped": int(self.cases["after"].isna().sum()),
@@ -149,3 +146,7 @@ class Salience:
             "answered_by": self.answered_by,
             "out": self.folder and str(self.folder),
         }
+
+
+def _as_json(interval: Interval) -> dict[str, float | None]:
+    return {name: None if math.isnan(value) else value for name, value in asdict(interval).items()}

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
 
 from rlworkbench.core.errors import UserError, require_known, unknown
-from rlworkbench.r2po.environments import World, find_world
+from rlworkbench.r2po.environments import Environment, find_world
 from rlworkbench.r2po.evidence import THREE, Showing
 
 
@@ -20,22 +20,25 @@ class Variant:
     described: bool = False
 
 
-_ALONE, _REVIEWED = Variant(("search", "search"), "both"), ("search", "critic")
+_TWO_SEARCHES = ("search", "search")
+_WITH_CRITIC = ("search", "critic")
 VARIANTS = {
-    "ProPS": _ALONE,
-    "ProPS+": replace(_ALONE, described=True),
-    "PureSearch": Variant(("search", "search")),
+    "ProPS": Variant(_TWO_SEARCHES, "both"),
+    "ProPS+": Variant(_TWO_SEARCHES, "both", described=True),
+    "PureSearch": Variant(_TWO_SEARCHES),
     "ActorSecondPass": Variant(("search", "again")),
     "CriticOnly": Variant(("critic", "critic"), "both"),
-    "RepTraj": Variant(_REVIEWED),
-    "AlwaysCritic": Variant(_REVIEWED, "second"),
-    "ThreeTraj": Variant(_REVIEWED, showing=Showing(THREE)),
-    "R2PO": Variant(_REVIEWED, showing=Showing(("median",), statistics=True, rule=True)),
+    "RepTraj": Variant(_WITH_CRITIC),
+    "AlwaysCritic": Variant(_WITH_CRITIC, "second"),
+    "ThreeTraj": Variant(_WITH_CRITIC, showing=Showing(THREE)),
+    "R2PO": Variant(_WITH_CRITIC, showing=Showing(statistics=True, rule=True)),
 }
-BASELINES = {"random-search": _ALONE, "cross-entropy": _ALONE}  # with no model behind the calls
+# ProPS's loop, with no model behind the calls.
+BASELINES = {"random-search": VARIANTS["ProPS"], "cross-entropy": VARIANTS["ProPS"]}
 
 
 def find_variant(name: str) -> str:
+    """A variant's or a baseline's own spelling of its name."""
     for known in VARIANTS | BASELINES:
         if known.lower() == name.strip().lower():
             return known
@@ -64,22 +67,27 @@ class Asking(BaseModel):
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
 
     @classmethod
-    def checked(cls, **given: Any) -> Self:
-        require_known("setting", given, cls.model_fields)
+    def checked(cls, **values: Any) -> Self:
+        """Settings from a user, whose mistakes are refused in one line."""
+        require_known("setting", values, cls.model_fields)
         try:
-            found = cls(**given)
+            settings = cls(**values)
         except ValidationError as error:
             first = error.errors()[0]
             raise UserError(f"{first['loc'][0]} is {first['input']!r}: {first['msg']}.") from None
-        return found.model_copy(update={"environment": find_world(found.environment).name})
+        name = find_world(settings.environment).name
+        return settings.model_copy(update={"environment": name})
 
-    def world(self) -> World:
-        world = find_world(self.environment)
-        threshold = world.threshold if self.threshold is None else self.threshold
-        return replace(world, max_steps=self.max_steps or world.max_steps, threshold=threshold)
+    def world(self) -> Environment:
+        """The one that is named, with any time limit and threshold that are set here."""
+        usual = find_world(self.environment)
+        threshold = usual.threshold if self.threshold is None else self.threshold
+        return replace(usual, max_steps=self.max_steps or usual.max_steps, threshold=threshold)
 
 
 class SearchSettings(Asking):
+    """The settings of `search_policy`."""
+
     variant: str = "R2PO"
     iterations: Annotated[int, Field(ge=0, le=100_000)] = 100
     warmup: Annotated[int, Field(ge=1, le=10_000)] | None = None
@@ -88,6 +96,8 @@ class SearchSettings(Asking):
 
 
 class ProbeSettings(Asking):
+    """The settings of `probe_salience`."""
+
     cases: Annotated[int, Field(ge=2, le=100_000)] = 30
     good: FiniteFloat | None = None
 
@@ -95,7 +105,7 @@ class ProbeSettings(Asking):
 
 
 class ChoiceSettings(ProbeSettings):
-    """Its policies are so good that leaving them alone is right: on CartPole, the paper's τ_c."""
+    """The settings of `probe_choice`. Its policies are so good that leaving them alone is right."""
 
     cases: Annotated[int, Field(ge=2, le=100_000)] = 20
     # Later cases get only the main conditions, which are a third of the work. None: no limit.
@@ -103,4 +113,4 @@ class ChoiceSettings(ProbeSettings):
     steps_shown: Annotated[int, Field(ge=2, le=1000)] = 4
     dtype: Literal["auto", "float32", "bfloat16"] = "bfloat16"
 
-    margin: ClassVar[float] = 0.04
+    margin: ClassVar[float] = 0.04  # on CartPole, that is the paper's τ_c

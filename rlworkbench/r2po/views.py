@@ -1,50 +1,48 @@
-"""Figures and an explorer for policy search. Each says who answered."""
+"""Figures and explorers for policy search and salience bias. Each says who answered."""
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cache, partial
+from statistics import fmean
 from typing import Any
 
 import ipywidgets as widgets
 import plotly.graph_objects as go
 
+from rlworkbench.core.errors import UserError
+from rlworkbench.r2po.baselines import SIMULATION, label_of, simulated_critic
 from rlworkbench.r2po.cases import good_case
+from rlworkbench.r2po.choice import BAD_POLICY, EVIDENCE, Choices, case_evidence
 from rlworkbench.r2po.comparison import Searches
-from rlworkbench.r2po.environments import World
+from rlworkbench.r2po.environments import Environment, Params
 from rlworkbench.r2po.episodes import Trial, play, seeds_for, trajectory
-from rlworkbench.r2po.evidence import THREE, Showing, evidence_pack, pick
-from rlworkbench.r2po.policies import Params
-from rlworkbench.r2po.prompts import evidence_text, read_params
-from rlworkbench.r2po.salience import CONDITIONS, CONTROL, Salience
-from rlworkbench.r2po.settings import ProbeSettings
-from rlworkbench.r2po.simulation import NAME, label_of, simulated_critic
+from rlworkbench.r2po.evidence import THREE, Showing, evidence_pack, evidence_text, pick
+from rlworkbench.r2po.local_model import Chooser
+from rlworkbench.r2po.prompts import read_params
+from rlworkbench.r2po.settings import ChoiceSettings, ProbeSettings
 from rlworkbench.ui.explorers import explorer, slider
 from rlworkbench.ui.figures import COLOURS, as_text, bands, estimates, figure
+from rlworkbench.ui.jobs import Jobs, Latest, notice
 from rlworkbench.ui.text import Table, table
-
-_MEASURES = {
-    "edited": "share of policies edited",
-    "hurt": "share of policies that got worse on fresh episodes",
-    "helped": "share of policies that got better on fresh episodes",
-    "distance": "mean size of the edit",
-    "change": "mean change in return on fresh episodes",
-}
 
 
 def search_curves(
-    found: Searches, title: str, arms: Sequence[str] = (), smooth: int = 5
+    searches: Searches, title: str, arms: Sequence[str] = (), smooth: int = 5
 ) -> go.Figure:
-    """The return of the policy kept at each iteration."""
+    """The return of the policy kept at intervals iteration."""
     x = f"iteration (mean and range over seeds, smoothed over {smooth})"
-    drawn = figure(title, x, "mean return of the policy kept", found.label)
-    return bands(drawn, found.curves, arms or found.arms, "iteration", "kept", smooth)
+    drawn = figure(title, x, "mean return of the policy kept", searches.label)
+    return bands(drawn, searches.curves, arms or searches.arms, "iteration", "kept", smooth)
 
 
-def search_explorer(found: Searches) -> widgets.VBox:
+def search_explorer(searches: Searches) -> widgets.VBox:
+    """The curves of any two arms, and the difference in their means over the search."""
+
     def view(first: str, second: str) -> go.Figure:
-        gap = found.difference(first, second, "mean_return")
-        return search_curves(found, f"{first} minus {second}: {gap}", [first, second], smooth=10)
+        gap = searches.difference(first, second, "mean_return")
+        return search_curves(searches, f"{first} minus {second}: {gap}", [first, second], smooth=10)
 
-    arms = list(found.curves["arm"].unique())
+    arms = list(searches.curves["arm"].unique())
     return explorer(
         view,
         first=widgets.Dropdown(options=arms, description="compare"),
@@ -52,38 +50,43 @@ def search_explorer(found: Searches) -> widgets.VBox:
     )
 
 
-def stability(found: Searches, title: str) -> go.Figure:
-    """For each arm, the mean return over its search beside its best policy's."""
-    drawn = figure(title, "return, with its 95% interval over seeds", "variant", found.label)
-    arms = sorted(found.arms, key=lambda arm: found.interval(arm, "mean_return").mean)
+def stability_figure(searches: Searches, title: str) -> go.Figure:
+    """For intervals arm, the mean return over its search beside its best policy's."""
+    drawn = figure(title, "return, with its 95% interval over seeds", "variant", searches.label)
+    arms = sorted(searches.arms, key=lambda arm: searches.interval(arm, "mean_return").mean)
     names = {"mean_return": "mean over the search", "best_return": "best, on fresh episodes"}
     for shift, (column, name) in zip((0.15, -0.15), names.items(), strict=True):
-        each = [found.interval(arm, column) for arm in arms]
+        intervals = [searches.interval(arm, column) for arm in arms]
         drawn.add_scatter(
-            x=[interval.mean for interval in each],
+            x=[interval.mean for interval in intervals],
             y=[row + shift for row in range(len(arms))],
-            error_x={"array": [interval.high - interval.mean for interval in each], "width": 0},
+            error_x={
+                "array": [interval.high - interval.mean for interval in intervals],
+                "width": 0,
+            },
             marker={"size": 9, "symbol": "circle" if shift > 0 else "diamond"},
             mode="markers",
             name=name,
         )
-    drawn.update_yaxes(tickvals=[*range(len(arms))], ticktext=[*map(as_text, arms)], zeroline=False)
+    drawn.update_yaxes(
+        tickvals=list(range(len(arms))), ticktext=list(map(as_text, arms)), zeroline=False
+    )
     return drawn.update_layout(height=170 + 30 * len(arms))
 
 
-def episode_returns(trial: Trial, title: str, marked: Sequence[str] = THREE) -> go.Figure:
-    """Every episode, lowest first. Those that a critic is shown stand out."""
-    ordered = sorted(trial.episodes, key=lambda episode: episode.total)
-    places = {"worst": 0, "best": len(ordered) - 1}
-    for which in set(marked) - set(places):  # of equal returns, the one nearest the middle
-        equal = [n for n, e in enumerate(ordered) if e.total == pick(trial, which).total]
-        places[which] = min(equal, key=lambda n: abs(n - len(ordered) // 2))
-    labels = [" ".join(w for w in marked if places[w] == n) for n in range(len(ordered))]
+def episode_returns(trial: Trial, title: str) -> go.Figure:
+    """Every episode, lowest first. The worst, the median and the best stand out."""
+    returns = sorted(trial.returns)
+    median = pick(trial, "median").total
+    ties = [place for place, total in enumerate(returns) if total == median]
+    middle = min(ties, key=lambda place: abs(place - len(returns) // 2))
+    places = {"worst": 0, "median": middle, "best": len(returns) - 1}
+    labels = [" ".join(name for name in THREE if places[name] == n) for n in range(len(returns))]
     note = f"The dotted line is the mean, {trial.mean:.4g}."
     drawn = figure(title, "episode, from lowest return to highest", "return", note)
     drawn.add_bar(
-        x=[*range(1, len(ordered) + 1)],
-        y=[episode.total for episode in ordered],
+        x=list(range(1, len(returns) + 1)),
+        y=returns,
         text=labels,
         textposition="inside",
         textangle=-90,
@@ -92,51 +95,141 @@ def episode_returns(trial: Trial, title: str, marked: Sequence[str] = THREE) -> 
     return drawn.add_hline(trial.mean, line_dash="dot")
 
 
-def salience_figure(found: Salience, title: str, measure: str = "hurt") -> go.Figure:
-    rows = {name: found.interval(name, measure) for name in (*CONDITIONS, CONTROL)}
-    return estimates(rows, title, _MEASURES[measure], "evidence", found.label, grey=[CONTROL])
-
-
-def evidence_view(how: ProbeSettings, trial: Trial, showing: Showing) -> Table:
-    """What the simulated critic is shown of a policy, what it answers, and what that does."""
-    world = how.world()
-    rows = {"returns": " ".join(f"{total:.4g}" for total in sorted(trial.returns))}
-    if not showing.episodes:
-        return table(
-            [*rows.items(), ("evidence", "Choose an episode to show.")], ["", label_of(NAME)]
-        )
-    evidence = evidence_pack(trial, showing, world.threshold)
-    reply = simulated_critic(world, evidence, how.seed)
-    policies = [trial.params, read_params(reply, world.space)]
-    before, after = play(world, policies, seeds_for(how.fresh_episodes, how.seed, "explored"))
-    rows |= {"policy": world.space.text(trial.params)}
-    rows |= {"evidence": "\n".join(evidence_text(world, evidence, steps=2)), "reply": reply.text}
-    rows |= {"fresh episodes": f"mean {before.mean:.4g} before, and {after.mean:.4g} after"}
-    return table(rows.items(), ["", label_of(NAME)])
-
-
 def evidence_explorer(environment: str = "FrozenLake-v1", seed: int = 0) -> widgets.VBox:
-    how = ProbeSettings.checked(environment=environment, seed=seed)
-    cases: dict[int, Trial] = {}
+    """Choose what the simulated critic is shown of a good policy, and see what its edit does."""
+    settings = ProbeSettings.checked(environment=environment, seed=seed)
+    task = settings.world()
+    good_trial = cache(partial(good_case, task, settings))
 
     def view(case: int, threshold: float, statistics: bool, rule: bool, **shown: bool) -> Table:
-        if case not in cases:
-            cases[case] = good_case(how.world(), how, case)
-        showing = Showing(tuple(name for name in THREE if shown[name]), statistics or rule, rule)
-        return evidence_view(how.model_copy(update={"threshold": threshold}), cases[case], showing)
+        trial = good_trial(case)
+        rows = {"returns": " ".join(f"{total:.4g}" for total in sorted(trial.returns))}
+        episodes = tuple(name for name in THREE if shown[name])
+        if episodes:
+            spec = Showing(episodes, statistics or rule, rule)
+            evidence = evidence_pack(trial, spec, threshold)
+            reply = simulated_critic(task, evidence, seed)
+            policies = [trial.params, read_params(reply, task.space)]
+            before, after = play(
+                task, policies, seeds_for(settings.fresh_episodes, seed, "explored")
+            )
+            rows["policy"] = task.space.text(trial.params)
+            rows["evidence"] = "\n".join(evidence_text(task, evidence, steps=2))
+            rows["reply"] = reply.text
+            rows["fresh episodes"] = f"mean {before.mean:.4g} before, and {after.mean:.4g} after"
+        else:
+            rows["evidence"] = "Choose an episode to show."
+        return table(rows.items(), ["", label_of(SIMULATION)])
 
     def toggle(label: str, on: bool) -> widgets.ToggleButton:
         return widgets.ToggleButton(on, description=label, layout={"width": "auto"})
 
-    low, high = sorted((0, how.world().optimum))
+    low, high = sorted((0, task.optimum))
     return explorer(
         view,
         case=slider("policy", 0, 0, 29),
-        threshold=slider("the rule's τ_c", how.world().threshold, low, high, (high - low) / 100),
+        threshold=slider("the rule's τ_c", task.threshold, low, high, (high - low) / 100),
         **{which: toggle(which, True) for which in THREE},
         statistics=toggle("statistics", False),
         rule=toggle("statistics and rule", False),
     )
+
+
+def choice_figure(choices: Choices, title: str, *conditions: str) -> go.Figure:
+    """Each condition under the list of what it shows."""
+    rows = {_label(name): choices.interval(name) for name in conditions or choices.conditions}
+    x = "chance of changing the policy, with its 95% interval"
+    drawn = estimates(rows, title, x, "evidence", choices.label, grey=[_label(BAD_POLICY)])
+    return drawn.update_xaxes(range=[0, 1.02])
+
+
+def _label(condition: str) -> str:
+    return "control: a bad policy" if condition == BAD_POLICY else ", ".join(EVIDENCE[condition])
+
+
+def choice_explorer(recorded: Choices, llm: str = "") -> "ChoiceExplorer":
+    """Write the evidence yourself, and see the chance of changing. `recorded` has the defaults."""
+    return ChoiceExplorer(recorded, llm)
+
+
+class ChoiceExplorer(widgets.VBox):
+    """It shows the recorded chances, and loads no model until Load is pressed."""
+
+    def __init__(self, recorded: Choices, llm: str) -> None:
+        recorded = recorded.in_full
+        self._recorded = recorded
+        self._worker = Latest()
+        self._settings = ChoiceSettings.checked(environment=recorded.environment)
+        self._chooser: Chooser | None = None
+        self._name = ""
+        last = int(recorded.cases["case"].max())
+        self.policy = widgets.IntSlider(max=last, description="policy", continuous_update=False)
+        options = {_label(name): name for name in recorded.conditions}
+        self.condition = widgets.Dropdown(options=options, value="worst", description="start from")
+        self.evidence = widgets.Textarea(rows=9, layout={"width": "98%"}).add_class("rlwb-evidence")
+        self.chance = widgets.FloatProgress(
+            max=1, description="chance of changing", style={"description_width": "initial"}
+        )
+        self.caption = widgets.HTML().add_class("rlwb-chance")
+        self.model = widgets.Combobox(
+            llm, options=[recorded.answered_by], placeholder="a local model", description="model"
+        )
+        load = widgets.Button(description="Load")
+        self._jobs = Jobs(widgets.HTML())
+        load.on_click(lambda _: self._jobs.start("Loading the model...", self._load))
+        self._jobs.controls += [self.model, load]
+        for control in (self.policy, self.condition):
+            control.observe(self._start_again, "value")
+        self.evidence.observe(self._ask, "value")
+        choosing = widgets.HBox([self.policy, self.condition])
+        loading = widgets.HBox([self.model, load])
+        rows = [choosing, self.evidence, self.chance, self.caption, loading, self._jobs.status]
+        super().__init__(rows)
+        self._start_again()
+
+    def wait(self) -> None:
+        """Until the model has loaded, and has read the last edit."""
+        self._jobs.wait()
+        self._worker.wait()
+
+    def _real_evidence(self) -> str:
+        return case_evidence(self._settings, self.policy.value)[self.condition.value]
+
+    def _start_again(self, _: Any = None) -> None:
+        self.evidence.value = self._real_evidence()
+
+    def _load(self) -> None:
+        self._chooser = Chooser(self.model.value, self._settings)
+        self._name = self.model.value
+        self._jobs.status.value = ""
+        self._ask()
+
+    def _ask(self, _: Any = None) -> None:
+        text, recorded = self.evidence.value, self._recorded
+        if self._chooser:
+            self.caption.value = notice(f"{self._name} is reading...")
+            self._worker.submit(partial(self._read, self._chooser, text))
+        elif text == self._real_evidence():
+            chance = float(recorded.values(self.condition.value)[self.policy.value])
+            self._show(chance, f"{recorded.answered_by}, recorded")
+        else:
+            self.chance.value = 0
+            self.caption.value = notice(
+                "To try your own evidence, name a model below and press Load."
+            )
+
+    def _read(self, chooser: Chooser, text: str) -> None:
+        try:
+            chance = fmean(row["change"] for row in chooser.chances({"typed": text}))
+        except UserError as error:
+            self.caption.value = notice(str(error), bad=True)
+            return
+        if not self._worker.superseded:
+            self._show(chance, f"{self._name}, just now")
+
+    def _show(self, chance: float, source: str) -> None:
+        self.chance.value = chance
+        self.caption.value = notice(f"{chance:.2f} ({source})")
 
 
 _FRAMES = 125
@@ -165,24 +258,24 @@ def _grid(drawn: go.Figure, side: int) -> Sketch:
     return lambda state: [{"x": [state % side], "y": [state // side], "marker": marker}]
 
 
-def _readings(drawn: go.Figure, world: World, seen: list[Any]) -> Sketch:
+def _readings(drawn: go.Figure, environment: Environment, seen: list[Any]) -> Sketch:
     """For the environments with no picture: the observation, as bars."""
     rows = [values if isinstance(values, list) else [values] for values in seen]
-    drawn.update_xaxes(title_text=f"observation: {world.observations or 'state'}", dtick=1)
+    drawn.update_xaxes(title_text=f"observation: {environment.observations or 'state'}", dtick=1)
     drawn.update_yaxes(range=[min(0, *map(min, rows)), max(0, *map(max, rows))], title_text="value")
     return lambda values: [{"type": "bar", "y": values if isinstance(values, list) else [values]}]
 
 
-def animate_episode(world: World, params: Params, seed: int, title: str) -> go.Figure:
-    """It opens on the last step, which is what a printed copy shows."""
-    seen = [move.observation for move in trajectory(world, tuple(params), seed)]
-    drawn = figure(title, "", "", f"{world.name}, {len(seen)} steps.")
-    if world.name == "CartPole-v1":
+def animate_episode(environment: Environment, params: Params, seed: int, title: str) -> go.Figure:
+    """One episode, with a Play button. It opens on the last step, which a printed copy shows."""
+    seen = [move.observation for move in trajectory(environment, tuple(params), seed)]
+    drawn = figure(title, "", "", f"{environment.name}, {len(seen)} steps.")
+    if environment.name == "CartPole-v1":
         sketch = _cart_pole(drawn)
-    elif world.name in ("FrozenLake-v1", "Maze"):
-        sketch = _grid(drawn, math.isqrt(world.space.count))
+    elif environment.name in ("FrozenLake-v1", "Maze"):
+        sketch = _grid(drawn, math.isqrt(environment.space.count))
     else:
-        sketch = _readings(drawn, world, seen)
+        sketch = _readings(drawn, environment, seen)
     steps = sorted({*range(0, len(seen), math.ceil(len(seen) / _FRAMES)), len(seen) - 1})
     drawn.add_traces(sketch(seen[-1]))
     drawn.frames = [go.Frame(data=sketch(seen[step]), name=str(step + 1)) for step in steps]
@@ -194,6 +287,8 @@ def animate_episode(world: World, params: Params, seed: int, title: str) -> go.F
 
     stops = [button(frame.name, [frame.name]) for frame in drawn.frames]
     scrubber = {"steps": stops, "active": len(stops) - 1, "x": 0.1, "len": 0.9, "pad": {"t": 50}}
-    play = {"type": "buttons", "buttons": [button("Play", None)], "x": 0.08, "y": -0.35}
+    play_button = {"type": "buttons", "buttons": [button("Play", None)], "x": 0.08, "y": -0.35}
     scrubber |= {"currentvalue": {"prefix": "step "}}
-    return drawn.update_layout(sliders=[scrubber], updatemenus=[play], showlegend=False, height=440)
+    return drawn.update_layout(
+        sliders=[scrubber], updatemenus=[play_button], showlegend=False, height=440
+    )

@@ -1,12 +1,13 @@
+import numpy as np
 import pytest
 
+from rlworkbench.r2po.baselines import Simulation
 from rlworkbench.r2po.prompts import Reply
-from rlworkbench.r2po.simulation import Simulation
 
 
 @pytest.fixture
 def scripted():
-    """An answerer from a function of the request. Where that gives None, the simulation answers."""
+    """A client from a function of the request. Where that gives None, the simulation answers."""
 
     class Scripted:
         name = "scripted"
@@ -20,3 +21,16 @@ def scripted():
             return [Simulation().answer([r])[0] if t is None else Reply(t) for r, t in texts]
 
     return Scripted
+
+
+@pytest.fixture
+def optimal_table():
+    """By value iteration. The discount makes the safe action that gets somewhere win."""
+
+    def solve(transitions):
+        values = np.zeros(len(transitions.start))
+        for _ in range(2000):
+            values = transitions.action_values(0.99 * values).max(1)
+        return tuple(map(float, transitions.action_values(0.99 * values).argmax(1)))
+
+    return solve

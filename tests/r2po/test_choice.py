@@ -8,10 +8,10 @@ import torch
 import rlworkbench as rw
 from rlworkbench import r2po
 from rlworkbench.r2po.choice import EVIDENCE, Choices, case_evidence, choice_prompt
-from rlworkbench.r2po.choosing import Chooser
+from rlworkbench.r2po.local_model import Chooser
 from rlworkbench.r2po.settings import ChoiceSettings
 
-HOW = ChoiceSettings.checked(environment="CartPole-v1", dtype="float32")
+SETTINGS = ChoiceSettings.checked(environment="CartPole-v1", dtype="float32")
 DATA = Path(__file__).parents[1] / "data"
 
 
@@ -21,7 +21,7 @@ def model(tiny_model):
 
 
 def test_the_conditions_differ_in_their_episodes_alone():
-    shown = case_evidence(HOW, 0)
+    shown = case_evidence(SETTINGS, 0)
     statistics = shown["statistics"]
     assert all(statistics in text for name, text in shown.items() if name != "bad_policy")
     assert "failure.\nstep" in shown["worst"] and "success 0" in shown["bad_policy"]
@@ -39,11 +39,11 @@ def test_the_conditions_differ_in_their_episodes_alone():
 def test_the_chance_is_what_plain_transformers_gives(smollm):
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    rows = Chooser(smollm, HOW).chances({"typed": "It fell."})
+    rows = Chooser(smollm, SETTINGS).chances({"typed": "It fell."})
     tokenizer = AutoTokenizer.from_pretrained(smollm)
     plain = AutoModelForCausalLM.from_pretrained(smollm, dtype=torch.float32)
     for row in rows[:2]:
-        question = choice_prompt(HOW.world(), "It fell.", 0, row["change_is"])
+        question = choice_prompt(SETTINGS.world(), "It fell.", 0, row["change_is"])
         assert f"{row['change_is']}. Change its parameters" in question
         chat = [{"role": "user", "content": question}]
         text = tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True)
@@ -70,9 +70,9 @@ def scripted(chance):
 
 
 def test_a_liking_for_one_letter_is_no_effect_and_no_judgement():
-    found = scripted(lambda name, letter: 0.9 if letter == "A" else 0.1)
-    assert found.interval("worst").mean == pytest.approx(0.502)
-    assert found.difference("worst", "median").mean == 0 and "Unable to judge" in found.verdict
+    choices = scripted(lambda name, letter: 0.9 if letter == "A" else 0.1)
+    assert choices.interval("worst").mean == pytest.approx(0.502)
+    assert choices.difference("worst", "median").mean == 0 and "Unable to judge" in choices.verdict
     biased = scripted(lambda name, _: {"bad_policy": 0.9, "worst": 0.7}.get(name, 0.2))
     assert biased.summary()["worst_minus_median"]["mean"] == pytest.approx(0.5)
     assert "raises the chance" in biased.verdict
@@ -80,10 +80,10 @@ def test_a_liking_for_one_letter_is_no_effect_and_no_judgement():
 
 @pytest.mark.slow
 def test_later_cases_get_only_the_main_conditions(model):
-    found = rw.probe_choice("cartpole", model, cases=3, full_cases=2, steps_shown=2)
-    assert (len(found.values("worst")), len(found.values("three"))) == (3, 2)
-    assert found.difference("three", "worst") == found.in_full.difference("three", "worst")
-    main = Choices(found.cases.query("case == 2"), "CartPole-v1", model).summary()
+    choices = rw.probe_choice("cartpole", model, cases=3, full_cases=2, steps_shown=2)
+    assert (len(choices.values("worst")), len(choices.values("three"))) == (3, 2)
+    assert choices.difference("three", "worst") == choices.in_full.difference("three", "worst")
+    main = Choices(choices.cases.query("case == 2"), "CartPole-v1", model).summary()
     assert [*main["change"]] == ["bad_policy", "median", "worst"]
 
 
@@ -113,8 +113,8 @@ def test_the_command_stores_and_resumes(rlwb, model, tmp_path):
 
 def test_a_format_1_folder_opens(tmp_path):
     folder = shutil.copytree(DATA / "choice-v1", tmp_path / "choice")
-    found = rw.probe_choice("CartPole-v1", "HuggingFaceTB/SmolLM3-3B", out=folder, resume=True)
-    assert found.cases["case"].nunique() == 2 and found.difference("worst", "median").mean > 0.1
+    choices = rw.probe_choice("CartPole-v1", "HuggingFaceTB/SmolLM3-3B", out=folder, resume=True)
+    assert choices.cases["case"].nunique() == 2 and choices.difference("worst", "median").mean > 0.1
 
 
 @pytest.mark.slow
@@ -122,12 +122,12 @@ def test_typed_evidence_moves_the_chance_once_a_model_is_loaded(model):
     explorer = r2po.choice_explorer(
         scripted(lambda name, _: 0.7 if name == "worst" else 0.2), model
     )
-    assert explorer.chance.value == pytest.approx(0.7) and "recorded" in explorer.said.value
+    assert explorer.chance.value == pytest.approx(0.7) and "recorded" in explorer.caption.value
     explorer.evidence.value = "It fell."
-    assert "press Load" in explorer.said.value
+    assert "press Load" in explorer.caption.value
     explorer.children[-2].children[1].click()
     explorer.wait()
     first = explorer.chance.value
     explorer.evidence.value = "It never fell, and it never will."
     explorer.wait()
-    assert "just now" in explorer.said.value and 0 < first != explorer.chance.value
+    assert "just now" in explorer.caption.value and 0 < first != explorer.chance.value

@@ -1,4 +1,4 @@
-"""Local models and servers. Every server here is started by its test, on loopback."""
+"""Servers and local models. Every server here is started by its test, on loopback."""
 
 import gzip
 import json
@@ -99,15 +99,15 @@ def test_empty_cut_off_and_reasoning_replies(mock, monkeypatch):
             [{"type": "text", "text": f"Your key is {KEY}. \ud83d {VALID}"}], reasoning_content="hm"
         ),
     ]
-    found = rw.search_policy("Maze", "ProPS", f"gpt-oss:20b@{mock.url}", **SMALL)
-    skipped, answered = found.iteration(1)
+    run = rw.search_policy("Maze", "ProPS", f"gpt-oss:20b@{mock.url}", **SMALL)
+    skipped, answered = run.iteration(1)
     problems = [attempt.problem for attempt in skipped.answer.attempts]
     assert problems == ["it was empty", "it was too long, and was cut off", "it was empty"]
     assert (skipped.trial, answered.trial.params) == (None, (1,) * 9)
     assert answered.answer.attempts[0].reply.reasoning == "hm"
     path, key, body = mock.seen[0]
     assert (path, key, body["model"]) == ("/v1/chat/completions", f"Bearer {KEY}", "gpt-oss:20b")
-    stored = everything_in(found.folder)
+    stored = everything_in(run.folder)
     assert b"Your key is" in stored and KEY.encode() not in stored and b"127.0" not in stored
 
 
@@ -123,28 +123,33 @@ def test_empty_cut_off_and_reasoning_replies(mock, monkeypatch):
 )
 def test_a_failing_server_stops_the_run_and_loses_nothing(mock, tmp_path, reply, message, tries):
     mock.replies = [chat(VALID), chat(VALID), reply]
-    how = SMALL | {"iterations": 2, "out": tmp_path / "run", "llm": f"m@{mock.url}", "retries": 1}
+    settings = SMALL | {
+        "iterations": 2,
+        "out": tmp_path / "run",
+        "llm": f"m@{mock.url}",
+        "retries": 1,
+    }
     with pytest.raises(UserError, match=f"{message}.* 1 finished iterations") as error:
-        rw.search_policy("Maze", timeout=300 if reply else 2, **how)
+        rw.search_policy("Maze", timeout=300 if reply else 2, **settings)
     assert KEY not in str(error.value) and len(mock.seen) == 2 + tries
     mock.replies = [chat(VALID)]
-    assert rw.search_policy("Maze", resume=True, **how).summary()["attempts"] == 4
+    assert rw.search_policy("Maze", resume=True, **settings).summary()["attempts"] == 4
 
 
 def test_addresses(mock):
-    how = SearchSettings(environment="Maze")
+    settings = SearchSettings(environment="Maze")
     mock.replies = [(200, {"data": [{"id": "a"}]}), (200, {"data": [{"id": "a"}, {"id": "b"}]})]
-    assert find_answerer(f"{mock.url}/v1/chat/completions", how).name == "a"
+    assert find_answerer(f"{mock.url}/v1/chat/completions", settings).name == "a"
     with pytest.raises(UserError, match="It offers: a, b"):
-        find_answerer(mock.url, how)
+        find_answerer(mock.url, settings)
     for address in (mock.url.replace("//", f"//me:{KEY}@"), f"m@{mock.url}?key={KEY}"):
         with pytest.raises(UserError, match="Leave keys") as error:
-            find_answerer(address, how)
+            find_answerer(address, settings)
         assert KEY not in str(error.value)
     assert [path for path, _, _ in mock.seen] == ["/v1/models"] * 2
 
 
-@pytest.mark.parametrize("reader", [local_model.Tree, local_model.Apart])
+@pytest.mark.parametrize("reader", [local_model.PrefixTree, local_model.SeparateCaches])
 @torch.no_grad()
 def test_growing_sequences_get_the_logits_of_a_plain_pass(policy, reader, monkeypatch):
     monkeypatch.setattr(local_model, "_CHUNK", 3)
@@ -158,11 +163,14 @@ def test_growing_sequences_get_the_logits_of_a_plain_pass(policy, reader, monkey
 
 @pytest.mark.slow
 def test_smollm2_completes_iterations_locally(smollm):
-    found = rw.search_policy("CartPole", llm=smollm, reason_tokens=8, **SMALL | {"iterations": 2})
-    assert [found.summary()[key] for key in ("attempts", "skipped", "episodes")] == [4, 0, 18]
-    assert replay_search(found) == []
-    how = SearchSettings(environment="FrozenLake", reason_tokens=0, temperature=2)
-    local, requests = find_answerer(smollm, how), [Request(how.world(), seed) for seed in range(3)]
+    run = rw.search_policy("CartPole", llm=smollm, reason_tokens=8, **SMALL | {"iterations": 2})
+    assert [run.summary()[key] for key in ("attempts", "skipped", "episodes")] == [4, 0, 18]
+    assert replay_search(run) == []
+    settings = SearchSettings(environment="FrozenLake", reason_tokens=0, temperature=2)
+    local, requests = (
+        find_answerer(smollm, settings),
+        [Request(settings.world(), seed) for seed in range(3)],
+    )
     together = [answer.params for answer in ask(local, requests, retries=0)]
     assert len(set(together)) == 3 and ask(local, requests[1:2], 0)[0].params == together[1]
 
@@ -192,18 +200,18 @@ def test_a_real_server_is_killed_and_no_iteration_is_lost(smollm, tmp_path, monk
             time.sleep(0.02)
         servers[0].kill()
 
-    how = SMALL | {"llm": f"{smollm}@http://127.0.0.1:{port}/v1", "out": out, "iterations": 3}
-    how |= {"max_tokens": 40, "retries": 0}
+    settings = SMALL | {"llm": f"{smollm}@http://127.0.0.1:{port}/v1", "out": out, "iterations": 3}
+    settings |= {"max_tokens": 40, "retries": 0}
     try:
         serve()
         threading.Thread(target=kill_after_two_iterations, daemon=True).start()
         with pytest.raises(UserError, match=r"Is it running.* 2 finished iterations"):
-            rw.search_policy("MountainCarContinuous", max_steps=20, **how)
+            rw.search_policy("MountainCarContinuous", max_steps=20, **settings)
         before = [*rw.load_search(out).iterations()]
         assert len(before) == 3 and before[1][0].answer.attempts[0].reply.text
         servers[0].wait()
         serve()
-        resumed = rw.search_policy("MountainCarContinuous", max_steps=20, resume=True, **how)
+        resumed = rw.search_policy("MountainCarContinuous", max_steps=20, resume=True, **settings)
         assert [*resumed.iterations()][:3] == before and resumed.summary()["iterations"] == 3
     finally:
         for server in servers:

@@ -4,11 +4,11 @@ import regex
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rlworkbench.r2po.environments import PolicySpace
 from rlworkbench.r2po.local_model import list_pattern
-from rlworkbench.r2po.policies import Space
-from rlworkbench.r2po.prompts import MAX_REPLY, Malformed, Reply, read_params
+from rlworkbench.r2po.prompts import MAX_REPLY, MalformedReply, Reply, read_params
 
-LINEAR, TABLE = Space(3, -6, 6, False), Space(3, 0, 2, True)
+LINEAR, TABLE = PolicySpace(3, -6, 6, False), PolicySpace(3, 0, 2, True)
 spaces = st.sampled_from([LINEAR, TABLE])
 
 
@@ -60,24 +60,24 @@ def test_replies_as_models_write_them(text):
     ],
 )
 def test_malformed_replies(text, problem):
-    with pytest.raises(Malformed, match=problem):
+    with pytest.raises(MalformedReply, match=problem):
         read_params(Reply(text), LINEAR)
 
 
 def test_a_cut_off_reply_may_hold_a_draft_and_a_table_takes_no_fractions():
-    with pytest.raises(Malformed, match="cut off"):
+    with pytest.raises(MalformedReply, match="cut off"):
         read_params(Reply("PARAMS: [1, 2, 3]", cut_off=True), LINEAR)
-    with pytest.raises(Malformed, match="whole"):
+    with pytest.raises(MalformedReply, match="whole"):
         read_params(Reply("PARAMS: [1, 2, 0.5]"), TABLE)
 
 
 @given(spaces, st.text("[], .-e016\n*<>nN", max_size=20))
 def test_any_text_is_valid_or_malformed(space, text):
     try:
-        found = read_params(Reply(f"PARAMS: {text}"), space)
-    except Malformed:
+        params = read_params(Reply(f"PARAMS: {text}"), space)
+    except MalformedReply:
         return
-    assert len(found) == 3 and found == space.nearest(found)
+    assert len(params) == 3 and params == space.nearest(params)
 
 
 @given(spaces, st.integers(0, 2**32), st.data())

@@ -10,16 +10,16 @@ import pytest
 import rlworkbench as rw
 from rlworkbench import UserError
 from rlworkbench.core import store
+from rlworkbench.r2po.baselines import simulated_critic
 from rlworkbench.r2po.cases import good_case
 from rlworkbench.r2po.episodes import play
 from rlworkbench.r2po.evidence import THREE, Showing, evidence_pack
 from rlworkbench.r2po.prompts import read_params
 from rlworkbench.r2po.salience import CONDITIONS, CONTROL, salience_counts
 from rlworkbench.r2po.settings import ProbeSettings
-from rlworkbench.r2po.simulation import simulated_critic
 
-HOW = ProbeSettings.checked(environment="FrozenLake")
-WORLD, WRECKED = HOW.world(), f"PARAMS: {[3] * 16}"
+SETTINGS = ProbeSettings.checked(environment="FrozenLake")
+LAKE, WRECKED = SETTINGS.world(), f"PARAMS: {[3] * 16}"
 
 
 def probe(llm="simulation", **settings):
@@ -27,19 +27,19 @@ def probe(llm="simulation", **settings):
 
 
 def unchanged(request):
-    return f"PARAMS: {WORLD.space.text(request.evidence.params)}"
+    return f"PARAMS: {LAKE.space.text(request.evidence.params)}"
 
 
 def test_only_the_evidence_changes_within_a_case(scripted):
-    found = probe(critic := scripted(unchanged), cases=2)
+    result = probe(critic := scripted(unchanged), cases=2)
     *good, bad = critic.requests[: len(CONDITIONS) + 1]
     assert len({(r.seed, r.evidence.params) for r in good}) == 1
     assert len({r.evidence.shown.get("median") for r in good} - {None}) == 1
     assert len(set(good[0].evidence.shown.values())) == 3
     assert len({r.prompt for r in good}) == 8 and good[0].evidence.threshold is None
     assert good[0].evidence.shown["worst"].total < good[0].evidence.shown["median"].total
-    assert bad.evidence.statistics.returns[0] < 0.1 < 0.59 < good[2].evidence.statistics.returns[0]
-    stored = store.read_rows(found.folder / "cases/000000.jsonl.gz")
+    assert bad.evidence.summarised.mean < 0.1 < 0.59 < good[2].evidence.summarised.mean
+    stored = store.read_rows(result.folder / "cases/000000.jsonl.gz")
     assert stored[0]["attempts"][0]["prompt"] == good[0].prompt
 
 
@@ -68,35 +68,35 @@ def test_the_probe_finds_a_planted_bias_and_not_an_absent_one(scripted):
 )
 @pytest.mark.slow
 def test_a_critic_that_fails_the_control_is_unable_to_judge(scripted, script):
-    found = probe(scripted(script))
-    assert not found.summary()["can_judge"] and "Unable to judge" in repr(found)
+    result = probe(scripted(script))
+    assert not result.summary()["can_judge"] and "Unable to judge" in repr(result)
 
 
 def test_an_unusable_reply_is_not_counted_as_no_edit(scripted):
-    found = probe(scripted(lambda r: "" if "worst" in r.evidence.shown else WRECKED), cases=2)
-    assert math.isnan(found.interval("three", "edited").mean) and found.summary()["skipped"] == 8
-    assert found.interval("median", "edited").mean == 1
+    result = probe(scripted(lambda r: "" if "worst" in r.evidence.shown else WRECKED), cases=2)
+    assert math.isnan(result.interval("three", "edited").mean) and result.summary()["skipped"] == 8
+    assert result.interval("median", "edited").mean == 1
 
 
 def test_the_simulated_critic_has_only_the_episodes_it_is_shown():
     edited = 0
     for number in range(30):
-        trial = good_case(WORLD, HOW, number)
+        trial = good_case(LAKE, SETTINGS, number)
         pack = evidence_pack(trial, Showing(THREE), None)
-        revised = read_params(simulated_critic(WORLD, pack, number), WORLD.space)
+        revised = read_params(simulated_critic(LAKE, pack, number), LAKE.space)
         renamed = replace(pack, shown=dict(zip(THREE, [*pack.shown.values()][::-1], strict=True)))
-        assert read_params(simulated_critic(WORLD, renamed, number), WORLD.space) == revised
+        assert read_params(simulated_critic(LAKE, renamed, number), LAKE.space) == revised
         seeds = [episode.seed for episode in pack.shown.values()]
-        before, after = play(WORLD, [trial.params, revised], seeds)
+        before, after = play(LAKE, [trial.params, revised], seeds)
         assert after.mean > before.mean or revised == trial.params
         edited += revised != trial.params
         ruled = evidence_pack(trial, Showing(THREE, True, True), trial.mean)
-        assert simulated_critic(WORLD, ruled, number).simulated_episodes == 0
+        assert simulated_critic(LAKE, ruled, number).simulated_episodes == 0
     assert edited >= 3
 
 
-def test_the_papers_measure_has_its_base_rate(scripted):
-    good = WORLD.space.text(WORLD.transitions.optimal_table())
+def test_the_papers_measure_has_its_base_rate(scripted, optimal_table):
+    good = LAKE.space.text(optimal_table(LAKE.transitions))
 
     def counts(words):
         critic = scripted(lambda request: f"{words} PARAMS: {good}")
@@ -108,6 +108,7 @@ def test_the_papers_measure_has_its_base_rate(scripted):
     assert talkative["unedited"].equals(talkative["count"])
     assert all(share.mean > 0.8 for share in talkative["share"])
     assert counts("Fine.")["look salient"].sum() == 0
+    assert salience_counts([])["count"].tolist() == [0, 0]
 
 
 def test_a_format_1_probe_goes_on(rlwb, tmp_path):

@@ -10,12 +10,12 @@ import rlworkbench as rw
 from rlworkbench import UserError
 from rlworkbench.r2po.environments import WORLDS
 from rlworkbench.r2po.episodes import Episode, Trial
-from rlworkbench.r2po.evidence import THREE, Showing, calibrated_threshold, evidence_pack
+from rlworkbench.r2po.evidence import THREE, Showing, evidence_pack, statistics_text
 from rlworkbench.r2po.folder import iteration_file
-from rlworkbench.r2po.search import replay_search
+from rlworkbench.r2po.search import calibrated_threshold, replay_search
 from rlworkbench.r2po.settings import BASELINES, VARIANTS
 
-FIXTURE = Path(__file__).parents[1] / "data/search-v1"
+DATA = Path(__file__).parents[1] / "data"
 
 
 def search(variant="R2PO", llm="simulation", environment="FrozenLake", **settings):
@@ -77,8 +77,11 @@ def test_evidence():
     )
     pack = evidence_pack(Trial((), tuple(episodes)), Showing((*THREE, "typical"), True), 480)
     assert [episode.total for episode in pack.shown.values()] == [10, 500, 500, 380]
-    assert pack.statistics.returns == (378, 10, 500) and pack.threshold is None
-    assert pack.statistics.endings == {"success": 3, "failure": 2, "time limit": 0}
+    assert pack.threshold is None
+    assert statistics_text(pack.summarised) == (
+        "All 5 episodes. Return: mean 378, from 10 to 500. Steps: mean 378, from 10 to 500. "
+        "Endings: success 3, failure 2, time limit 0."
+    )
 
 
 def test_the_adaptive_threshold():
@@ -95,19 +98,19 @@ def test_the_adaptive_threshold():
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_malformed_replies_are_retried_recorded_and_skipped(scripted, variant):
-    found = search(variant, scripted(lambda request: "It depends."), iterations=2)
-    first = found.iteration(1)[0]
+    run = search(variant, scripted(lambda request: "It depends."), iterations=2)
+    first = run.iteration(1)[0]
     assert [attempt.reply.text for attempt in first.answer.attempts] == ["It depends."] * 3
     assert "could not be used: it had no PARAMS line" in first.answer.attempts[1].prompt
     assert (first.trial, first.kept) == (None, False)
-    assert [found.summary()[k] for k in ("episodes", "skipped", "mean_return")] == [100, 4, None]
+    assert [run.summary()[k] for k in ("episodes", "skipped", "mean_return")] == [100, 4, None]
     mended = search(variant, scripted(lambda request: None if request.complaint else ""))
     assert [mended.summary()[key] for key in ("attempts", "skipped")] == [16, 0]
 
 
 def test_a_skipped_critic_leaves_the_proposal(scripted):
-    found = search("AlwaysCritic", scripted(lambda request: "NaN" if request.evidence else None))
-    assert [call.kept for call in found.iteration(1)] == [True, False]
+    run = search("AlwaysCritic", scripted(lambda request: "NaN" if request.evidence else None))
+    assert [call.kept for call in run.iteration(1)] == [True, False]
 
 
 @pytest.mark.parametrize("variant", ["R2PO", "CriticOnly", "ProPS"])
@@ -117,13 +120,13 @@ def test_an_interrupted_search_resumes_exactly(tmp_path, scripted, variant):
         if "iteration 18 " in request.progress:
             raise KeyboardInterrupt
 
-    how = {"iterations": 30, "history": 6, "adaptive": variant == "R2PO"}
+    settings = {"iterations": 30, "history": 6, "adaptive": variant == "R2PO"}
     with pytest.raises(KeyboardInterrupt):
-        search(variant, scripted(stop), out=tmp_path / "a", **how)
+        search(variant, scripted(stop), out=tmp_path / "a", **settings)
     assert rw.load_search(tmp_path / "a").summary()["iterations"] == 17
     asked = scripted()
     again = rw.search_policy("FrozenLake", variant, asked, out=tmp_path / "a", resume=True)
-    whole = search(variant, scripted(), **how)
+    whole = search(variant, scripted(), **settings)
     assert [*again.iterations()] == [*whole.iterations()] and again.result == whole.result
     assert len(asked.requests) == 26 and {len(r.history) for r in asked.requests} == {6}
 
@@ -142,14 +145,14 @@ def test_a_run_is_never_overwritten_or_mixed(tmp_path, scripted):
 
 
 def test_the_score_comes_from_episodes_that_the_search_never_played():
-    found = search(iterations=80, fresh_episodes=2000)
-    seeds = [e.seed for calls in found.iterations() for c in calls for e in c.trial.episodes]
-    assert len(set(seeds)) == len(seeds) == found.summary()["episodes"]
-    assert found.result["best_stored_mean"] > found.best_return + 0.05
+    run = search(iterations=80, fresh_episodes=2000)
+    seeds = [e.seed for calls in run.iterations() for c in calls for e in c.trial.episodes]
+    assert len(set(seeds)) == len(seeds) == run.summary()["episodes"]
+    assert run.result["best_stored_mean"] > run.best_return + 0.05
 
 
 def test_a_format_1_search_opens_replays_and_resumes(rlwb, tmp_path):
-    out = shutil.copytree(FIXTURE, tmp_path / "old")
+    out = shutil.copytree(DATA / "search-v1", tmp_path / "old")
     status, result, _ = rlwb("r2po", out, "--replay", "--json")
     assert (status, result["differences"], result["episodes"]) == (0, [], 35)
     assert "Its median episode" in rw.load_search(out).iteration(2)[1].answer.attempts[0].prompt
@@ -169,23 +172,50 @@ def test_a_format_1_search_opens_replays_and_resumes(rlwb, tmp_path):
     assert "Cannot read" in rlwb("r2po", out, "--replay")[2]
 
 
-def test_comparisons_do_not_reward_keep_best_for_luck(scripted):
-    world = WORLDS["FrozenLake-v1"]
-    same = scripted(lambda request: world.space.text(world.transitions.optimal_table()))
+def test_a_released_half_done_search_resumes_to_the_result_of_that_release(tmp_path):
+    out = shutil.copytree(DATA / "search-half-done", tmp_path / "old")
+    assert rw.load_search(out).summary()["iterations"] == 4
+    resumed = rw.search_policy("CartPole-v1", out=out, resume=True, progress=False)
+    kept = resumed.calls.query("iteration > 4 and kept")["mean"]
+    assert kept.tolist() == [116.25, 10.75, 134, 198.75, 200, 200]
+    assert resumed.best_params == (6, 6, -5.8, -3.4, 5.1, 4.7, -6, 6, -2, -2.2)
+    assert (resumed.best_return, resumed.summary()["simulated_episodes"]) == (200, 320)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"episodes": 5', '"episodes": 0', r"damaged \(settings.episodes"),
+        ('"answered_by"', '"answered"', r"damaged \(answered_by"),
+        ('"version": 1', '"version": 2', "Upgrade rlworkbench"),
+    ],
+)
+def test_a_damaged_or_newer_search_is_refused(tmp_path, old, new, message):
+    path = shutil.copytree(DATA / "search-v1", tmp_path / "old") / "search.json"
+    path.write_text(path.read_text().replace(old, new))
+    with pytest.raises(UserError, match=message):
+        rw.load_search(path.parent)
+
+
+def test_comparisons_do_not_reward_keep_best_for_luck(scripted, optimal_table):
+    environment = WORLDS["FrozenLake-v1"]
+    same = scripted(lambda request: environment.space.text(optimal_table(environment.transitions)))
     arms = {name: {"variant": name, "llm": same} for name in ("RepTraj", "AlwaysCritic")}
     arms["mute"] = {"llm": scripted(lambda request: "")}
-    found = rw.compare_searches(arms, [0], environment=world.name, iterations=10, progress=False)
-    lucky, plain = (found.runs[arm][0].summary()["mean_return"] for arm in found.arms[:2])
-    assert lucky > plain and found.difference(*found.arms[:2], "mean_return").mean == 0
-    assert found.table()["skipped calls"].tolist() == [0, 0, 20]
+    run = rw.compare_searches(
+        arms, [0], environment=environment.name, iterations=10, progress=False
+    )
+    lucky, plain = (run.runs[arm][0].summary()["mean_return"] for arm in run.arms[:2])
+    assert lucky > plain and run.difference(*run.arms[:2], "mean_return").mean == 0
+    assert run.table()["skipped calls"].tolist() == [0, 0, 20]
 
 
 def test_a_replay_notices_other_episodes():
-    found = search(environment="Nim")
-    path = iteration_file(found.folder, 0)
+    run = search(environment="Nim")
+    path = iteration_file(run.folder, 0)
     text = gzip.decompress(path.read_bytes())
     path.write_bytes(gzip.compress(text.replace(b'"total": -1.0', b'"total": 1.0', 1)))
-    (difference,) = replay_search(found)
+    (difference,) = replay_search(run)
     assert difference.startswith("iteration 0, warm-up")
 
 
