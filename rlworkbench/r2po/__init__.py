@@ -33,9 +33,10 @@ __getattr__, __dir__, __all__ = lazy_names(
     __name__,
     {
         "r2po.baselines": ["simulated_critic"],
+        "r2po.cases": ["good_case"],
         "r2po.choice": ["case_evidence", "choice_prompt"],
         "r2po.environments": ["find_world"],
-        "r2po.episodes": ["play", "trajectory"],
+        "r2po.episodes": ["play", "seeds_for", "trajectory"],
         "r2po.evidence": [
             "Showing",
             "THREE",
@@ -44,9 +45,10 @@ __getattr__, __dir__, __all__ = lazy_names(
             "has_an_outlier",
             "pick",
         ],
+        "r2po.prompts": ["read_params"],
         "r2po.salience": ["looks_salient", "salience_counts"],
         "r2po.search": ["keep"],
-        "r2po.settings": ["ChoiceSettings"],
+        "r2po.settings": ["ChoiceSettings", "ProbeSettings"],
         "r2po.views": [
             "animate_episode",
             "choice_explorer",
