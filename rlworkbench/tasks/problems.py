@@ -386,15 +386,15 @@ def _problem(fields: _Fields, layout: str) -> Problem:
     asked_at = max(place for place, message in enumerate(messages) if message["role"] == "user")
     prompt = messages[asked_at]["content"]
     if fields.has_column("knowledge_points"):
-        hints = tuple(row.text("hint", h) for h in texts(values["knowledge_points"]) if _filled(h))
-        prompt = hint_sources.without_hint_block(prompt, hints)
+        points = tuple(row.text("hint", h) for h in texts(values["knowledge_points"]) if _filled(h))
+        prompt = hint_sources.without_hint_block(prompt, points)
     else:
-        hints = hint_sources.from_steps(solution, answer)
+        points = hint_sources.from_steps(solution, answer)
     used = {*asked_in, *fields.columns["answer"]}
     return Problem(
         prompt=prompt,
         answer=answer,
-        knowledge_points=hints,
+        knowledge_points=points,
         solution=solution.strip(),
         steps=gsm8k.intermediate_values(solution),
         kind=str(values["kind"] or "").strip(),
