@@ -1,8 +1,8 @@
 """The tuned scoring path: rollouts as a prefix tree, so that shared tokens are computed once.
 
-A group shares its prompt, groups share a system prompt, and samples often share their first words.
-The tree is laid out depth first. Each token attends to its ancestors only, and its position is its
-depth, so the logits equal those of `scoring.plain_logits` with no padding between responses.
+A group shares its prompt, groups share a system prompt, and samples often share their first
+words. The tree is laid out depth first. Each token attends to its ancestors only, and its
+position is its depth, so the logits equal those of `plain_logits`, with no padding.
 """
 
 import math
