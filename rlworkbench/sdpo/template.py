@@ -266,7 +266,7 @@ def _validated(name: str, value: Any, strict: bool) -> Any:
     try:
         return SETTINGS[name].validate_python(value, strict=strict)
     except ValidationError as error:
-        rule = error.errors()[0]["msg"].removeprefix("Input ")
+        rule = error.errors()[0]["msg"].removeprefix("Input ").partition(", unable")[0]
         raise UserError(f"{name} {rule}, not {value!r:.80}.") from None
 
 

@@ -286,6 +286,8 @@ def test_a_folder_of_drafts_runs_no_code(tmp_path):
 def test_a_file_of_questions_trains_with_no_setting_changed(smollm):
     lab = rw.reprompt_lab(smollm, Path(__file__).parents[1] / "data/capitals.csv")
     assert lab.bench.verifier == "phrase" and "could not read" not in lab.grading.value
+    lab.response.value = f"It is {lab.group.problem.answer}."
+    assert "This one is correct" in lab.grading.value
     lab.steps.value = 1
     press(lab, "Train")
     assert lab.run.heldout_before >= 0.5 and lab.run.heldout_after >= lab.run.heldout_before - 0.25
