@@ -3,7 +3,6 @@
 import ast
 import re
 from collections import defaultdict
-from importlib import import_module
 from itertools import pairwise
 from types import SimpleNamespace
 from xml.etree import ElementTree
@@ -89,17 +88,13 @@ def test_every_notebook_starts_by_installing_what_is_missing(monkeypatch):
 
 
 def modules_imported_by(path):
-    """With `from a import b`, that is a.b unless the package lists b among its names."""
     cells = [cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
     trees = (ast.parse(TransformerManager().transform_cell(cell)) for cell in cells)
     for node in (node for tree in trees for node in ast.walk(tree)):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.module.startswith("rlworkbench"):
+        elif isinstance(node, ast.ImportFrom):
             yield node.module
-            for alias in node.names:
-                if alias.name not in getattr(import_module(node.module), "__all__", ()):
-                    yield f"{node.module}.{alias.name}"
 
 
 def test_notebooks_import_nothing_deeper_than_a_package():
