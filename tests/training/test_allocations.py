@@ -18,7 +18,7 @@ from rlworkbench.policy.memory import sampling_bytes
 from rlworkbench.policy.sampler import TransformersSampler
 from rlworkbench.policy.scoring import token_logprobs
 from rlworkbench.sdpo.bench import Bench, lab_recipe
-from rlworkbench.training.memory_planner import estimate
+from rlworkbench.training.memory_planner import Resources, estimate
 
 # Qwen3-4B's proportions: its heads are together wider than the model.
 QWEN = {"hidden_size": 80, "intermediate_size": 304, "num_attention_heads": 8, "head_dim": 16}
