@@ -11,7 +11,7 @@ import logging
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice, pairwise, takewhile, zip_longest
+from itertools import chain, islice, pairwise, zip_longest
 from pathlib import Path
 from typing import Any, Self
 
@@ -470,11 +470,13 @@ def _markdown_tables(path: Path, text: str) -> Iterator[tuple[list[str], list[tu
     for head, end in pairwise([*heads, len(lines)]):
         names = [name.strip("*`") for name in _markdown_cells(lines[head])]
         _refuse_repeated_names(names, f"{path}, line {head + 1}")
-        below = enumerate(lines[head + 2 : end], head + 3)
-        if lines[head].lstrip().startswith("|"):
-            body = [(number, line) for number, line in below if line.lstrip().startswith("|")]
-        else:
-            body = list(takewhile(lambda numbered: "|" in numbered[1], below))
+        has_outer_bars = lines[head].lstrip().startswith("|")
+        body, follows_a_row = [], True
+        for number, line in enumerate(lines[head + 2 : end], head + 3):
+            starts_a_row = has_outer_bars and line.lstrip().startswith("|")
+            follows_a_row = starts_a_row or (follows_a_row and "|" in line)
+            if follows_a_row:
+                body.append((number, line))
         yield names, [(number, line) for number, line in body if not _RULE.match(line)]
 
 

@@ -198,3 +198,21 @@ def test_one_changed_word_is_never_paid_unless_both_spell_one_unit(lead, words, 
         assert not check(frame % changed, gold).score
     if not re.search(r"\\text", frame) and "boxed" in frame:
         assert check_answer(frame % gold, gold).score
+
+
+@pytest.mark.parametrize(
+    ("reply", "gold", "status"),
+    [
+        (r"\boxed{€5}", "$5", "wrong"),
+        ("The answer is 5 cents.", "$5", "wrong"),
+        ("It costs 5 euros.", "£5", "wrong"),
+        ("The answer is 5 dollars.", "$5", "correct"),
+        ("The answer is 5 euros.", "€5", "correct"),
+        (r"\boxed{5}", "$5", "correct"),
+        (r"\boxed{€5}", "$5$", "correct"),
+        ("It is anything but Paris.", "Paris", "invalid"),
+        ("It is not Lyon but Paris.", "Paris", "correct"),
+    ],
+)
+def test_another_currency_and_an_exception_are_not_paid(reply, gold, status):
+    assert by_its_kind(reply, gold).status == status

@@ -279,6 +279,11 @@ def test_a_markdown_table(tmp_path, name, text):
     assert pairs(read(tmp_path, name, text)) == [('Is |x|, "x"?', "1,250"), ("b", "2")]
 
 
+def test_a_markdown_row_needs_no_bar_at_its_start(tmp_path):
+    text = "|question|answer|\n|-|-|\n|a|1|\nb|2|\n|c|3|\n\nSo |x| is text."
+    assert pairs(read(tmp_path, "a.md", text)) == [("a", "1"), ("b", "2"), ("c", "3")]
+
+
 def test_a_markdown_table_inside_a_cell_is_text(tmp_path):
     cell = "|question|answer|\n|-|-|\n|a|b|"
     assert pairs(read(tmp_path, "a.csv", f'question,answer\n"{cell}",1')) == [(cell, "1")]

@@ -38,6 +38,10 @@ from rlworkbench.rlvr.verifiers.values import (
 _ENDS_IN_WORDS = re.compile(r"\d.* [^\W\d][^\d\\]*$|\d ?(?:%|[a-z]{2,})$")
 # In accounts, (7) is -7.
 _IN_BRACKETS = re.compile(r"\([$€£]?(?:\d{1,3}(?:,\d{3})+\.\d+|\d+(?:\.\d+)?)\)")
+_CURRENCIES = {"dollar": "$", "euro": "€", "cent": "¢"}
+_AMOUNT = re.compile(
+    r"(?i)-?\\?(?P<before>[$€£¥₹₩])? ?[\d.,]+ ?(?P<after>[€£¢]|(?:dollar|euro|cent)s?)?\.?"
+)
 _GOLD_MARKER = re.compile(r"####|\\boxed|<answer>|^A:|final answer|answer is", re.I | re.M)
 
 _WORKER = Worker("rlworkbench.rlvr.verifiers.symbolic_worker")
@@ -93,6 +97,10 @@ def check_answer(
         exact_status, exact_finding = comparison.outcome(answer.exact, expected)
         if exact_status is Status.correct:
             said, status, finding = answer.exact, exact_status, exact_finding
+    if status is Status.correct and (wanted := _currency_of(gold)):
+        offered = _currency_of(answer.text + answer.after)
+        if offered and offered != wanted:
+            status, finding = Status.wrong, f"is in another currency than {gold}"
     evidence = f"{said}, from {answer.source}, {finding}"
     return Verdict(status, float(status is Status.correct), evidence, answer.text)
 
@@ -133,6 +141,13 @@ def _as_long_as_needed(answer: Answer, gold: str) -> str:
         return answer.text
     longer = answer.text + answer.after
     return answer.text if read_number(answer.text) and not read_number(longer) else longer
+
+
+def _currency_of(text: str) -> str:
+    """That of a lone amount. A pair of dollar signs is LaTeX, and no currency."""
+    amount = _AMOUNT.fullmatch(text.strip())
+    sign = amount and (amount["before"] or amount["after"])
+    return _CURRENCIES.get(sign.lower().removesuffix("s"), sign) if sign else ""
 
 
 def _is_words(text: str) -> bool:

@@ -16,13 +16,14 @@ _NEARBY = 300  # characters on each side of the phrase that can change its meani
 
 _CLAUSE_END = re.compile(
     r"(?<!\b[A-Z])(?<!\b[SM]t)(?<!\bDr)\.(?!\w)|[!?;:()\n—]|,(?!\d)| - "
-    r"|\b(?=(?:but|(?:al)?though|while|whereas|however|because|which|not|unlike)\b)"
+    r"|\b(?=(?:(?<!thing )(?<!where )but|(?:al)?though|while|whereas|however|because|which|not|unlike)\b)"
 )
 # In the phrase's own clause, these deny it, make it a guess, or only relate something to it.
 _DOUBT_BEFORE = re.compile(
     r"(?:\b(?:or|nor|(?:can)?not|never|neither|no longer|unlike|than|near|except|besides|instead of"
     r"|if|whether|maybe|perhaps|possibly|(?:could|might|may) be|(?:close|next|similar) to|far from"
-    r"|(?:north|south|east|west|outside) of|used to be|formerly)|n't)\b",
+    r"|(?:north|south|east|west|outside) of|used to be|formerly"
+    r"|\w+(?:thing|where) but)|n't)\b",
     re.IGNORECASE,
 )
 _DOUBT_AFTER = re.compile(
