@@ -3,11 +3,11 @@ import json
 import pytest
 
 import rlworkbench as rw
-from rlworkbench.course.studies.catalogue import STUDIES
-from rlworkbench.course.studies.recording import load_study
+from rlworkbench.course import load_study
 from rlworkbench.sdpo.bench import Bench, lab_recipe
 from rlworkbench.sdpo.ranking import CONTROLS, STUDENT
 from rlworkbench.tasks import market
+from rlworkbench_instructor.studies.catalogue import STUDIES
 
 pytestmark = pytest.mark.slow
 DEAF = {"reprompt_template": "{prompt} Try again."}
@@ -131,10 +131,10 @@ def test_discovery_starts_every_problem_and_method_from_the_initial_weights():
 
 
 def test_the_recorded_sdpo_runs_meet_the_headline():
-    study = STUDIES["sdpo"]
-    found, grpo = load_study(study), rw.load_recipe("sdpo-hard", **study.arms["GRPO"])
+    recorded = load_study("sdpo")
+    grpo = rw.load_recipe("sdpo-hard", **STUDIES["sdpo"].arms["GRPO"])
     assert grpo == rw.load_recipe("grpo-hard", name="sdpo-hard")
-    sdpo = found.values("SDPO")
+    sdpo = recorded.values("SDPO")
     assert sdpo.median() >= 0.85 and sdpo.min() >= 0.6
-    assert found.values("GRPO").median() <= sdpo.median() - 0.5
-    assert found.values("SDPO, wrong feedback").max() < 0.1
+    assert recorded.values("GRPO").median() <= sdpo.median() - 0.5
+    assert recorded.values("SDPO, wrong feedback").max() < 0.1
