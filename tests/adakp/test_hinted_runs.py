@@ -174,7 +174,8 @@ def test_a_run_from_before_a_setting_existed_had_its_default(tmp_path):
             data=DATA / "problems.csv",
             train_problems=3,
         )
-    assert "hints" not in rw.load_run(folder).recipe
+    assert "hints" not in json.loads((folder / "run.json").read_text())["recipe"]
+    assert rw.load_run(folder).recipe["hints"] == "none"
 
 
 def test_hints_work_under_sdpo(policy):
