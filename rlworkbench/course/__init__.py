@@ -8,7 +8,7 @@ __getattr__, __dir__, __all__ = lazy_names(
         "core.records": ["Sampling"],
         "core.sandbox.programs": ["own_code"],
         "core.stats": ["mean_interval", "mixed_chance"],
-        "course.by_hand": ["graded_programs", "graded_receipts", "played_errand"],
+        "course.by_hand": ["graded_programs", "graded_receipts"],
         "course.checks": ["check"],
         "course.claims": ["claim", "predict", "skip"],
         "course.diagnosis": ["broken_run"],
