@@ -174,7 +174,8 @@ def _relative_miss(rollout: Rollout, problem: Problem) -> float | None:
     said, gold = stated_number(_stated_answer(rollout) or ""), stated_number(problem.answer)
     if not said or not gold or said.value == gold.value:
         return None
-    return float(min(abs(said.value - gold.value) / (abs(gold.value) or 1), 10**9))
+    miss = abs(said.value - gold.value) / (abs(gold.value) or 1)
+    return float(miss) if miss < 10**9 else 1e9  # a larger one may not fit a float
 
 
 def _stated_answer(rollout: Rollout) -> str | None:

@@ -82,8 +82,8 @@ def learn_online(
             for _ in range(service.recipe.steps):
                 service.learn(replay, service.objective)
             score = service.evaluate("validation")
-            row = {"round": number, "approved": Evaluation(served).accuracy, **dropped}
-            row |= {"candidate": score, "tried": digest(service.policy)}
+            row: dict[str, Any] = {"round": number, "approved": Evaluation(served).accuracy}
+            row |= {**dropped, "candidate": score, "tried": digest(service.policy)}
 
             if gate and score < best - margin:  # the best so far, or small losses would add up
                 decision = "refused by the gate"
