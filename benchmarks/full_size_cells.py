@@ -25,13 +25,13 @@ from typing import Any
 
 import torch
 from filelock import FileLock
+from random_model import save_random_model
 from transformers import AutoTokenizer
 
 import rlworkbench as rw
 from rlworkbench.course.launch import lessons
 from rlworkbench.course.lesson import Lesson, start_lesson
 from rlworkbench.course.runner import code_of
-from rlworkbench.experiments.profiling import save_random_model
 from rlworkbench.policy import hardware, model
 from rlworkbench.policy.hardware import GIB
 from rlworkbench.policy.memory import Estimate

@@ -25,10 +25,10 @@ from typing import Any
 
 import pandas as pd
 import torch
+from random_model import save_random_model
 
 import rlworkbench as rw
 from rlworkbench.core.records import Group, Rollout
-from rlworkbench.experiments.profiling import save_random_model
 from rlworkbench.export.configs import trl_settings
 from rlworkbench.policy.model import source_of
 from rlworkbench.recipe import Recipe

@@ -1,6 +1,7 @@
-"""Replies that a lesson writes out, as the records that training would make of them."""
+"""Replies for a lesson to look at: those that it writes out, and a model's held-out ones."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from rlworkbench.core.records import Group, Problem
 from rlworkbench.policy.model import load_policy
@@ -8,6 +9,15 @@ from rlworkbench.rlvr.functions import find_rule
 from rlworkbench.rlvr.grader import Grader
 from rlworkbench.tasks import market
 from rlworkbench.tasks.task import find_verifier
+from rlworkbench.training.accuracy import Evaluation
+from rlworkbench.training.recipe_files import RecipeLike, load_recipe
+from rlworkbench.training.setup import Setup
+
+
+def sample_heldout(recipe: RecipeLike, **overrides: Any) -> Evaluation:
+    """The recipe's model on its test problems, judged by the evaluator. Nothing is trained."""
+    setup = Setup(load_recipe(recipe, **overrides))
+    return setup.measure(setup.task.test)
 
 
 def graded_receipts(problem: Problem, responses: Iterable[str]) -> Group:

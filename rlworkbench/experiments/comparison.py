@@ -27,7 +27,7 @@ class ByArm(Paired):
     """Results with one row for each arm and seed. A measure is one of their columns."""
 
     results: pd.DataFrame
-    outcome = "heldout_after"  # the measure that is meant when none is named
+    measure = "heldout_after"
 
     @property
     def arms(self) -> list[str]:
@@ -36,7 +36,7 @@ class ByArm(Paired):
 
     def values(self, arm: str, measure: str | None = None) -> "pd.Series[float]":
         """One value for each seed."""
-        measure = measure or self.measure or self.outcome
+        measure = measure or self.measure
         require_known("arm", [arm], self.arms)
         require_known("column", [measure], list(self.results))
         return self.results[self.results["arm"] == arm].set_index("seed")[measure]

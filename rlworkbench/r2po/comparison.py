@@ -37,7 +37,7 @@ class Searches(ByArm):
     curves: pd.DataFrame  # one row for each arm, seed and iteration: `kept` and `threshold`
     runs: Mapping[str, list[Search]] = field(default_factory=dict)  # none in a recorded study
     recorded: str = ""
-    outcome = "best_return"
+    measure = "best_return"
 
     def __repr__(self) -> str:
         return f"{self.table().to_string(index=False)}\n{self.label}"

@@ -20,14 +20,6 @@ __getattr__, __dir__, __all__ = lazy_names(
             "scatter",
             "stacked_bars",
         ],
-        "ui.lesson_explorers": [
-            "clipping_explorer",
-            "mapping_explorer",
-            "mixed_groups",
-            "mixed_groups_explorer",
-            "preset_explorer",
-            "training_explorer",
-        ],
         "ui.memory": ["memory_explorer", "memory_figure"],
         "ui.rollouts": [
             "group_at",

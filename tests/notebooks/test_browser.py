@@ -21,15 +21,14 @@ SEVEN = os.environ.get("RLWB_WIDGETS") == "7"
 HANDLE = ".ui-slider-handle" if SEVEN else ".noUi-handle"  # each has its own kind of slider
 CELLS = [
     "import rlworkbench as rw; from rlworkbench import course, ui; lesson = course.start_lesson()",
-    "ui.mixed_groups_explorer()",
-    "ui.clipping_explorer()",
+    "def view(rate, size):\n"
+    "    return ui.lines({'a': {0: 0, rate: size}}, f'groups of {size}', 'x', 'y')\n"
+    "rate, size = ui.slider('rate', 0.1, 0, 1, 0.01), ui.slider('size', 16, 2, 128)\n"
+    "ui.explorer(view, rate=rate, size=size)",
     "ui.curve_explorer(lesson.study('dapo'))",
-    "from rlworkbench.course.by_hand import graded_receipts, market\n"
-    "group = graded_receipts(market.basket('tea'), [market.basket('tea').solution, 'no'])\n"
-    "ui.mapping_explorer(dict(zip('ab', group.rollouts)))",
     "with ui.LivePlot() as plot:\n"
     "    run = rw.train('grpo-market', steps=3, eval_problems=2, callbacks=[plot])",
-    "ui.training_explorer(run)",
+    "ui.explorer(lambda step: ui.group_at(run, step), step=ui.slider('step', 1, 1, 3))",
     "ui.table([['<script>x</script> pear $3, total 3. kite $2']])",
 ]
 
@@ -125,7 +124,7 @@ def test_controls_work_in_a_kernel_with_ipywidgets_7(widgets7, rlwb, tmp_path):
     """`rlwb run` moves every control, and reports what raised."""
     sources = [
         "import ipywidgets; assert ipywidgets.__version__ == '7.7.1'",
-        *CELLS[:5],
+        *CELLS[:3],
         "from rlworkbench import r2po; r2po.evidence_explorer()",
         "from pathlib import Path\n"
         "from rlworkbench.ui.template_editor import TemplateEditor\n"
@@ -162,10 +161,10 @@ def test_explorers_in_jupyterlab(page, lab, tmp_path):
     from playwright.sync_api import expect
 
     outputs = run_cells(page, lab, tmp_path, CELLS)
-    expect(outputs.nth(7)).to_contain_text("<script>x</script> pear $3, total 3. kite $2")
-    for number in range(1, 6):
+    expect(outputs.nth(5)).to_contain_text("<script>x</script> pear $3, total 3. kite $2")
+    for number in range(1, 4):
         expect(outputs.nth(number).locator(".js-plotly-plot .trace").first).to_be_attached()
-    expect(outputs.nth(6).locator("tbody tr")).to_have_count(8)
+    expect(outputs.nth(4).locator("tbody tr")).to_have_count(8)
     assert outputs.locator("mjx-container").count() == 0
 
     outputs.nth(1).locator(HANDLE).nth(1).press("ArrowRight")
@@ -231,10 +230,9 @@ def test_the_reward_and_agent_views_in_jupyterlab(page, lab, tmp_path):
         "ui.reward_designer(run.step_groups(1), 'game')",
         "from rlworkbench.tasks.task import load_task\n"
         "ui.play_by_hand(load_task('debugging').test[0])",
-        "ui.preset_explorer()",
     ]
     outputs = run_cells(page, lab, tmp_path, sources)
-    memory, viewer, designer, game, cards = (outputs.nth(number) for number in range(5))
+    memory, viewer, designer, game = (outputs.nth(number) for number in range(4))
     game.get_by_role("button", name="Do it").click(timeout=120_000)
     expect(game).to_contain_text("def ")
     game.locator("select").select_option(label="answer")
@@ -247,8 +245,6 @@ def test_the_reward_and_agent_views_in_jupyterlab(page, lab, tmp_path):
     expect(viewer.locator("tbody")).not_to_have_text(before)
     memory.locator("select").first.select_option(label="SmolLM2-135M")
     expect(memory.locator(".gtitle-subtitle")).to_contain_text("SmolLM2-135M")
-    cards.locator("select").first.select_option(label="sdpo-code")
-    expect(cards.locator(".gtitle")).to_have_text("It should fit: 24gb, 80gb")
     page.screenshot(path=tmp_path / "agents.png")
 
 

@@ -104,8 +104,8 @@ def test_the_kernel_is_this_interpreter_and_the_result_is_small(run, tmp_path, m
     result = run(
         f"import sys; claim('same', sys.prefix == {sys.prefix!r})",
         "from rlworkbench import course, ui; course.start_lesson()",
-        *["ui.mixed_groups()"] * 10,
-        "ui.clipping_explorer()",
+        *["ui.lines({'a': {n: n * n for n in range(200)}}, 'title', 'x', 'y')"] * 10,
+        "ui.explorer(lambda a: ui.bars({'a': a}, 'title', 'x', 'y'), a=ui.slider('a', 1, 0, 9))",
     )
     executed = Path(result["executed"]).read_text("utf-8")
     assert result["ok"] and executed.count("vnd.plotly.v1+json") == 11  # the explorer's too

@@ -5,13 +5,27 @@ import torch
 
 import rlworkbench as rw
 from rlworkbench.core.records import Rollout
-from rlworkbench.experiments.profiling import kept_bytes
 from rlworkbench.policy import recomputing
 from rlworkbench.policy.memory import activation_bytes
 from rlworkbench.policy.scoring import chunk_size, token_logprobs
 from rlworkbench.training.learner import Learner
 
 ROLLOUTS = [Rollout((3, 4, 5), tuple(range(n, n + 40)), (), ()) for n in (5, 9, 9, 20)]
+
+
+def kept_bytes(policy, rollouts):
+    """What scoring these rollouts keeps for the backward pass, besides the weights."""
+    sizes = {}
+
+    def note(tensor):
+        sizes[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    token_logprobs(policy, rollouts[:1])  # a policy's first use runs some checks
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        token_logprobs(policy, rollouts)
+    weights = {weight.untyped_storage().data_ptr() for weight in policy.model.parameters()}
+    return sum(size for address, size in sizes.items() if address not in weights)
 
 
 def gradient(recipe, **settings):

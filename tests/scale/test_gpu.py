@@ -2,9 +2,11 @@
 
 import pytest
 import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import rlworkbench as rw
-from rlworkbench.experiments.profiling import save_random_model
+from rlworkbench import pocket
+from rlworkbench.policy.memory import config_of
 
 pytestmark = [pytest.mark.gpu, pytest.mark.slow]
 
@@ -26,7 +28,10 @@ def test_the_pocket_recipes_learn(recipe):
 )
 def test_a_full_size_architecture_trains_in_the_estimated_memory(tmp_path, settings):
     """Its weights are random, so its replies run to the limit, and a hash stands for a reward."""
-    folder = save_random_model("Qwen2.5-1.5B", tmp_path / "model", "cuda")
+    folder, config = tmp_path / "model", config_of("Qwen2.5-1.5B")
+    with torch.device("cuda"):
+        AutoModelForCausalLM.from_config(config).bfloat16().save_pretrained(folder)
+    AutoTokenizer.from_pretrained(pocket.FOLDER).save_pretrained(folder)
     how = {"model": folder, "data": "market", "sampler": "builtin", "steps": 2, "eval_problems": 2}
     recipe = rw.load_recipe(
         "grpo-gsm8k",
