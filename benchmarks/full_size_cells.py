@@ -31,7 +31,6 @@ from transformers import AutoTokenizer
 import rlworkbench as rw
 from rlworkbench.course.launch import lessons
 from rlworkbench.course.lesson import Lesson, start_lesson
-from rlworkbench.course.runner import code_of
 from rlworkbench.policy import hardware, model
 from rlworkbench.policy.hardware import GIB
 from rlworkbench.policy.memory import Estimate
@@ -40,6 +39,7 @@ from rlworkbench.sdpo.bench import Bench
 from rlworkbench.tasks.generated import word_problems
 from rlworkbench.tasks.market import PRICES
 from rlworkbench.training.memory_planner import PRESETS, plan
+from rlworkbench_instructor.masters import code_of
 
 CELLS = {path.name.partition("_")[0]: path for path in lessons()}
 CONTEXT = 0.5  # GiB of a card that torch's allocator never sees
@@ -87,7 +87,7 @@ def write_questions(path: Path) -> Path:
 
 
 def use_the_lab(lesson: Lesson) -> tuple[str, Estimate]:
-    bench = Bench(lesson.sdpo())
+    bench = Bench(lesson.on("sdpo"))
     bench.credit(rw.RepromptTemplate(), bench.groups(range(8))[0], 0)
     return bench.recipe.model, plan(bench.parts.recipe, hardware.machine(), "inference").estimate
 
@@ -96,7 +96,7 @@ def run_cell(name: str, folder: Path, settings: dict[str, Any]) -> tuple[str, Es
     """The model that ran, and the estimate for it."""
     small = {"steps": 1, "eval_problems": 8, "eval_samples": 1, "sampler": "builtin"} | settings
     if name == "lab":
-        return use_the_lab(start_lesson("gpu", sdpo=True, **small))
+        return use_the_lab(start_lesson("gpu", topic="sdpo", **small))
     (cell,) = [source for source in code_of(CELLS[name]) if "lesson.full_size" in source]
     if "gsm8k" in cell:
         small |= {"data": write_questions(folder / "questions.jsonl"), "reward": noise}

@@ -76,12 +76,6 @@ class Lesson:
             return replace(self, overrides=_SHORT | self.overrides).on("grpo")
         return self.on("grpo")
 
-    def sdpo(self) -> Recipe:
-        return self.on("sdpo")
-
-    def adakp(self) -> Recipe:
-        return self.on("adakp")
-
     def _fitted(self, name: str, settings: dict[str, Any]) -> Recipe:
         """If the recipe overflows this GPU, it is cut down in ways that `settings` leave open."""
         from rlworkbench.policy import hardware
@@ -117,7 +111,7 @@ class Lesson:
             return instructor_module("studies.catalogue", "live_studies").find_study(name).run()
         return load_study(name)
 
-    def full_size(self, recipe: str, *, may_shrink: bool = False, **settings: Any) -> Run | None:
+    def full_size(self, recipe: str, *, may_shrink: bool, **settings: Any) -> Run | None:
         """Train at the gpu tier. At any other, say what that needs, and return None.
 
         With `may_shrink`, a setting that only restates the recipe gives way on a small machine:
@@ -216,8 +210,6 @@ def start_lesson(
     seed: int = 0,
     live_studies: bool = False,
     *,
-    sdpo: bool = False,
-    adakp: bool = False,
     llm: str | None = None,
     topic: str = "grpo",
     **overrides: Any,
@@ -238,8 +230,6 @@ def start_lesson(
     if "COLAB_RELEASE_TAG" not in os.environ:
         plotly.io.renderers.default = "plotly_mimetype"  # others store the library in the notebook
     lesson = Lesson(tier, seed, live_studies, overrides)
-    if sdpo or adakp:
-        topic = "sdpo" if sdpo else "adakp"
     if llm:
         setting = f"answers from {llm}"
     else:

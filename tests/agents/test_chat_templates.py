@@ -16,7 +16,6 @@ from rlworkbench.agents.play import Agent
 from rlworkbench.agents.tools import as_tool, find_tools
 from rlworkbench.core.records import Sampling
 from rlworkbench.core.thinking import opened_thinking, without_thinking
-from rlworkbench.pocket.tokenizer import phrase_tokenizer
 from rlworkbench.policy.chat import Chat
 from rlworkbench.policy.conversation import demonstration
 from rlworkbench.r2po.prompts import Reply
@@ -25,6 +24,7 @@ from rlworkbench.rlvr.verifiers.tool_calls import Call
 from rlworkbench.sdpo.reprompter import Reprompter
 from rlworkbench.sdpo.reprompts import Budget, reprompt_for
 from rlworkbench.training.setup import SingleReply
+from rlworkbench_instructor.pretraining.tokenizer import phrase_tokenizer
 
 TEMPLATES = Path(find_spec("trl").origin).with_name("chat_templates")
 STOPS = {

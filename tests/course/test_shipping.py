@@ -171,6 +171,16 @@ def test_an_instructor_releases_and_marks_outside_the_checkout(source, tmp_path)
     assert rlwb("grade", find_masters(["00"])[0]).stdout.startswith("3 of 3")
 
 
+def test_an_answer_cannot_read_the_installed_solutions(source, tmp_path, has_sandbox):
+    if not has_sandbox:
+        pytest.skip("only a sandbox hides files")
+    rlwb = installed(tmp_path, *source.glob("dist/*.whl"))
+    keys = next(tmp_path.glob("env/lib/*/site-packages/rlworkbench_instructor/keys/warm_ups.py"))
+    cell = nbformat.v4.new_code_cell(f"def pushes(r):\n    return open({str(keys)!r}).read()")
+    nbformat.write(nbformat.v4.new_notebook(cells=[cell]), tmp_path / "peek.ipynb")
+    assert re.search("FileNotFound|Permission", rlwb("grade", "peek.ipynb", "--json").stdout)
+
+
 @pytest.mark.parametrize("uv", [["uv"], []])
 @pytest.mark.parametrize(
     ("system", "gpu", "build", "takes_default"),

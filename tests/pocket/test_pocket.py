@@ -7,11 +7,11 @@ from transformers import AutoTokenizer
 
 from rlworkbench import Problem, pocket
 from rlworkbench.core.records import Sampling
-from rlworkbench.pocket.tokenizer import build_tokenizer
 from rlworkbench.policy.sampler import TransformersSampler
 from rlworkbench.tasks import market
 from rlworkbench.tasks.hints import compose_prompt
 from rlworkbench_instructor.pretraining.probes import probe
+from rlworkbench_instructor.pretraining.tokenizer import build_tokenizer
 
 TOKENIZER = AutoTokenizer.from_pretrained(pocket.FOLDER)
 

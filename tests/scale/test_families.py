@@ -8,11 +8,11 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageText
 
 from rlworkbench import load_policy
 from rlworkbench.core.records import Rollout, Sampling
-from rlworkbench.pocket.tokenizer import build_tokenizer
 from rlworkbench.policy.hardware import choose_device
 from rlworkbench.policy.sampler import prompt_limit
 from rlworkbench.policy.scoring import scored
 from rlworkbench.policy.vllm_sampler import VllmSampler, close_engine, why_unavailable
+from rlworkbench_instructor.pretraining.tokenizer import build_tokenizer
 
 SHAPE = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 2}
 TEXT = SHAPE | {"num_hidden_layers": 2, "num_key_value_heads": 1, "head_dim": 64}

@@ -89,7 +89,7 @@ def test_every_full_size_cell_fits_every_machine_as_the_docs_say(on, asked, caps
                 assert ("this is a trial" in said) == (name == "Mac")
             assert model in cell or (model in said and re.search("Cut down|a trial", said))
             rows.setdefault(path.name.split("_")[0], []).append(text)
-        lab = lesson.sdpo().model_copy(update={"lora_rank": 0, "sampler": "builtin"})
+        lab = lesson.on("sdpo").model_copy(update={"lora_rank": 0, "sampler": "builtin"})
         text = entry(lab.model, plan(lab, machine, "inference").estimate)
         rows.setdefault("05's lab", []).append(text)
     alike = {}
@@ -175,11 +175,11 @@ def test_the_local_critic_is_refused_before_its_download(on):
 def test_a_named_setting_beats_the_trial_and_a_smaller_model(on, asked):
     on("Mac")
     lesson = start_lesson("gpu")
-    lesson.full_size("grpo-gsm8k", steps=300)
+    lesson.full_size("grpo-gsm8k", steps=300, may_shrink=False)
     lesson.full_size("grpo-gsm8k", steps=300, may_shrink=True)
     assert [recipe.steps for recipe in asked] == [300, 4]
     on("T4")
-    lesson.full_size("sdpo-code", model="Qwen/Qwen3-4B")
+    lesson.full_size("sdpo-code", model="Qwen/Qwen3-4B", may_shrink=False)
     assert asked[-1].model == "Qwen/Qwen3-4B"
 
 

@@ -9,7 +9,6 @@ from rlworkbench.agents import errands
 from rlworkbench.agents.dialect import Dialect
 from rlworkbench.agents.episode import ANSWER, Episode
 from rlworkbench.agents.play import Agent, scripted
-from rlworkbench.pocket.tokenizer import phrase_tokenizer
 from rlworkbench.policy.chat import Chat
 from rlworkbench.policy.model import Policy
 from rlworkbench.recipe import Recipe
@@ -18,6 +17,7 @@ from rlworkbench.rlvr.verifiers.tool_calls import Call
 from rlworkbench.tasks.market import PRICES
 from rlworkbench_instructor.pretraining.build import new_model, pretrain, require_new
 from rlworkbench_instructor.pretraining.corpus import Document
+from rlworkbench_instructor.pretraining.tokenizer import phrase_tokenizer
 
 BATCH = 48
 TEMPLATE = (

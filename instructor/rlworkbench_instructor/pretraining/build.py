@@ -9,9 +9,9 @@ from tqdm.auto import tqdm
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 from rlworkbench.core.errors import UserError
-from rlworkbench.pocket.tokenizer import build_tokenizer
 from rlworkbench_instructor.pretraining.corpus import Corpus, Document
 from rlworkbench_instructor.pretraining.probes import probe
+from rlworkbench_instructor.pretraining.tokenizer import build_tokenizer
 
 BATCH = 48
 

@@ -5,9 +5,9 @@ import string
 
 from transformers import PreTrainedTokenizerFast
 
-from rlworkbench.pocket.tokenizer import NUMBERS, OPENERS, PRICE_TOKENS, WORDS
 from rlworkbench.tasks.hints import compose_prompt
 from rlworkbench.tasks.market import PRICES, STAPLES, price_tag, question, receipt
+from rlworkbench_instructor.pretraining.tokenizer import NUMBERS, OPENERS, PRICE_TOKENS, WORDS
 
 GOODS = list(PRICES)
 SOLUTION_LEAD = "Here is a correct solution:"

@@ -15,12 +15,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import IO
 
 from rlworkbench.core.errors import UserError, unknown
 
-_PACKAGE = Path(__file__).resolve().parents[2]  # holds the built-in problems' hidden tests
+# No program may read these: they hold the built-in problems' hidden tests, and the solutions.
+_HIDDEN = [
+    Path(spec.origin).resolve().parent
+    for spec in map(find_spec, ("rlworkbench", "rlworkbench_instructor"))
+    if spec and spec.origin
+]
 
 # From a program's folder, and more paths that it may read, to the words before its command.
 Sandbox = Callable[[Path, Sequence[str]], list[str]]
@@ -107,8 +113,9 @@ def bubblewrap(folder: Path, readable: Sequence[str]) -> list[str]:
     shown = [*_SYSTEM, str(python / "lib"), str(python / "lib64"), *readable]
     for path in dict.fromkeys(shown):
         command += ["--ro-bind-try", path, path]
-    if any(_PACKAGE.is_relative_to(path) for path in shown):
-        command += ["--tmpfs", str(_PACKAGE), "--remount-ro", str(_PACKAGE)]
+    for package in _HIDDEN:
+        if any(package.is_relative_to(path) for path in shown):
+            command += ["--tmpfs", str(package), "--remount-ro", str(package)]
     for file in folder.iterdir():
         command += ["--ro-bind", str(file), f"/tmp/{file.name}"]
     return [*command, "--remount-ro", "/", "--chdir", "/tmp", "--"]
@@ -118,17 +125,18 @@ def seatbelt(folder: Path, readable: Sequence[str]) -> list[str]:
     """The same on macOS. Paths go in as parameters, so that none is read as part of a rule."""
     shown = [*_MAC_SYSTEM, sys.base_prefix, *readable]
     paths = {f"READ{number}": Path(path) for number, path in enumerate(shown)}
+    hidden = {f"HIDDEN{number}": path for number, path in enumerate(_HIDDEN)}
     rules = [
         '(version 1) (deny default) (import "system.sb")',
         "(allow process-exec process-fork sysctl-read file-read-metadata)",
         "(allow signal (target same-sandbox))",
         *(f'(allow file-read* file-map-executable (subpath (param "{name}")))' for name in paths),
         '(allow file-read* file-write* (subpath (param "SCRATCH")))',
-        '(deny file-read-data (subpath (param "PACKAGE")))',
+        *(f'(deny file-read-data (subpath (param "{name}")))' for name in hidden),
         "(deny network*)",
     ]
     command = [str(shutil.which("sandbox-exec")), "-p", "\n".join(rules)]
-    for name, path in (paths | {"SCRATCH": folder, "PACKAGE": _PACKAGE}).items():
+    for name, path in (paths | hidden | {"SCRATCH": folder}).items():
         command += ["-D", f"{name}={path.resolve()}"]
     return command
 
