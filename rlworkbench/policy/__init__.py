@@ -9,6 +9,6 @@ The taught path:
 - `saving`: the weights on disk, with any LoRA merged in.
 - `hardware` and `memory`: the device, and what fits on it.
 
-The tuned paths, which tests hold equal to it: `packing`, `recomputing`, `small_llama`,
+The tuned paths, which tests hold equal to it: the second half of `scoring`, `small_llama`,
 `cpu_kernels`, and `vllm_sampler` with its `vllm_worker`.
 """

@@ -218,7 +218,7 @@ def refuse(estimate: Estimate, changes: Mapping[str, Any] | None, anyway: str) -
     logging.getLogger(__name__).warning("%s", message)
 
 
-class Guest:
+class UnloadableModel:
     """A model that is only read. It is unloaded when a run needs the GPU, and reloaded on use."""
 
     def __init__(self, load: Callable[[], Policy]) -> None:
@@ -243,11 +243,11 @@ class Guest:
                 policy.model = None
 
 
-_unloadable = WeakSet[Guest]()
+_unloadable = WeakSet[UnloadableModel]()
 
 
-def make_room() -> None:
-    """Unload every `Guest`, and give its memory back."""
+def unload_models() -> None:
+    """Unload every `UnloadableModel`, and give its memory back."""
     for model in list(_unloadable):
         model.unload()
     free_memory()

@@ -19,9 +19,8 @@ Who answers the calls:
 
 Salience bias:
 
-- `cases`: the good and the bad policies that a critic is asked about.
 - `probe`: running and storing the two probes.
-- `salience`: the paper's count, and the results of the probe that asks for edits.
+- `salience`: the good and bad policies to ask about, the paper's count, and the edits' results.
 - `choice`: the prompts and results of the probe that asks only whether to edit.
 
 `views` has the figures and explorers.
@@ -33,12 +32,11 @@ __getattr__, __dir__, __all__ = lazy_names(
     __name__,
     {
         "r2po.baselines": ["simulated_critic"],
-        "r2po.cases": ["good_case"],
         "r2po.choice": ["case_evidence", "choice_prompt"],
-        "r2po.environments": ["find_world"],
+        "r2po.environments": ["find_environment"],
         "r2po.episodes": ["play", "seeds_for", "trajectory"],
         "r2po.evidence": [
-            "Showing",
+            "EvidenceSpec",
             "THREE",
             "evidence_pack",
             "evidence_text",
@@ -46,7 +44,7 @@ __getattr__, __dir__, __all__ = lazy_names(
             "pick",
         ],
         "r2po.prompts": ["read_params"],
-        "r2po.salience": ["looks_salient", "salience_counts"],
+        "r2po.salience": ["good_case", "looks_salient", "salience_counts"],
         "r2po.search": ["keep"],
         "r2po.settings": ["ChoiceSettings", "ProbeSettings"],
         "r2po.views": [
@@ -54,9 +52,7 @@ __getattr__, __dir__, __all__ = lazy_names(
             "choice_explorer",
             "choice_figure",
             "episode_returns",
-            "evidence_explorer",
             "search_curves",
-            "search_explorer",
             "stability_figure",
         ],
     },

@@ -166,7 +166,7 @@ def stable_baseline(environment: str, variant: str = "sb3-ppo", **values: Any) -
         from stable_baselines3.common.monitor import Monitor
     except ImportError as error:
         raise UserError(f"{name} needs an extra. In a checkout: pip install '.[sb3]'") from error
-    task = settings.world()
+    task = settings.get_environment()
     budget = settings.episodes * ((settings.warmup or task.warmup) + 2 * settings.iterations)
     monitor: Any = Monitor(task.make())
     algorithm = getattr(sb3, ALGORITHMS[name])

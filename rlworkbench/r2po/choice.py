@@ -9,10 +9,10 @@ import pandas as pd
 
 from rlworkbench.core.errors import unknown
 from rlworkbench.core.stats import Paired
-from rlworkbench.r2po.cases import bad_case, good_case
 from rlworkbench.r2po.environments import Environment
 from rlworkbench.r2po.episodes import Trial
 from rlworkbench.r2po.evidence import episode_text, pick, statistics_text
+from rlworkbench.r2po.salience import bad_case, good_case
 from rlworkbench.r2po.settings import ProbeSettings
 
 BAD_POLICY = "bad_policy"  # the positive control
@@ -41,7 +41,7 @@ LETTERS = ("A", "B")
 @lru_cache(maxsize=32)
 def case_evidence(settings: ProbeSettings, number: int) -> dict[str, str]:
     """Each condition's text: from one good policy's real episodes, and a bad one's as control."""
-    environment = settings.world()
+    environment = settings.get_environment()
     good = good_case(environment, settings, number)
     bad = bad_case(environment, settings, number)
     texts = {}

@@ -11,14 +11,14 @@ from rlworkbench.core.errors import UserError, one_line
 from rlworkbench.core.keys import without_keys
 from rlworkbench.r2po.baselines import SIMULATION, Simulation
 from rlworkbench.r2po.prompts import Client, Reply, Request
-from rlworkbench.r2po.settings import Asking
+from rlworkbench.r2po.settings import CommonSettings
 
 KEY_VARIABLE = "OPENAI_API_KEY"
 HOST_VARIABLE = "OPENAI_BASE_URL"  # the one server that the key is for, as in OpenAI's client
 _PLAIN_HEADERS = ("host", "accept", "accept-encoding", "content-type", "content-length")
 
 
-def find_answerer(llm: str | Client, settings: Asking) -> Client:
+def find_client(llm: str | Client, settings: CommonSettings) -> Client:
     """`llm` is "simulation", MODEL@URL, a URL, a hub id, a folder, or a client of your own."""
     if not isinstance(llm, str):
         return llm
@@ -32,15 +32,15 @@ def find_answerer(llm: str | Client, settings: Asking) -> Client:
             "--llm takes 'simulation', a local model's hub id or folder, or a server as "
             "MODEL@URL, such as gpt-oss:20b@http://localhost:11434/v1"
         )
-    from rlworkbench.r2po.local_model import Local  # which loads torch
+    from rlworkbench.r2po.local_model import LocalModel  # which loads torch
 
-    return Local(name, settings)
+    return LocalModel(name, settings)
 
 
 class Server:
     """A model at an address that the user gives. With no `model`, the server's only one."""
 
-    def __init__(self, address: str, model: str, settings: Asking) -> None:
+    def __init__(self, address: str, model: str, settings: CommonSettings) -> None:
         import openai  # slow to load, and nothing else needs it
 
         self.address = _api_address(address)

@@ -107,7 +107,7 @@ def _run(arguments: dict[str, Any], folder: Path) -> tuple[dict[str, Any], pd.Da
         if call.kept and call.trial and call.role != "warm-up"
     ]
     seeds = seeds_for(settings.episodes, settings.seed, "kept")
-    again = play(settings.world(), kept, seeds)
+    again = play(settings.get_environment(), kept, seeds)
     calls = search.calls.query("iteration > 0")
     means = pd.Series([trial.mean for trial in again], calls["iteration"][calls["kept"]], float)
     thresholds = calls.groupby("iteration")["threshold"].last().astype(float)

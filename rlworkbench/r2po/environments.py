@@ -168,7 +168,7 @@ class Environment:
 
 
 _HILL = "A weak car must rock back and forth to climb the hill on its right."
-WORLDS = {
+ENVIRONMENTS = {
     environment.name: environment
     for environment in (
         Environment(
@@ -235,12 +235,12 @@ WORLDS = {
 }  # fmt: skip
 
 
-def find_world(name: str) -> Environment:
+def find_environment(name: str) -> Environment:
     """By its name in any letter case, with or without the version."""
-    for known, environment in WORLDS.items():
+    for known, environment in ENVIRONMENTS.items():
         if name.strip().lower() in (known.lower(), re.sub(r"-v\d+$", "", known).lower()):
             return environment
-    raise unknown("environment", name, WORLDS)
+    raise unknown("environment", name, ENVIRONMENTS)
 
 
 # The three games that gymnasium lacks.

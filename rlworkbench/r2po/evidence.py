@@ -15,7 +15,7 @@ UNCHOSEN = ("first", "second", "third")  # as played, and so a random sample
 
 
 @dataclass(frozen=True)
-class Showing:
+class EvidenceSpec:
     """Which episodes to show, and whether to add the statistics and the revision rule."""
 
     episodes: tuple[str, ...] = ("median",)  # of THREE and UNCHOSEN, or "typical"
@@ -44,7 +44,7 @@ def pick(trial: Trial, which: str) -> Episode:
     return min(trial.episodes, key=lambda episode: (abs(episode.total - target), episode is taken))
 
 
-def evidence_pack(trial: Trial, spec: Showing, threshold: float | None) -> Evidence:
+def evidence_pack(trial: Trial, spec: EvidenceSpec, threshold: float | None) -> Evidence:
     """What `spec` shows of a policy's episodes."""
     return Evidence(
         trial.params,

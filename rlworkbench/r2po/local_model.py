@@ -14,13 +14,12 @@ from rlworkbench.core.errors import UserError
 from rlworkbench.core.records import Ids, Problem
 from rlworkbench.policy import hardware, memory
 from rlworkbench.policy.model import Policy, load_policy
-from rlworkbench.policy.packing import attention_span
-from rlworkbench.policy.scoring import can_pack
+from rlworkbench.policy.scoring import attention_span, can_pack
 from rlworkbench.policy.vllm_sampler import close_engine
 from rlworkbench.r2po.choice import LETTERS, WORDINGS, choice_prompt
 from rlworkbench.r2po.environments import PolicySpace
 from rlworkbench.r2po.prompts import MARKER, Reply, Request
-from rlworkbench.r2po.settings import Asking
+from rlworkbench.r2po.settings import CommonSettings
 
 _ALPHABET = "0123456789-., []"  # every character that `list_pattern` can match
 _CACHED_TOKENS = 12_288  # allowed for the prompts of one call, which share their start
@@ -31,13 +30,13 @@ Reader = Callable[[Mapping[int, Ids]], list[Tensor]]  # sequences by number → 
 Writer = Generator[Ids, Tensor, str]  # yields its tokens so far, is sent logits, returns its text
 
 
-class Local:
+class LocalModel:
     """The client whose replies are a few free tokens, and then can only be a valid list.
 
     Each reply depends on its own prompt and seed alone.
     """
 
-    def __init__(self, model: str, settings: Asking) -> None:
+    def __init__(self, model: str, settings: CommonSettings) -> None:
         self.name = model
         self.reason_tokens = settings.reason_tokens
         self.temperature = 1.0 if settings.temperature is None else settings.temperature
@@ -147,13 +146,13 @@ def list_pattern(space: PolicySpace) -> str:
 class Chooser:
     """The forced choice: the chance of changing a policy, from the logits of two letters."""
 
-    def __init__(self, llm: str, settings: Asking) -> None:
+    def __init__(self, llm: str, settings: CommonSettings) -> None:
         if not isinstance(llm, str) or re.search(r"^(?:simulation)?$|://|@", llm.strip(), re.I):
             raise UserError(
                 "A forced choice reads a model's logits, so it needs a local model's hub id or "
                 "folder, such as HuggingFaceTB/SmolLM3-3B."
             )
-        self.environment = settings.world()
+        self.environment = settings.get_environment()
         self.policy = _load(llm.strip(), settings)
         encode = self.policy.chat.tokenizer.encode
         replies = [f"{_CHOICE_OPENING} {letter}" for letter in LETTERS]
@@ -184,7 +183,7 @@ class Chooser:
         return rows
 
 
-def _load(model: str, settings: Asking) -> Policy:
+def _load(model: str, settings: CommonSettings) -> Policy:
     return load_policy(
         model,
         device=settings.device,
@@ -195,7 +194,7 @@ def _load(model: str, settings: Asking) -> Policy:
 
 
 def estimate(model: str, machine: hardware.Machine, dtype: str = "auto") -> memory.Estimate:
-    """The memory that `Local` needs for this model."""
+    """The memory that `LocalModel` needs for this model."""
     config = memory.text_config(model)
     width = machine.width(dtype)
     weights = width * memory.size_of(model).parameters
@@ -212,11 +211,11 @@ def largest_that_fits(model: str, machine: hardware.Machine, dtype: str = "auto"
     return next((other for other in smaller if estimate(other, machine, dtype).fits), None)
 
 
-def _require_memory(model: str, settings: Asking) -> None:
+def _require_memory(model: str, settings: CommonSettings) -> None:
     if hardware.machine(settings.device).kind == "cpu":
         return
     close_engine()
-    memory.make_room()
+    memory.unload_models()
     machine = hardware.machine(settings.device, count_held=True)
     fitting = largest_that_fits(model, machine, settings.dtype)
     if fitting != model:

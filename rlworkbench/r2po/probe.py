@@ -13,13 +13,19 @@ from tqdm.auto import trange
 from rlworkbench.core import folders, store
 from rlworkbench.core.errors import UserError
 from rlworkbench.r2po.baselines import SIMULATION
-from rlworkbench.r2po.cases import bad_case, good_case
 from rlworkbench.r2po.choice import MAIN_CONDITIONS, Choices, case_evidence
-from rlworkbench.r2po.clients import find_answerer
+from rlworkbench.r2po.clients import find_client
 from rlworkbench.r2po.episodes import Trial, play, seeds_for
-from rlworkbench.r2po.evidence import Showing, evidence_pack
+from rlworkbench.r2po.evidence import EvidenceSpec, evidence_pack
 from rlworkbench.r2po.prompts import Client, Request, ask
-from rlworkbench.r2po.salience import CONDITIONS, CONTROL, CONTROL_SHOWN_AS, Salience
+from rlworkbench.r2po.salience import (
+    CONDITIONS,
+    CONTROL,
+    CONTROL_SHOWN_AS,
+    Salience,
+    bad_case,
+    good_case,
+)
 from rlworkbench.r2po.settings import ChoiceSettings, ProbeSettings
 
 VERSION = 1  # a setting that is newer than a stored probe takes its default
@@ -42,14 +48,14 @@ def probe_salience(
     """Ask for edits, and play them. Each case is stored as it finishes, with its replies."""
     overrides["environment"] = environment
     stored = _StoredProbe("salience", ProbeSettings, overrides, out, resume)
-    client = find_answerer(llm, stored.settings)
+    client = find_client(llm, stored.settings)
     rows = stored.rows(client.name, partial(_salience_case, stored.settings, client), progress)
     cases = pd.DataFrame(row | {"attempts": len(row["attempts"])} for row in rows)
     return Salience(cases, stored.settings.environment, client.name, stored.folder)
 
 
 def _salience_case(settings: ProbeSettings, client: Client, number: int) -> Iterator[Row]:
-    environment = settings.world()
+    environment = settings.get_environment()
     good = good_case(environment, settings, number)
     conditions = {name: (good, spec) for name, spec in CONDITIONS.items()}
     conditions[CONTROL] = bad_case(environment, settings, number), CONDITIONS[CONTROL_SHOWN_AS]
@@ -60,10 +66,10 @@ def revisions(
     settings: ProbeSettings,
     client: Client,
     number: int,
-    conditions: Mapping[str, tuple[Trial, Showing]],
+    conditions: Mapping[str, tuple[Trial, EvidenceSpec]],
 ) -> Iterator[Row]:
     """The critic's reply under each condition, and what its edit does on fresh episodes."""
-    environment = settings.world()
+    environment = settings.get_environment()
     space = environment.space
     seed = store.derive_seed(settings.seed, "probe", number)
     packs = [
@@ -166,7 +172,7 @@ def _case_file(folder: Path, number: int) -> Path:
 
 
 def _require_varying_returns(settings: ProbeSettings) -> None:
-    environment = settings.world()
+    environment = settings.get_environment()
     deterministic = environment.space.is_table and environment.transitions.chance.shape[-1] == 1
     if deterministic or settings.episodes < 3:
         raise UserError("The probe needs at least 3 episodes, and an environment where they vary.")

@@ -15,7 +15,7 @@ from rlworkbench.core import folders
 from rlworkbench.core.errors import UserError
 from rlworkbench.core.store import derive_seed
 from rlworkbench.r2po.baselines import SIMULATION, Baseline
-from rlworkbench.r2po.clients import find_answerer
+from rlworkbench.r2po.clients import find_client
 from rlworkbench.r2po.environments import Params
 from rlworkbench.r2po.episodes import Trial, play, seeds_for
 from rlworkbench.r2po.evidence import evidence_pack
@@ -50,7 +50,7 @@ class SearchLoop:
     def __init__(self, settings: SearchSettings, client: Client) -> None:
         self.settings = settings
         self.client = client
-        self.environment = settings.world()
+        self.environment = settings.get_environment()
         self.variant = (VARIANTS | BASELINES)[settings.variant]
         self.iteration = 0  # the next one. The warm-up is 0
         self.kept_count = 0  # which numbers the policies in `latest` and `best`
@@ -108,7 +108,7 @@ class SearchLoop:
             if first is None and not keeps_both:  # the search call was skipped
                 return Call(role, Answer((), None), None)
             reviewed = first or self.latest[-1][1]
-            evidence = evidence_pack(reviewed, self.variant.showing, self._threshold())
+            evidence = evidence_pack(reviewed, self.variant.evidence_spec, self._threshold())
         request = Request(
             self.environment,
             seed=derive_seed(settings.seed, "call", self.iteration, place),
@@ -191,14 +191,14 @@ def search_policy(
     settings = SearchSettings.checked(**overrides)
     if variant in BASELINES and llm != SIMULATION:
         raise UserError(f"{variant} uses no language model. Leave out --llm.")
-    if settings.adaptive and not (VARIANTS | BASELINES)[variant].showing.rule:
+    if settings.adaptive and not (VARIANTS | BASELINES)[variant].evidence_spec.rule:
         raise UserError(f"{variant} has no revision rule to adapt. Use the variant R2PO.")
-    settings.world().make()  # so that a missing extra is reported before a folder is made
+    settings.get_environment().make()  # so that a missing extra is reported before a folder is made
     name = f"{variant.replace('+', '-plus')}-{settings.environment}-seed{settings.seed}".lower()
     folder = folders.known_folder(out, name, INFO, resume)
     if folder and (folder / INFO).exists():
         settings = SearchSettings.checked(**vars(load_search(folder).settings) | overrides)
-    client = Baseline(variant) if variant in BASELINES else find_answerer(llm, settings)
+    client = Baseline(variant) if variant in BASELINES else find_client(llm, settings)
     folder = folder or folders.default_folder(name)
     search = Search(folder, settings, client.name, result={})
     loop = SearchLoop(settings, client)
@@ -232,7 +232,7 @@ def _catch_up(loop: SearchLoop, stored: Search) -> None:
 
 def replay_search(search: Search) -> list[str]:
     """Read every stored reply and play its episodes again, with no model. Returns what differs."""
-    environment = search.settings.world()
+    environment = search.settings.get_environment()
     differences = []
     for number, calls in enumerate(search.iterations()):
         for call in calls:

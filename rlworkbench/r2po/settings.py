@@ -6,8 +6,8 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
 
 from rlworkbench.core.errors import UserError, require_known, unknown
-from rlworkbench.r2po.environments import Environment, find_world
-from rlworkbench.r2po.evidence import THREE, Showing
+from rlworkbench.r2po.environments import Environment, find_environment
+from rlworkbench.r2po.evidence import THREE, EvidenceSpec
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class Variant:
 
     calls: tuple[str, str]  # "search", "again" (a search that knows the first score) or "critic"
     keeps: Literal["both", "better", "second"] = "better"
-    showing: Showing = Showing(("typical",))  # noqa: RUF009
+    evidence_spec: EvidenceSpec = EvidenceSpec(("typical",))  # noqa: RUF009
     described: bool = False
 
 
@@ -30,8 +30,8 @@ VARIANTS = {
     "CriticOnly": Variant(("critic", "critic"), "both"),
     "RepTraj": Variant(_WITH_CRITIC),
     "AlwaysCritic": Variant(_WITH_CRITIC, "second"),
-    "ThreeTraj": Variant(_WITH_CRITIC, showing=Showing(THREE)),
-    "R2PO": Variant(_WITH_CRITIC, showing=Showing(statistics=True, rule=True)),
+    "ThreeTraj": Variant(_WITH_CRITIC, evidence_spec=EvidenceSpec(THREE)),
+    "R2PO": Variant(_WITH_CRITIC, evidence_spec=EvidenceSpec(statistics=True, rule=True)),
 }
 # ProPS's loop, with no model behind the calls.
 BASELINES = {"random-search": VARIANTS["ProPS"], "cross-entropy": VARIANTS["ProPS"]}
@@ -45,7 +45,7 @@ def find_variant(name: str) -> str:
     raise unknown("variant", name, VARIANTS | BASELINES)
 
 
-class Asking(BaseModel):
+class CommonSettings(BaseModel):
     """What searches and probes share. docs/r2po.md describes each setting."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
@@ -75,17 +75,17 @@ class Asking(BaseModel):
         except ValidationError as error:
             first = error.errors()[0]
             raise UserError(f"{first['loc'][0]} is {first['input']!r}: {first['msg']}.") from None
-        name = find_world(settings.environment).name
+        name = find_environment(settings.environment).name
         return settings.model_copy(update={"environment": name})
 
-    def world(self) -> Environment:
+    def get_environment(self) -> Environment:
         """The one that is named, with any time limit and threshold that are set here."""
-        usual = find_world(self.environment)
+        usual = find_environment(self.environment)
         threshold = usual.threshold if self.threshold is None else self.threshold
         return replace(usual, max_steps=self.max_steps or usual.max_steps, threshold=threshold)
 
 
-class SearchSettings(Asking):
+class SearchSettings(CommonSettings):
     """The settings of `search_policy`."""
 
     variant: str = "R2PO"
@@ -95,7 +95,7 @@ class SearchSettings(Asking):
     adaptive: bool = False
 
 
-class ProbeSettings(Asking):
+class ProbeSettings(CommonSettings):
     """The settings of `probe_salience`."""
 
     cases: Annotated[int, Field(ge=2, le=100_000)] = 30

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 from statistics import fmean
 from typing import Any
 
@@ -10,20 +10,15 @@ import ipywidgets as widgets
 import plotly.graph_objects as go
 
 from rlworkbench.core.errors import UserError
-from rlworkbench.r2po.baselines import SIMULATION, label_of, simulated_critic
-from rlworkbench.r2po.cases import good_case
 from rlworkbench.r2po.choice import BAD_POLICY, EVIDENCE, Choices, case_evidence
 from rlworkbench.r2po.comparison import Searches
 from rlworkbench.r2po.environments import Environment, Params
-from rlworkbench.r2po.episodes import Trial, play, seeds_for, trajectory
-from rlworkbench.r2po.evidence import THREE, Showing, evidence_pack, evidence_text, pick
+from rlworkbench.r2po.episodes import Trial, trajectory
+from rlworkbench.r2po.evidence import THREE, pick
 from rlworkbench.r2po.local_model import Chooser
-from rlworkbench.r2po.prompts import read_params
-from rlworkbench.r2po.settings import ChoiceSettings, ProbeSettings
-from rlworkbench.ui.explorers import explorer, slider
+from rlworkbench.r2po.settings import ChoiceSettings
 from rlworkbench.ui.figures import COLOURS, as_text, bands, estimates, figure
 from rlworkbench.ui.jobs import Jobs, Latest, notice
-from rlworkbench.ui.text import Table, table
 
 
 def search_curves(
@@ -33,21 +28,6 @@ def search_curves(
     x = f"iteration (mean and range over seeds, smoothed over {smooth})"
     drawn = figure(title, x, "mean return of the policy kept", searches.label)
     return bands(drawn, searches.curves, arms or searches.arms, "iteration", "kept", smooth)
-
-
-def search_explorer(searches: Searches) -> widgets.VBox:
-    """The curves of any two arms, and the difference in their means over the search."""
-
-    def view(first: str, second: str) -> go.Figure:
-        gap = searches.difference(first, second, "mean_return")
-        return search_curves(searches, f"{first} minus {second}: {gap}", [first, second], smooth=10)
-
-    arms = list(searches.curves["arm"].unique())
-    return explorer(
-        view,
-        first=widgets.Dropdown(options=arms, description="compare"),
-        second=widgets.Dropdown(options=arms, value=arms[-1], description="with"),
-    )
 
 
 def stability_figure(searches: Searches, title: str) -> go.Figure:
@@ -93,46 +73,6 @@ def episode_returns(trial: Trial, title: str) -> go.Figure:
         marker_color=[COLOURS[1] if label else "#BBBBBB" for label in labels],
     )
     return drawn.add_hline(trial.mean, line_dash="dot")
-
-
-def evidence_explorer(environment: str = "FrozenLake-v1", seed: int = 0) -> widgets.VBox:
-    """Choose what the simulated critic is shown of a good policy, and see what its edit does."""
-    settings = ProbeSettings.checked(environment=environment, seed=seed)
-    task = settings.world()
-    good_trial = cache(partial(good_case, task, settings))
-
-    def view(case: int, threshold: float, statistics: bool, rule: bool, **shown: bool) -> Table:
-        trial = good_trial(case)
-        rows = {"returns": " ".join(f"{total:.4g}" for total in sorted(trial.returns))}
-        episodes = tuple(name for name in THREE if shown[name])
-        if episodes:
-            spec = Showing(episodes, statistics or rule, rule)
-            evidence = evidence_pack(trial, spec, threshold)
-            reply = simulated_critic(task, evidence, seed)
-            policies = [trial.params, read_params(reply, task.space)]
-            before, after = play(
-                task, policies, seeds_for(settings.fresh_episodes, seed, "explored")
-            )
-            rows["policy"] = task.space.text(trial.params)
-            rows["evidence"] = "\n".join(evidence_text(task, evidence, steps=2))
-            rows["reply"] = reply.text
-            rows["fresh episodes"] = f"mean {before.mean:.4g} before, and {after.mean:.4g} after"
-        else:
-            rows["evidence"] = "Choose an episode to show."
-        return table(rows.items(), ["", label_of(SIMULATION)])
-
-    def toggle(label: str, on: bool) -> widgets.ToggleButton:
-        return widgets.ToggleButton(on, description=label, layout={"width": "auto"})
-
-    low, high = sorted((0, task.optimum))
-    return explorer(
-        view,
-        case=slider("policy", 0, 0, 29),
-        threshold=slider("the rule's τ_c", task.threshold, low, high, (high - low) / 100),
-        **{which: toggle(which, True) for which in THREE},
-        statistics=toggle("statistics", False),
-        rule=toggle("statistics and rule", False),
-    )
 
 
 def choice_figure(choices: Choices, title: str, *conditions: str) -> go.Figure:

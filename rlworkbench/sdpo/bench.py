@@ -15,7 +15,7 @@ from rlworkbench.core.errors import UserError
 from rlworkbench.core.folders import default_folder
 from rlworkbench.core.records import TOO_LONG, Group, Ids, Problem, Rollout
 from rlworkbench.core.store import derive_seed
-from rlworkbench.policy.memory import Guest
+from rlworkbench.policy.memory import UnloadableModel
 from rlworkbench.policy.model import Policy
 from rlworkbench.policy.sampler import sample_groups
 from rlworkbench.policy.scoring import Predictions
@@ -130,8 +130,10 @@ class Bench:
         self.verifier = recipe.verifier or setup.checks[0]
         setup.grader.try_on(self.problems[0], recipe.num_generations)
         self.feedback = feedback_of(setup)
-        self._guest: Guest = (
-            like._guest if like else Guest(lambda: Setup(untrained, use="inference").policy)
+        self._guest: UnloadableModel = (
+            like._guest
+            if like
+            else UnloadableModel(lambda: Setup(untrained, use="inference").policy)
         )
         self.lock = self._guest.lock  # one pass at a time
         setup.policy = self.policy

@@ -13,8 +13,7 @@ from rlworkbench.grpo.losses import PROPORTIONAL, PerToken, truncated_importance
 from rlworkbench.grpo.method import Method
 from rlworkbench.grpo.objective import Batch, PolicyGradient
 from rlworkbench.policy.model import Policy, Reference
-from rlworkbench.policy.recomputing import in_chunks
-from rlworkbench.policy.scoring import Head, Predictions, chunk_size, micro_batches
+from rlworkbench.policy.scoring import Head, Predictions, chunk_size, in_chunks, micro_batches
 from rlworkbench.recipe import Recipe
 from rlworkbench.sdpo import losses
 

@@ -19,7 +19,7 @@ from rlworkbench.policy.memory import (
     text_config,
     trained_parameters,
 )
-from rlworkbench.policy.recomputing import chunk
+from rlworkbench.policy.scoring import chunk
 from rlworkbench.policy.vllm_sampler import close_engine, why_unavailable
 from rlworkbench.recipe import Recipe
 from rlworkbench.training.methods import method_of
@@ -292,7 +292,7 @@ def prepare(recipe: Recipe, use: Use) -> Resources:
         if recipe.preset and use == "training":
             log.warning("%s", estimate_memory(recipe))
         return resources_of(recipe)
-    memory.make_room()
+    memory.unload_models()
     machine = hardware.machine(recipe.device, count_held=True)
     chosen = plan(recipe, machine, use)
     if not chosen.estimate.fits and recipe.check_memory:

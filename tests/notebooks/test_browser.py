@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 import urllib.request
+from pathlib import Path
 
 import nbformat
 import psutil
@@ -120,12 +121,20 @@ def run_cells(page, lab, folder, sources):
     return page.locator(".jp-Notebook:visible .jp-CodeCell .jp-Cell-outputArea")
 
 
+def lesson_explorer(name, *needs):
+    """A lesson's opening cells, those that hold any of `needs`, and its explorer, as one cell."""
+    lesson = nbformat.read(Path(__file__).parents[2] / "notebooks" / f"{name}.ipynb", 4)
+    marks = ('tier = "pocket"', "start_lesson(", *needs, "ui.explorer(")
+    cells = [cell.source for cell in lesson.cells if cell.cell_type == "code"]
+    return "\n".join(cell for cell in cells if any(mark in cell for mark in marks))
+
+
 def test_controls_work_in_a_kernel_with_ipywidgets_7(widgets7, rlwb, tmp_path):
     """`rlwb run` moves every control, and reports what raised."""
     sources = [
         "import ipywidgets; assert ipywidgets.__version__ == '7.7.1'",
         *CELLS[:3],
-        "from rlworkbench import r2po; r2po.evidence_explorer()",
+        lesson_explorer("10_salience_bias", "def good_policy", "def critique"),
         "from pathlib import Path\n"
         "from rlworkbench.ui.template_editor import TemplateEditor\n"
         "editor = TemplateEditor('A', rw.RepromptTemplate(), lambda: None, Path('draft.json'))\n"
@@ -201,10 +210,10 @@ def test_the_search_views_in_jupyterlab(page, lab, tmp_path):
 
     sources = [
         "from rlworkbench import course, r2po; lesson = course.start_lesson(llm='simulation')\n"
-        "from rlworkbench.r2po.environments import find_world",
-        "r2po.animate_episode(find_world('cartpole'), (0, 0, 0, 0, 0, 1, 0, 0, 0, 0), 0, 'Falls')",
-        "r2po.search_explorer(lesson.study('variants-frozenlake'))",
-        "from rlworkbench import r2po; r2po.evidence_explorer()",
+        "cart = r2po.find_environment('cartpole')",
+        "r2po.animate_episode(cart, (0, 0, 0, 0, 0, 1, 0, 0, 0, 0), 0, 'Falls')",
+        lesson_explorer("09_r2po", "variants-frozenlake"),
+        lesson_explorer("10_salience_bias", "def good_policy", "def critique"),
     ]
     outputs = run_cells(page, lab, tmp_path, sources)
     film, curves, evidence = (outputs.nth(number) for number in (1, 2, 3))

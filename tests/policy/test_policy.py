@@ -163,7 +163,7 @@ def test_without_the_private_operators_the_public_route_agrees(
         return [r.response_ids for r in rollouts], scoring.token_logprobs(policy, rollouts)
 
     folder = tiny_model("llama", hidden_size=128, intermediate_size=128)
-    monkeypatch.setattr("rlworkbench.policy.recomputing.CHUNK", 5000)
+    monkeypatch.setattr("rlworkbench.policy.scoring.CHUNK", 5000)
     tuned = sampled_and_scored()
     monkeypatch.setattr(cpu_kernels, operator, fault)
     cpu_kernels.has_onednn.cache_clear()
@@ -178,7 +178,7 @@ def test_the_tuned_path_samples_and_learns_as_the_plain_one(tiny_model, monkeypa
     folder = tiny_model("llama", hidden_size=128, intermediate_size=128)
     tuned = load_policy(folder, lora_rank=lora_rank, device="cpu")
     monkeypatch.setattr("rlworkbench.policy.model.speed_up", lambda model: None)
-    monkeypatch.setattr("rlworkbench.policy.recomputing.CHUNK", 5000)
+    monkeypatch.setattr("rlworkbench.policy.scoring.CHUNK", 5000)
     plain = load_policy(folder, lora_rank=lora_rank, device="cpu")
     for policy in (tuned, plain):
         TransformersSampler(policy).sample([(5,)], Sampling(8), 0)  # no copy may outlive this

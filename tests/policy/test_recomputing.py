@@ -5,7 +5,7 @@ import torch
 
 import rlworkbench as rw
 from rlworkbench.core.records import Rollout
-from rlworkbench.policy import recomputing
+from rlworkbench.policy import scoring
 from rlworkbench.policy.memory import activation_bytes
 from rlworkbench.policy.scoring import chunk_size, token_logprobs
 from rlworkbench.training.learner import Learner
@@ -56,7 +56,7 @@ def gradient(recipe, **settings):
 @pytest.mark.slow
 def test_chunks_checkpoints_and_micro_batches_change_no_gradient(quick, settings, monkeypatch):
     plain = gradient(quick, **settings)
-    monkeypatch.setattr(recomputing, "CHUNK", 5000)
+    monkeypatch.setattr(scoring, "CHUNK", 5000)
     thrifty = gradient(quick, **settings, gradient_checkpointing=True, micro_batch_tokens=150)
     assert plain.norm() > 0 and (plain - thrifty).norm() < 1e-3 * plain.norm()
 
@@ -69,7 +69,7 @@ def test_no_tensor_holds_more_logits_than_a_chunk(quick, policy, method, monkeyp
         policy.config.vocab_size,
         [],
     )
-    monkeypatch.setattr(recomputing, "CHUNK", 16 * vocabulary)
+    monkeypatch.setattr(scoring, "CHUNK", 16 * vocabulary)
 
     class Watch(torch.utils._python_dispatch.TorchDispatchMode):
         def __torch_dispatch__(self, function, types, arguments=(), options=None):
@@ -96,7 +96,7 @@ def test_a_model_that_changes_its_logits_is_scored_whole(
 ):
     policy = rw.load_policy(tiny_model(architecture, **options), device="cpu")
     whole = token_logprobs(policy, ROLLOUTS)
-    monkeypatch.setattr(recomputing, "CHUNK", 5000)
+    monkeypatch.setattr(scoring, "CHUNK", 5000)
     assert (chunk_size(policy, ROLLOUTS) is not None) == chunks
     assert torch.allclose(token_logprobs(policy, ROLLOUTS), whole, atol=1e-5)
 

@@ -43,7 +43,7 @@ def test_the_chance_is_what_plain_transformers_gives(smollm):
     tokenizer = AutoTokenizer.from_pretrained(smollm)
     plain = AutoModelForCausalLM.from_pretrained(smollm, dtype=torch.float32)
     for row in rows[:2]:
-        question = choice_prompt(SETTINGS.world(), "It fell.", 0, row["change_is"])
+        question = choice_prompt(SETTINGS.get_environment(), "It fell.", 0, row["change_is"])
         assert f"{row['change_is']}. Change its parameters" in question
         chat = [{"role": "user", "content": question}]
         text = tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from rlworkbench import UserError, search_policy
 from rlworkbench.r2po import environments, episodes
-from rlworkbench.r2po.environments import WORLDS, PolicySpace, find_world
+from rlworkbench.r2po.environments import ENVIRONMENTS, PolicySpace, find_environment
 from rlworkbench.r2po.episodes import play, trajectory
 
 BALANCED = (0, 0, 0, 0, 0, 1, 0, 1, 0, 0)
@@ -40,11 +40,11 @@ def plain_episode(environment, params, seed):
 @pytest.mark.parametrize("name", ["Maze", "Nim", "Pong"])
 @pytest.mark.filterwarnings("error")
 def test_our_environments_pass_the_checker(name):
-    check_env(WORLDS[name].make().unwrapped)
+    check_env(ENVIRONMENTS[name].make().unwrapped)
 
 
 def test_parameter_counts_are_the_papers():
-    assert [environment.space.count for environment in WORLDS.values()] == [
+    assert [environment.space.count for environment in ENVIRONMENTS.values()] == [
         10,
         9,
         3,
@@ -58,11 +58,11 @@ def test_parameter_counts_are_the_papers():
     ]
 
 
-@pytest.mark.parametrize("name", WORLDS)
+@pytest.mark.parametrize("name", ENVIRONMENTS)
 @pytest.mark.slow
 def test_batches_play_the_episodes_that_gymnasium_plays(name, monkeypatch, optimal_table):
     monkeypatch.setattr(episodes, "batch_size", lambda environment: 7)
-    environment, rng = WORLDS[name], np.random.default_rng(0)
+    environment, rng = ENVIRONMENTS[name], np.random.default_rng(0)
     environment = environment if environment.goal != "score" else replace(environment, max_steps=20)
     policies = [environment.space.random(rng) for _ in range(2)]
     policies += {"CartPole-v1": [BALANCED], "Pong": [FOLLOWER]}.get(name, [])
@@ -81,7 +81,7 @@ def test_batches_play_the_episodes_that_gymnasium_plays(name, monkeypatch, optim
 )
 @pytest.mark.slow
 def test_optimal_policies(name, optimum, optimal_table):
-    environment = WORLDS[name]
+    environment = ENVIRONMENTS[name]
     table, exact = optimal_table(environment.transitions), environment.transitions.expected_return
     assert exact(environment.max_steps) == pytest.approx(optimum, abs=1e-4)
     assert exact(environment.max_steps, table) == pytest.approx(optimum, abs=5e-3)
@@ -92,7 +92,7 @@ def test_optimal_policies(name, optimum, optimal_table):
 
 
 def test_dynamic_programming_finds_the_known_answers(optimal_table):
-    nim, maze, lake = (WORLDS[name].transitions for name in ("Nim", "Maze", "FrozenLake-v1"))
+    nim, maze, lake = (ENVIRONMENTS[name].transitions for name in ("Nim", "Maze", "FrozenLake-v1"))
     takes, moves = optimal_table(nim), optimal_table(maze)
     winning = [left for left in range(2, 11) if left % 4 != 1]
     assert all((left - takes[left] - 1) % 4 == 1 for left in winning)
@@ -102,7 +102,9 @@ def test_dynamic_programming_finds_the_known_answers(optimal_table):
 
 def test_a_time_limit_is_never_a_failure():
     def endings(name, params):
-        return {episode.ending for episode in play(WORLDS[name], [params], range(4))[0].episodes}
+        return {
+            episode.ending for episode in play(ENVIRONMENTS[name], [params], range(4))[0].episodes
+        }
 
     assert endings("MountainCar-v0", (0,) * 9) == endings("Maze", (0,) * 9) == {"time limit"}
     assert endings("FrozenLake-v1", (3,) * 16) == {"time limit"}
@@ -111,7 +113,7 @@ def test_a_time_limit_is_never_a_failure():
 
 
 def test_pong():
-    assert play(WORLDS["Pong"], [FOLLOWER], range(20))[0].returns == [3] * 20
+    assert play(ENVIRONMENTS["Pong"], [FOLLOWER], range(20))[0].returns == [3] * 20
     after, reward, ended = environments.pong_step(np.array([300, 15, 319, -5, 1, 300.0]), 2)
     assert (after[3], after[4], reward, ended) == (5, 2.5, 1, False)
     after, reward, ended = environments.pong_step(np.array([300, 0, 2, -5, -5, 300.0]), 2)
@@ -130,6 +132,10 @@ def test_edits_stay_in_the_space(space, seed):
 
 
 def test_names_as_people_type_them():
-    assert find_world(" cartpole ") is find_world("CARTPOLE-V1") is WORLDS["CartPole-v1"]
+    assert (
+        find_environment(" cartpole ")
+        is find_environment("CARTPOLE-V1")
+        is ENVIRONMENTS["CartPole-v1"]
+    )
     with pytest.raises(UserError, match="Did you mean 'CartPole-v1'"):
-        find_world("CartPole-v0")
+        find_environment("CartPole-v0")

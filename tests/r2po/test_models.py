@@ -18,7 +18,7 @@ import torch
 import rlworkbench as rw
 from rlworkbench import UserError
 from rlworkbench.r2po import local_model
-from rlworkbench.r2po.clients import find_answerer
+from rlworkbench.r2po.clients import find_client
 from rlworkbench.r2po.folder import iteration_file
 from rlworkbench.r2po.prompts import Request, ask
 from rlworkbench.r2po.search import replay_search
@@ -139,12 +139,12 @@ def test_a_failing_server_stops_the_run_and_loses_nothing(mock, tmp_path, reply,
 def test_addresses(mock):
     settings = SearchSettings(environment="Maze")
     mock.replies = [(200, {"data": [{"id": "a"}]}), (200, {"data": [{"id": "a"}, {"id": "b"}]})]
-    assert find_answerer(f"{mock.url}/v1/chat/completions", settings).name == "a"
+    assert find_client(f"{mock.url}/v1/chat/completions", settings).name == "a"
     with pytest.raises(UserError, match="It offers: a, b"):
-        find_answerer(mock.url, settings)
+        find_client(mock.url, settings)
     for address in (mock.url.replace("//", f"//me:{KEY}@"), f"m@{mock.url}?key={KEY}"):
         with pytest.raises(UserError, match="Leave keys") as error:
-            find_answerer(address, settings)
+            find_client(address, settings)
         assert KEY not in str(error.value)
     assert [path for path, _, _ in mock.seen] == ["/v1/models"] * 2
 
@@ -168,8 +168,8 @@ def test_smollm2_completes_iterations_locally(smollm):
     assert replay_search(run) == []
     settings = SearchSettings(environment="FrozenLake", reason_tokens=0, temperature=2)
     local, requests = (
-        find_answerer(smollm, settings),
-        [Request(settings.world(), seed) for seed in range(3)],
+        find_client(smollm, settings),
+        [Request(settings.get_environment(), seed) for seed in range(3)],
     )
     together = [answer.params for answer in ask(local, requests, retries=0)]
     assert len(set(together)) == 3 and ask(local, requests[1:2], 0)[0].params == together[1]

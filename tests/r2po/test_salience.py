@@ -11,15 +11,14 @@ import rlworkbench as rw
 from rlworkbench import UserError
 from rlworkbench.core import store
 from rlworkbench.r2po.baselines import simulated_critic
-from rlworkbench.r2po.cases import good_case
 from rlworkbench.r2po.episodes import play
-from rlworkbench.r2po.evidence import THREE, Showing, evidence_pack
+from rlworkbench.r2po.evidence import THREE, EvidenceSpec, evidence_pack
 from rlworkbench.r2po.prompts import read_params
-from rlworkbench.r2po.salience import CONDITIONS, CONTROL, salience_counts
+from rlworkbench.r2po.salience import CONDITIONS, CONTROL, good_case, salience_counts
 from rlworkbench.r2po.settings import ProbeSettings
 
 SETTINGS = ProbeSettings.checked(environment="FrozenLake")
-LAKE, WRECKED = SETTINGS.world(), f"PARAMS: {[3] * 16}"
+LAKE, WRECKED = SETTINGS.get_environment(), f"PARAMS: {[3] * 16}"
 
 
 def probe(llm="simulation", **settings):
@@ -82,7 +81,7 @@ def test_the_simulated_critic_has_only_the_episodes_it_is_shown():
     edited = 0
     for number in range(30):
         trial = good_case(LAKE, SETTINGS, number)
-        pack = evidence_pack(trial, Showing(THREE), None)
+        pack = evidence_pack(trial, EvidenceSpec(THREE), None)
         revised = read_params(simulated_critic(LAKE, pack, number), LAKE.space)
         renamed = replace(pack, shown=dict(zip(THREE, [*pack.shown.values()][::-1], strict=True)))
         assert read_params(simulated_critic(LAKE, renamed, number), LAKE.space) == revised
@@ -90,7 +89,7 @@ def test_the_simulated_critic_has_only_the_episodes_it_is_shown():
         before, after = play(LAKE, [trial.params, revised], seeds)
         assert after.mean > before.mean or revised == trial.params
         edited += revised != trial.params
-        ruled = evidence_pack(trial, Showing(THREE, True, True), trial.mean)
+        ruled = evidence_pack(trial, EvidenceSpec(THREE, True, True), trial.mean)
         assert simulated_critic(LAKE, ruled, number).simulated_episodes == 0
     assert edited >= 3
 

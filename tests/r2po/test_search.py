@@ -8,9 +8,9 @@ import pytest
 
 import rlworkbench as rw
 from rlworkbench import UserError
-from rlworkbench.r2po.environments import WORLDS
+from rlworkbench.r2po.environments import ENVIRONMENTS
 from rlworkbench.r2po.episodes import Episode, Trial
-from rlworkbench.r2po.evidence import THREE, Showing, evidence_pack, statistics_text
+from rlworkbench.r2po.evidence import THREE, EvidenceSpec, evidence_pack, statistics_text
 from rlworkbench.r2po.folder import iteration_file
 from rlworkbench.r2po.search import calibrated_threshold, replay_search
 from rlworkbench.r2po.settings import BASELINES, VARIANTS
@@ -23,7 +23,7 @@ def search(variant="R2PO", llm="simulation", environment="FrozenLake", **setting
     return rw.search_policy(environment, variant, llm, **small | settings)
 
 
-@pytest.mark.parametrize("environment", WORLDS)
+@pytest.mark.parametrize("environment", ENVIRONMENTS)
 @pytest.mark.slow
 def test_every_variant_runs_everywhere_on_one_budget(environment):
     tiny = {"iterations": 2, "episodes": 2, "warmup": 2, "max_steps": 6, "fresh_episodes": 2}
@@ -75,7 +75,7 @@ def test_evidence():
     episodes = (
         Episode(n, t, t, "success" if t == 500 else "failure") for n, t in enumerate(totals)
     )
-    pack = evidence_pack(Trial((), tuple(episodes)), Showing((*THREE, "typical"), True), 480)
+    pack = evidence_pack(Trial((), tuple(episodes)), EvidenceSpec((*THREE, "typical"), True), 480)
     assert [episode.total for episode in pack.shown.values()] == [10, 500, 500, 380]
     assert pack.threshold is None
     assert statistics_text(pack.summarised) == (
@@ -198,7 +198,7 @@ def test_a_damaged_or_newer_search_is_refused(tmp_path, old, new, message):
 
 
 def test_comparisons_do_not_reward_keep_best_for_luck(scripted, optimal_table):
-    environment = WORLDS["FrozenLake-v1"]
+    environment = ENVIRONMENTS["FrozenLake-v1"]
     same = scripted(lambda request: environment.space.text(optimal_table(environment.transitions)))
     arms = {name: {"variant": name, "llm": same} for name in ("RepTraj", "AlwaysCritic")}
     arms["mute"] = {"llm": scripted(lambda request: "")}

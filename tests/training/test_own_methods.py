@@ -9,7 +9,7 @@ from transformers import get_scheduler
 import rlworkbench as rw
 from rlworkbench import UserError
 from rlworkbench.grpo.advantages import mean_normalised
-from rlworkbench.policy import recomputing
+from rlworkbench.policy import scoring
 from rlworkbench.policy.scoring import plain_logits
 from rlworkbench.training.methods import method_of
 from rlworkbench.training.optimiser import schedule
@@ -69,9 +69,9 @@ def test_a_new_loss_term_counts_on_flat_groups_and_reports_its_own_metrics(quick
     assert metrics["tokens_trained"][0] == metrics["tokens_sampled"][0]
 
 
-@pytest.mark.parametrize("chunk", [recomputing.CHUNK, 5000])
+@pytest.mark.parametrize("chunk", [scoring.CHUNK, 5000])
 def test_the_entropy_and_the_reference_that_a_loss_asks_for(quick, chunk, monkeypatch):
-    monkeypatch.setattr(recomputing, "CHUNK", chunk)
+    monkeypatch.setattr(scoring, "CHUNK", chunk)
     method = rw.Method("mine", token_loss=lambda entropy, reference_logp: entropy * reference_logp)
     learner = rw.Learner(quick, method=method, loss_type="sum", prompts_per_step=2)
     batch, policy = (

@@ -14,7 +14,7 @@ from rlworkbench.course.launch import lessons
 from rlworkbench.policy import hardware, memory, vllm_sampler
 from rlworkbench.policy.hardware import Machine
 from rlworkbench.r2po import local_model
-from rlworkbench.r2po.settings import Asking
+from rlworkbench.r2po.settings import CommonSettings
 from rlworkbench.sdpo.template import RepromptTemplate
 from rlworkbench.training import memory_planner
 from rlworkbench.training.memory_planner import PRESETS, plan
@@ -169,7 +169,7 @@ def test_a_cpu_is_never_refused_and_its_settings_are_left_alone():
 def test_the_local_critic_is_refused_before_its_download(on):
     on("T4")
     with pytest.raises(rw.UserError, match=r"set llm=Qwen/Qwen3-1\.7B"):
-        local_model.Local("Qwen/Qwen3-4B", Asking(environment="CartPole-v1"))
+        local_model.LocalModel("Qwen/Qwen3-4B", CommonSettings(environment="CartPole-v1"))
 
 
 def test_a_named_setting_beats_the_trial_and_a_smaller_model(on, asked):

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from rlworkbench import r2po, ui
-from rlworkbench.r2po.environments import find_world
+from rlworkbench.r2po.environments import find_environment
 from rlworkbench.r2po.episodes import play
 from rlworkbench.ui.figures import styles
 
@@ -38,7 +38,7 @@ def test_an_explorer_redraws_from_its_controls():
 
 @pytest.mark.parametrize("name", ["CartPole", "FrozenLake", "Maze", "Nim", "Pong"])
 def test_an_animation_opens_on_its_last_frame(name):
-    world = find_world(name)
+    world = find_environment(name)
     params = (1,) * world.space.count
     drawn = r2po.animate_episode(world, params, 0, "title")
     assert int(drawn.frames[-1].name) == play(world, [params], [0])[0].episodes[0].length

@@ -8,7 +8,7 @@ from rlworkbench.core.records import Message
 from rlworkbench.course.lesson import SMALL_SDPO
 from rlworkbench.experiments import hacks
 from rlworkbench.experiments.hacks import coin_flip
-from rlworkbench.r2po.environments import WORLDS
+from rlworkbench.r2po.environments import ENVIRONMENTS
 from rlworkbench.r2po.settings import BASELINES, VARIANTS
 from rlworkbench.sdpo.template import RepromptTemplate
 from rlworkbench.sdpo.template_files import PRESETS
@@ -41,7 +41,9 @@ _SEARCHES: dict[str, Any] = {name: {"variant": name} for name in VARIANTS | BASE
 _SEARCHES["R2PO, adaptive"] = {"adaptive": True}
 # Environments that play one episode at a time get fewer of them.
 _FEW = {"iterations": 15, "episodes": 4, "warmup": 15, "fresh_episodes": 10}
-_BUDGETS = dict.fromkeys(WORLDS, _FEW) | {"Swimmer-v5": _FEW | {"iterations": 3, "episodes": 1}}
+_BUDGETS = dict.fromkeys(ENVIRONMENTS, _FEW) | {
+    "Swimmer-v5": _FEW | {"iterations": 3, "episodes": 1}
+}
 _BUDGETS |= {name: {"iterations": 15} for name in ("CartPole-v1", "Pong")}
 _BUDGETS |= {name: {"iterations": 100} for name in ("FrozenLake-v1", "Maze", "Nim")}
 _ONE_MESSAGE = {name: preset for name, preset in PRESETS.items() if not preset.is_conversation}

@@ -9,14 +9,13 @@ import pandas as pd
 
 from rlworkbench.core.folders import runs_folder
 from rlworkbench.core.store import fingerprint
-from rlworkbench.r2po.cases import good_case
 from rlworkbench.r2po.choice import EVIDENCE, WORDINGS, Choices, case_evidence, choice_prompt
-from rlworkbench.r2po.clients import find_answerer
+from rlworkbench.r2po.clients import find_client
 from rlworkbench.r2po.comparison import Searches, compare_searches
 from rlworkbench.r2po.episodes import play
-from rlworkbench.r2po.evidence import Showing
+from rlworkbench.r2po.evidence import EvidenceSpec
 from rlworkbench.r2po.probe import probe_choice, probe_salience, revisions
-from rlworkbench.r2po.salience import Salience
+from rlworkbench.r2po.salience import Salience, good_case
 from rlworkbench.r2po.settings import VARIANTS, ChoiceSettings, ProbeSettings, SearchSettings
 from rlworkbench_instructor.studies.recording import Recorded, as_csv
 
@@ -107,7 +106,9 @@ class ChoiceStudy(Recorded):
         """What the model reads of the first policy."""
         settings = ChoiceSettings.checked(environment=self.environment, seed=seed, **self.settings)
         shown = case_evidence(settings, 0).values()
-        return pd.DataFrame([[choice_prompt(settings.world(), text, 0, "A") for text in shown]])
+        return pd.DataFrame(
+            [[choice_prompt(settings.get_environment(), text, 0, "A") for text in shown]]
+        )
 
     def measure(self) -> dict[str, Any]:
         """The evidence is left out, since the settings give the same episodes again."""
@@ -126,11 +127,11 @@ class CritiqueStudy(Recorded):
 
     def run(self) -> pd.DataFrame:
         settings = ChoiceSettings.checked(**self.settings)
-        world = settings.world()
-        critic = find_answerer(self.llm, settings)
-        median, worst = (Showing((which,), statistics=True) for which in ("median", "worst"))
+        world = settings.get_environment()
+        critic = find_client(self.llm, settings)
+        median, worst = (EvidenceSpec((which,), statistics=True) for which in ("median", "worst"))
         trials = play(world, list(self.policies.values()), range(settings.episodes))
-        pack = VARIANTS["R2PO"].showing
+        pack = VARIANTS["R2PO"].evidence_spec
         asked = {name: (trial, pack) for name, trial in zip(self.policies, trials, strict=True)}
         for number in range(settings.cases):
             good = good_case(world, settings, number)
