@@ -3,7 +3,7 @@
 Names load on first use, so that `import rlworkbench` does not import torch.
 """
 
-from rlworkbench.core.lazy import lazy_names
+from rlworkbench.core.startup import lazy_names
 
 __version__ = "0.1.0"
 
@@ -31,8 +31,7 @@ __getattr__, __dir__, __all__ = lazy_names(
         "r2po.probe": ["probe_choice", "probe_salience"],
         "r2po.search": ["search_policy"],
         "recipe": ["Recipe"],
-        "rlvr.mapping": ["RewardMapping"],
-        "rlvr.mixes": ["mixed_reward"],
+        "rlvr.rewards": ["RewardMapping", "mixed_reward"],
         "rlvr.verifiers.answer": ["check_answer"],
         "sdpo.discovery": ["discover"],
         "sdpo.lab": ["reprompt_lab"],

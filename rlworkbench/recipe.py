@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 from rlworkbench import topics
 from rlworkbench.core.records import Sampling
 from rlworkbench.core.user_functions import function_name
-from rlworkbench.rlvr.mapping import RewardMapping
+from rlworkbench.rlvr.rewards import RewardMapping
 
 VERSION = 1
 

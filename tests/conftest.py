@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from rlworkbench.core.garbage import collect_seldom
+from rlworkbench.core.startup import collect_seldom
 
 collect_seldom()
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

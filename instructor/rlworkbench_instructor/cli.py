@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from rlworkbench.cli.options import Json, emit
-from rlworkbench.core.folders import default_folder, new_folder
+from rlworkbench.core.store import default_folder, new_folder
 
 Cohort = Annotated[int, typer.Option(min=0, help="The seed that varies a class's inputs.")]
 Lessons = Annotated[

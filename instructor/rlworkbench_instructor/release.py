@@ -7,8 +7,7 @@ from typing import Any
 
 import nbformat
 
-from rlworkbench.core.folders import new_folder, refresh
-from rlworkbench.core.store import write_json
+from rlworkbench.core.store import new_folder, refresh, write_json
 from rlworkbench.course import launch
 from rlworkbench.course.checks import call_text
 from rlworkbench.course.notebook_files import read_notebook

@@ -15,8 +15,7 @@ from plotly.offline import get_plotlyjs
 
 from rlworkbench import pocket
 from rlworkbench.core.errors import UserError
-from rlworkbench.core.folders import digest, refresh
-from rlworkbench.core.store import read_json, write_json
+from rlworkbench.core.store import digest, read_json, refresh, write_json
 from rlworkbench.course.claims import KEY
 from rlworkbench.course.launch import find_notebooks, lessons, student_files
 from rlworkbench.course.notebook_files import read_notebook

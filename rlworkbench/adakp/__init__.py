@@ -11,7 +11,7 @@
 Reading hints from a file, and laying them out in a prompt, belong to `rlworkbench.tasks`.
 """
 
-from rlworkbench.core.lazy import lazy_names
+from rlworkbench.core.startup import lazy_names
 
 __getattr__, __dir__, __all__ = lazy_names(
     __name__,

@@ -17,7 +17,7 @@ from rlworkbench.policy.hardware import sampling_rows
 from rlworkbench.policy.model import Policy
 from rlworkbench.policy.sampler import Sampler, sample_groups
 from rlworkbench.recipe import Recipe
-from rlworkbench.rlvr.functions import Verifier
+from rlworkbench.rlvr.grader import Verifier
 from rlworkbench.training.setup import Setup
 
 Subset = tuple[str, ...]

@@ -5,11 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from rlworkbench.core.decoding import column_key
 from rlworkbench.core.errors import UserError
-from rlworkbench.core.printed import texts
 from rlworkbench.core.records import Problem
 from rlworkbench.core.store import fingerprint
+from rlworkbench.core.text_files import column_key, texts
 
 Scores = dict[str, float]  # by hint; a higher one is more wanted
 MAX_HINTS = 100

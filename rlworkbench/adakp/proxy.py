@@ -21,9 +21,8 @@ from torch import Tensor
 
 from rlworkbench.adakp.hints import Scores, distinct_hints, show_hints
 from rlworkbench.core.errors import UserError, one_line
-from rlworkbench.core.folders import runs_folder
 from rlworkbench.core.records import Ids, Problem, Sampling
-from rlworkbench.core.store import derive_seed, fingerprint
+from rlworkbench.core.store import derive_seed, fingerprint, runs_folder
 from rlworkbench.policy.hardware import sampling_rows
 from rlworkbench.policy.model import Policy
 from rlworkbench.policy.sampler import Sampler, TopLogprobs, prompt_limit

@@ -11,7 +11,7 @@
 The seven rewards for tool use are with the other rewards, in `rlworkbench.rlvr`.
 """
 
-from rlworkbench.core.lazy import lazy_names
+from rlworkbench.core.startup import lazy_names
 
 __getattr__, __dir__, __all__ = lazy_names(
     __name__,

@@ -7,7 +7,7 @@ from typing import Any
 
 from rlworkbench.core.errors import UserError
 from rlworkbench.core.records import Group, Problem
-from rlworkbench.rlvr.tool_use import conduct
+from rlworkbench.rlvr.components import conduct
 from rlworkbench.training.collectors import Shuffled
 from rlworkbench.training.setup import Setup
 

@@ -10,7 +10,7 @@ from rlworkbench.core.errors import UserError
 from rlworkbench.core.records import Problem, Turn
 from rlworkbench.core.thinking import after_thinking
 from rlworkbench.recipe import Recipe
-from rlworkbench.rlvr.tool_use import expert_calls
+from rlworkbench.rlvr.components import expert_calls
 from rlworkbench.rlvr.verifiers.tool_calls import Call
 
 MAX_CALLS = 8  # in one turn

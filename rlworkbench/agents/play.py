@@ -14,7 +14,7 @@ from rlworkbench.core.records import TOO_LONG, Group, Ids, Problem, Rollout, Sam
 from rlworkbench.core.store import derive_seed
 from rlworkbench.policy.sampler import Sampler, prompt_limit
 from rlworkbench.recipe import Recipe
-from rlworkbench.rlvr.tool_use import conduct, expert_calls
+from rlworkbench.rlvr.components import conduct, expert_calls
 from rlworkbench.rlvr.verifiers.tool_calls import Call
 from rlworkbench.training.accuracy import Evaluation
 from rlworkbench.training.setup import Setup

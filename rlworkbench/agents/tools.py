@@ -16,12 +16,11 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
 from rlworkbench.core.errors import UserError, one_line, unknown
 from rlworkbench.core.keys import without_keys
-from rlworkbench.core.printed import texts
 from rlworkbench.core.records import Problem
 from rlworkbench.core.sandbox.programs import NoSandbox, require_sandbox
+from rlworkbench.core.text_files import texts
 from rlworkbench.core.user_code import keys_of
-from rlworkbench.core.user_files import resolve
-from rlworkbench.core.user_functions import awaited, function_name
+from rlworkbench.core.user_functions import awaited, function_name, resolve
 from rlworkbench.rlvr.verifiers.code import run_script
 from rlworkbench.rlvr.verifiers.numbers import arithmetic
 

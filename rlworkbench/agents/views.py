@@ -10,7 +10,7 @@ from rlworkbench.agents.episode import ANSWER, Episode
 from rlworkbench.agents.tools import find_tools
 from rlworkbench.core.records import Group, Problem
 from rlworkbench.recipe import Recipe
-from rlworkbench.tasks.task import find_verifier
+from rlworkbench.tasks.verifiers import find_verifier
 from rlworkbench.ui.explorers import explorer, slider
 from rlworkbench.ui.text import Table, table
 

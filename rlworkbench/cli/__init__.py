@@ -8,7 +8,7 @@ import typer
 
 from rlworkbench.cli import course, doctor, files, topics, training
 from rlworkbench.core.errors import UserError
-from rlworkbench.core.garbage import collect_seldom
+from rlworkbench.core.startup import collect_seldom
 from rlworkbench.course.launch import has_instructor_package, instructor_module
 
 _ANY_ARGUMENTS = {"allow_extra_args": True, "ignore_unknown_options": True}

@@ -23,16 +23,14 @@ def data(
     as_json: Json = False,
 ) -> None:
     """Show how a problem file, folder, hub data set or built-in task is read and graded."""
-    from rlworkbench.tasks.data_check import CODE_VERIFIERS, check_up, describe_choice
     from rlworkbench.tasks.problems import load_problems, unused_columns
-    from rlworkbench.tasks.task import (
+    from rlworkbench.tasks.task import Task, fault_under, is_built_in, load_task, suited
+    from rlworkbench.tasks.verifiers import (
+        CODE_VERIFIERS,
         VERIFIERS,
-        Task,
-        fault_under,
+        describe_choice,
         find_verifier,
-        is_built_in,
-        load_task,
-        suited,
+        try_verifier,
     )
 
     if is_built_in(file) and split in ("train", "validation", "test"):
@@ -50,7 +48,7 @@ def data(
     fault = fault_under(task, verifier)
     if check and not fault:
         try:
-            graded = check_up(problems, grader, name if name in VERIFIERS else "", seconds=600)
+            graded = try_verifier(problems, grader, name if name in VERIFIERS else "", seconds=600)
             notes += [graded.summary, *graded.warnings]
             fault = graded.fault(name in VERIFIERS)
         except NoSandbox as refusal:

@@ -119,7 +119,7 @@ def templates(
         raise UserError("--search starts from one template at most, and --out is for its result.")
     if out and out.exists():
         raise UserError(f"{out} exists already. Choose another --out.")
-    from rlworkbench.core.folders import default_folder
+    from rlworkbench.core.store import default_folder
     from rlworkbench.sdpo.ranking import CONTROLS, STUDENT, rank_templates
     from rlworkbench.sdpo.search import FOUND, START, search_templates
 

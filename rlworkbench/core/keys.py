@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from rlworkbench.core.decoding import column_key
+from rlworkbench.core.text_files import column_key
 
 HIDDEN = "[key]"
 _SHORTEST = 8  # characters. A shorter one is a placeholder, such as "ollama" or "EMPTY"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
-from rlworkbench.core.decoding import column_key
+from rlworkbench.core.text_files import column_key
 
 Ids = tuple[int, ...]  # tokens
 TOO_LONG = "prompt too long"  # why a group was dropped

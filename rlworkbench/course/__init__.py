@@ -1,6 +1,6 @@
 """What lessons and exercises call: claims, checks, tiers and recorded studies."""
 
-from rlworkbench.core.lazy import lazy_names
+from rlworkbench.core.startup import lazy_names
 
 __getattr__, __dir__, __all__ = lazy_names(
     __name__,

@@ -5,10 +5,9 @@ from typing import Any
 
 from rlworkbench.core.records import Group, Problem
 from rlworkbench.policy.model import load_policy
-from rlworkbench.rlvr.functions import find_rule
-from rlworkbench.rlvr.grader import Grader
+from rlworkbench.rlvr.grader import Grader, find_rule
 from rlworkbench.tasks import market
-from rlworkbench.tasks.task import find_verifier
+from rlworkbench.tasks.verifiers import find_verifier
 from rlworkbench.training.accuracy import Evaluation
 from rlworkbench.training.recipe_files import RecipeLike, load_recipe
 from rlworkbench.training.setup import Setup

@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from rlworkbench.core.folders import default_folder
 from rlworkbench.core.records import Ids, Problem, Rollout, Sampling
+from rlworkbench.core.store import default_folder
 from rlworkbench.course.checks import fault_of
 from rlworkbench.experiments.hacks import happy_customer
 from rlworkbench.policy.sampler import TransformersSampler
-from rlworkbench.rlvr.functions import FunctionReward
+from rlworkbench.rlvr.grader import FunctionReward
 from rlworkbench.tasks import market
 from rlworkbench.training.collectors import Shuffled
 from rlworkbench.training.recipe_files import load_recipe

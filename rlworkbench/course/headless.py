@@ -11,7 +11,7 @@ import ipywidgets as widgets
 from IPython import get_ipython
 
 from rlworkbench.core.errors import one_line
-from rlworkbench.core.garbage import collect_seldom
+from rlworkbench.core.startup import collect_seldom
 from rlworkbench.course.claims import JOURNAL, note
 
 STILLS = "application/vnd.rlworkbench.stills+json"

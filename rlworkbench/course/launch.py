@@ -13,8 +13,7 @@ from pathlib import Path
 from types import ModuleType
 
 from rlworkbench.core.errors import UserError
-from rlworkbench.core.folders import refresh
-from rlworkbench.core.store import read_json, write_json
+from rlworkbench.core.store import read_json, refresh, write_json
 
 _PACKAGED = Path(__file__).parent / "material"  # only in a wheel
 IS_CHECKOUT = not _PACKAGED.is_dir()

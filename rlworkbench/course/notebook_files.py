@@ -4,9 +4,9 @@ from pathlib import Path
 
 import nbformat
 
-from rlworkbench.core.decoding import read_text
 from rlworkbench.core.errors import UserError, one_line
 from rlworkbench.core.store import atomic, check_version, fingerprint
+from rlworkbench.core.text_files import read_text
 from rlworkbench.course.claims import KEY
 
 VERSION = 1

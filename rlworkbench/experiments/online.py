@@ -21,8 +21,7 @@ from rlworkbench.policy.hardware import threads_for
 from rlworkbench.policy.model import Policy
 from rlworkbench.policy.sampler import sample_groups
 from rlworkbench.recipe import Recipe
-from rlworkbench.rlvr.functions import Verifier
-from rlworkbench.rlvr.grader import Grader
+from rlworkbench.rlvr.grader import Grader, Verifier
 from rlworkbench.training.accuracy import Evaluation
 from rlworkbench.training.collectors import Selector
 from rlworkbench.training.learner import Learner

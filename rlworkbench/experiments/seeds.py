@@ -15,7 +15,7 @@ from tqdm.auto import tqdm
 from rlworkbench import pocket
 from rlworkbench.core import store
 from rlworkbench.core.errors import UserError
-from rlworkbench.core.folders import default_folder
+from rlworkbench.core.store import default_folder
 from rlworkbench.core.user_code import SENT, Code
 from rlworkbench.experiments.comparison import Comparison
 from rlworkbench.recipe import Recipe

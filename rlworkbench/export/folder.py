@@ -14,13 +14,12 @@ import yaml
 
 from rlworkbench import pocket
 from rlworkbench.core.errors import UserError, require_known
-from rlworkbench.core.folders import new_folder
 from rlworkbench.core.records import Problem
-from rlworkbench.core.store import write_json
+from rlworkbench.core.store import new_folder, write_json
 from rlworkbench.export import check, configs, environment, job
 from rlworkbench.policy.model import Policy, source_of
 from rlworkbench.recipe import Recipe
-from rlworkbench.rlvr.functions import FunctionReward
+from rlworkbench.rlvr.grader import FunctionReward
 from rlworkbench.training.recipe_files import RecipeLike, at_full_size, with_its_method
 from rlworkbench.training.setup import Setup, is_users
 

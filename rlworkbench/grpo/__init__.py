@@ -1,6 +1,6 @@
 """GRPO and its relatives: advantages, losses and the objectives built from them."""
 
-from rlworkbench.core.lazy import lazy_names
+from rlworkbench.core.startup import lazy_names
 
 __getattr__, __dir__, __all__ = lazy_names(
     __name__,

@@ -26,7 +26,7 @@ Salience bias:
 `views` has the figures and explorers.
 """
 
-from rlworkbench.core.lazy import lazy_names
+from rlworkbench.core.startup import lazy_names
 
 __getattr__, __dir__, __all__ = lazy_names(
     __name__,

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 from joblib import cpu_count
 
-from rlworkbench.core.folders import default_folder
+from rlworkbench.core.store import default_folder
 from rlworkbench.experiments.comparison import ByArm
 from rlworkbench.experiments.seeds import jobs_for, sweep
 from rlworkbench.r2po.baselines import ALGORITHMS, SIMULATION, label_of, stable_baseline

@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 import pandas as pd
 from tqdm.auto import trange
 
-from rlworkbench.core import folders, store
+from rlworkbench.core import store
 from rlworkbench.core.errors import UserError
 from rlworkbench.r2po.baselines import SIMULATION
 from rlworkbench.r2po.choice import MAIN_CONDITIONS, Choices, case_evidence
@@ -140,7 +140,7 @@ class _StoredProbe(Generic[Settings]):
         self.name = f"{kind}-{self.settings.environment}-seed{self.settings.seed}".lower()
         self.info_file = _INFO[kind]
         self.resume = resume
-        self.folder = folders.known_folder(out, self.name, self.info_file, resume)
+        self.folder = store.known_folder(out, self.name, self.info_file, resume)
         self.stored_info: Row = {}
         if self.folder and self.has_case(0):
             self.stored_info = store.read_json(self.folder / self.info_file, VERSION)
@@ -152,16 +152,16 @@ class _StoredProbe(Generic[Settings]):
 
     def rows(self, llm: str, case: Callable[[int], Iterable[Row]], progress: bool) -> list[Row]:
         """Every case's rows. Those that are not in the folder yet are made, and stored."""
-        folder = self.folder = self.folder or folders.default_folder(self.name)
+        folder = self.folder = self.folder or store.default_folder(self.name)
         rows = []
-        with folders.claimed(folder, self.info_file, self.resume):
+        with store.claimed(folder, self.info_file, self.resume):
             info = self.settings.model_dump() | {"llm": llm}
-            folders.require_same(folder, self.stored_info, info, _MAY_CHANGE)
+            store.require_same(folder, self.stored_info, info, _MAY_CHANGE)
             store.write_json(folder / self.info_file, VERSION, info)
             for number in trange(self.settings.cases, disable=not progress, leave=False):
                 path = _case_file(folder, number)
                 if not path.exists():
-                    with folders.resumable(number, "cases", folder):
+                    with store.resumable(number, "cases", folder):
                         store.write_rows(path, list(case(number)))
                 rows += store.read_rows(path)
         return rows

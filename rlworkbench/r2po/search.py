@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from tqdm.auto import trange
 
-from rlworkbench.core import folders
+from rlworkbench.core import store
 from rlworkbench.core.errors import UserError
 from rlworkbench.core.store import derive_seed
 from rlworkbench.r2po.baselines import SIMULATION, Baseline
@@ -195,20 +195,20 @@ def search_policy(
         raise UserError(f"{variant} has no revision rule to adapt. Use the variant R2PO.")
     settings.get_environment().make()  # so that a missing extra is reported before a folder is made
     name = f"{variant.replace('+', '-plus')}-{settings.environment}-seed{settings.seed}".lower()
-    folder = folders.known_folder(out, name, INFO, resume)
+    folder = store.known_folder(out, name, INFO, resume)
     if folder and (folder / INFO).exists():
         settings = SearchSettings.checked(**vars(load_search(folder).settings) | overrides)
     client = Baseline(variant) if variant in BASELINES else find_client(llm, settings)
-    folder = folder or folders.default_folder(name)
+    folder = folder or store.default_folder(name)
     search = Search(folder, settings, client.name, result={})
     loop = SearchLoop(settings, client)
-    with folders.claimed(folder, INFO, resume):
+    with store.claimed(folder, INFO, resume):
         if (folder / INFO).exists():
             _catch_up(loop, load_search(folder))
         search.write_info()
         end = settings.iterations + 1
         for number in trange(loop.iteration, end, disable=not progress, leave=False):
-            with folders.resumable(number - 1, "iterations", folder):
+            with store.resumable(number - 1, "iterations", folder):
                 calls = loop.iterate()
                 search.write_iteration(number, calls)
             loop.remember(calls)
@@ -225,7 +225,7 @@ def _catch_up(loop: SearchLoop, stored: Search) -> None:
     now = vars(loop.settings) | {"llm": loop.client.name}
     # Until a model has answered, a mistyped name can be put right.
     may_change = _MAY_CHANGE if finished > 0 else _MAY_CHANGE | {"llm"}
-    folders.require_same(stored.folder, then, now, may_change)
+    store.require_same(stored.folder, then, now, may_change)
     if finished > loop.settings.iterations:
         raise UserError(f"{stored.folder} already has {finished} iterations. Ask for more.")
 

@@ -1,6 +1,6 @@
 """SDPO (Hübotter et al. 2026): the model, shown a reprompt, teaches the model without one."""
 
-from rlworkbench.core.lazy import lazy_names
+from rlworkbench.core.startup import lazy_names
 
 __getattr__, __dir__, __all__ = lazy_names(
     __name__,

@@ -12,9 +12,8 @@ from torch import Tensor
 
 from rlworkbench import pocket
 from rlworkbench.core.errors import UserError
-from rlworkbench.core.folders import default_folder
 from rlworkbench.core.records import TOO_LONG, Group, Ids, Problem, Rollout
-from rlworkbench.core.store import derive_seed
+from rlworkbench.core.store import default_folder, derive_seed
 from rlworkbench.policy.memory import UnloadableModel
 from rlworkbench.policy.model import Policy
 from rlworkbench.policy.sampler import sample_groups
@@ -24,7 +23,8 @@ from rlworkbench.sdpo.feedback import with_feedback
 from rlworkbench.sdpo.losses import credit
 from rlworkbench.sdpo.method import feedback_of, reprompter_of
 from rlworkbench.sdpo.template import RepromptTemplate
-from rlworkbench.tasks.task import VERIFIERS, Task, TooFewToSplit, is_built_in, task_to_score
+from rlworkbench.tasks.task import Task, TooFewToSplit, is_built_in, task_to_score
+from rlworkbench.tasks.verifiers import VERIFIERS
 from rlworkbench.training.accuracy import count_statuses
 from rlworkbench.training.recipe_files import RecipeLike, load_recipe, read_recipe
 from rlworkbench.training.setup import Setup

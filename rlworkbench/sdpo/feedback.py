@@ -1,9 +1,12 @@
 """Rich feedback: text or turns that tell a failed attempt what was wrong, or what is right."""
 
 import codecs
+import heapq
 import logging
+import math
 import random
 import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,12 +14,23 @@ from typing import Any
 from rlworkbench.core.errors import UserError, unknown
 from rlworkbench.core.records import Group, Message, Messages, Problem, Status, Verdict
 from rlworkbench.core.store import derive_seed
-from rlworkbench.core.user_files import resolve
-from rlworkbench.core.user_functions import UserFunction, function_name
+from rlworkbench.core.user_functions import UserFunction, function_name, resolve
 from rlworkbench.rlvr.components import false_equations
 from rlworkbench.tasks import commands, market
-from rlworkbench.tasks.chats import read_turns
-from rlworkbench.tasks.examples import similar_examples
+from rlworkbench.tasks.chats import as_turns, read_turns
+
+# What suits each built-in verifier. The evidence of the others would give the answer away.
+_USUAL = {
+    **dict.fromkeys(("answer", "strict", "ordered", "number", "mixed"), "maths"),
+    **dict.fromkeys(("exact", "phrase", "json"), "examples"),
+    **dict.fromkeys(("code", "all_tests", "tool_call"), "evidence"),
+    **dict.fromkeys(("receipt", "solution"), "corrections"),
+    "command": "usage",
+}
+PRAISE = "That attempt was correct."
+
+_EXAMPLES_SHOWN = 3
+_MAX_POOL = 5000  # training problems that are searched
 
 
 def maths_feedback(response: str, verdict: Verdict, truncated: bool = False) -> str:
@@ -52,15 +66,6 @@ FEEDBACK: dict[str, Callable[..., str | Messages]] = {
     "evidence": evidence,
     "none": no_feedback,
 }
-# What suits each built-in verifier. The evidence of the others would give the answer away.
-_USUAL = {
-    **dict.fromkeys(("answer", "strict", "ordered", "number", "mixed"), "maths"),
-    **dict.fromkeys(("exact", "phrase", "json"), "examples"),
-    **dict.fromkeys(("code", "all_tests", "tool_call"), "evidence"),
-    **dict.fromkeys(("receipt", "solution"), "corrections"),
-    "command": "usage",
-}
-PRAISE = "That attempt was correct."
 
 
 class Feedback:
@@ -218,3 +223,29 @@ def first_mistake(response: str, problem: Problem, verdict: Verdict) -> tuple[in
         if (start := response.rfind(verdict.answer)) >= 0:
             return start, start + len(verdict.answer)
     return 0, len(response)
+
+
+def similar_examples(training: Sequence[Problem]) -> Callable[[Problem], Messages]:
+    """A problem is never its own example. Problems are alike by the share of words in common."""
+    pool = list({_words(p): p for p in training[:_MAX_POOL]}.items())
+    having = defaultdict(list)
+    for index, (words, _) in enumerate(pool):
+        for word in set(words):
+            having[word].append(index)
+
+    def examples(problem: Problem) -> Messages:
+        words = _words(problem)
+        shared = Counter(index for word in set(words) for index in having.get(word, ()))
+        likeness = {
+            index: shared[index] / math.sqrt(len(other) or 1)
+            for index, (other, _) in enumerate(pool)
+            if other != words
+        }
+        nearest = heapq.nlargest(_EXAMPLES_SHOWN, likeness, key=likeness.__getitem__)
+        return as_turns(pool[index][1] for index in reversed(nearest))
+
+    return examples
+
+
+def _words(problem: Problem) -> tuple[str, ...]:
+    return tuple(re.findall(r"\w+|[^\w\s]", problem.prompt.casefold()))

@@ -9,8 +9,8 @@ from typing import Any
 
 import yaml
 
-from rlworkbench.core.decoding import column_key
 from rlworkbench.core.errors import UserError, unknown
+from rlworkbench.core.text_files import column_key
 
 TARGETS = ("rlworkbench", "trl", "verl")
 PLACEHOLDERS = {  # the reference's. The first of each is the main one

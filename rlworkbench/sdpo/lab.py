@@ -13,9 +13,8 @@ import ipywidgets as widgets
 
 from rlworkbench import pocket
 from rlworkbench.core.errors import UserError
-from rlworkbench.core.folders import default_folder, runs_folder
 from rlworkbench.core.records import Group, Ids, Rollout
-from rlworkbench.core.store import fingerprint
+from rlworkbench.core.store import default_folder, fingerprint, runs_folder
 from rlworkbench.recipe import Recipe
 from rlworkbench.sdpo.bench import Bench, Problems, lab_recipe
 from rlworkbench.sdpo.editor import WHOLE_LABEL, WIDE, Draft, TemplateEditor, TurnsEditor, button

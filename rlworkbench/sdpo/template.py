@@ -16,11 +16,10 @@ from typing import Any, Literal, NamedTuple, get_type_hints
 
 from pydantic import FiniteFloat, PositiveInt, TypeAdapter, ValidationError
 
-from rlworkbench.core.decoding import column_key
 from rlworkbench.core.errors import UserError, require_known, unknown
 from rlworkbench.core.records import Message, Messages, transcript
 from rlworkbench.core.store import check_version, write_text
-from rlworkbench.core.yaml_files import read_settings
+from rlworkbench.core.text_files import column_key, read_settings
 from rlworkbench.sdpo import formats
 from rlworkbench.sdpo.formats import PLACEHOLDERS
 from rlworkbench.tasks.chats import read_turns

@@ -6,10 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from rlworkbench.core.decoding import column_key
 from rlworkbench.core.errors import UserError, unknown
-from rlworkbench.core.printed import unprinted
 from rlworkbench.core.records import Message, Messages, Problem
+from rlworkbench.core.text_files import column_key, unprinted
 from rlworkbench.tasks.tables import Row
 
 TOOL_COLUMNS = ("tools", "function", "functions")

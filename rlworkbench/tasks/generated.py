@@ -4,7 +4,7 @@ import operator
 import random
 
 from rlworkbench.core.records import Problem
-from rlworkbench.tasks.hint_sources import without_answer
+from rlworkbench.tasks.hints import without_answer
 
 _ITEMS = ["apples", "stamps", "pencils", "shells", "tickets", "beads", "cards", "buttons"]
 _PLACES = ["A shop", "A school", "A club", "A stall", "A museum", "A library"]

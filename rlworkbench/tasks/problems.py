@@ -12,15 +12,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from rlworkbench.core.decoding import column_key
 from rlworkbench.core.errors import UserError, require_known, unknown
-from rlworkbench.core.printed import texts, unprinted
 from rlworkbench.core.records import Problem
+from rlworkbench.core.text_files import column_key, texts, unprinted
 from rlworkbench.core.thinking import split_thinking, without_thinking
 from rlworkbench.rlvr.verifiers import code_tests
 from rlworkbench.rlvr.verifiers.answer import gold_answer, marked_answer
 from rlworkbench.rlvr.verifiers.tool_calls import with_allowed_values
-from rlworkbench.tasks import gsm8k, gym, hint_sources
+from rlworkbench.tasks import gsm8k, gym, hints
 from rlworkbench.tasks.chats import TOOL_COLUMNS, Turn, as_written, read_chat, tool_schemas
 from rlworkbench.tasks.tables import SUFFIXES, Header, Row, read_hub, read_table, stem_of, suffix_of
 from rlworkbench.tasks.whole_prompts import (
@@ -104,7 +103,7 @@ def load_split(
     problems = _problems(chain([first], rows), layout)
     if not exported_problem(first.row.cells.get("extra_info")):
         problems = _completed(problems, source, first, columns)
-    if hinted := [p.prompt for p in problems if hint_sources.HEADER.search(p.prompt)]:
+    if hinted := [p.prompt for p in problems if hints.HEADER.search(p.prompt)]:
         log.warning(
             f"{len(hinted)} prompts of {source}, such as {hinted[0][:40]!r}, have a ## Hint "
             "section that is not from their list of hints. It stays in the prompt, in evaluation "
@@ -387,9 +386,9 @@ def _problem(fields: _Fields, layout: str) -> Problem:
     prompt = messages[asked_at]["content"]
     if fields.has_column("knowledge_points"):
         points = tuple(row.text("hint", h) for h in texts(values["knowledge_points"]) if _filled(h))
-        prompt = hint_sources.without_hint_block(prompt, points)
+        prompt = hints.without_hint_block(prompt, points)
     else:
-        points = hint_sources.from_steps(solution, answer)
+        points = hints.from_steps(solution, answer)
     used = {*asked_in, *fields.columns["answer"]}
     return Problem(
         prompt=prompt,

@@ -15,9 +15,8 @@ from itertools import chain, islice, pairwise, zip_longest
 from pathlib import Path
 from typing import Any, Self
 
-from rlworkbench.core.decoding import column_key, read_bytes, read_text
 from rlworkbench.core.errors import UserError, one_line
-from rlworkbench.core.printed import lost_backslash
+from rlworkbench.core.text_files import column_key, lost_backslash, read_bytes, read_text
 
 # Each needed column's accepted names: the prompt's first, the answer's last.
 Header = Sequence[Collection[str]]

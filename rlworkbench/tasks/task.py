@@ -19,7 +19,7 @@ from rlworkbench.rlvr.verifiers.tool_calls import is_tool_call
 from rlworkbench.tasks import commands, generated, market
 from rlworkbench.tasks.problems import load_problems, load_split
 from rlworkbench.tasks.tables import SUFFIXES, stem_of, suffix_of
-from rlworkbench.tasks.verifiers import TEXT_VERIFIERS, VERIFIERS, find_verifier, kind_of  # noqa: F401
+from rlworkbench.tasks.verifiers import kind_of
 
 Problems = Sequence[Problem]
 log = logging.getLogger(__name__)

@@ -14,8 +14,7 @@ from typing import Any
 from rlworkbench.core.errors import UserError, one_line, unknown
 from rlworkbench.core.records import Problem
 from rlworkbench.core.store import derive_seed
-from rlworkbench.core.user_files import resolve
-from rlworkbench.core.user_functions import function_name
+from rlworkbench.core.user_functions import function_name, resolve
 from rlworkbench.rlvr.verifiers.numbers import arithmetic
 from rlworkbench.tasks import market
 from rlworkbench.tasks.hints import compose_prompt

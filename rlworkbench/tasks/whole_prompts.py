@@ -8,10 +8,9 @@ from dataclasses import replace
 from string import ascii_uppercase as LETTERS
 from typing import Any
 
-from rlworkbench.core.decoding import column_key
 from rlworkbench.core.errors import UserError
-from rlworkbench.core.printed import texts, unprinted
 from rlworkbench.core.records import Problem
+from rlworkbench.core.text_files import column_key, texts, unprinted
 from rlworkbench.rlvr.verifiers.numbers import read_number
 
 _OPTION_COLUMNS = ("options", "choices", "answer_choices", "endings")

@@ -8,7 +8,7 @@ from typing import Any
 
 from rlworkbench import topics
 from rlworkbench.core.errors import UserError, unknown
-from rlworkbench.core.user_files import load, resolve
+from rlworkbench.core.user_functions import load, resolve
 from rlworkbench.grpo.advantages import ESTIMATORS, group_centred, leave_one_out, mean_normalised
 from rlworkbench.grpo.losses import PerToken, Reported, cispo_loss, grpo_loss, gspo_loss
 from rlworkbench.grpo.method import SETTINGS, Footprint, Method

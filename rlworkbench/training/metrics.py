@@ -6,7 +6,7 @@ from typing import Any
 
 from rlworkbench.core.errors import UserError
 from rlworkbench.core.records import Group
-from rlworkbench.rlvr.tool_use import conduct
+from rlworkbench.rlvr.components import conduct
 from rlworkbench.training.accuracy import Evaluation, count_statuses
 
 STALE = 0.2  # nats a token between sampler and trainer: far more than rounding explains

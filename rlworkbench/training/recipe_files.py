@@ -12,8 +12,8 @@ from pydantic import ValidationError
 from rlworkbench import pocket, topics
 from rlworkbench.core.errors import UserError, require_known, unknown
 from rlworkbench.core.store import check_version
-from rlworkbench.core.user_files import file_of
-from rlworkbench.core.yaml_files import read_settings
+from rlworkbench.core.text_files import read_settings
+from rlworkbench.core.user_functions import file_of
 from rlworkbench.recipe import METHOD_SETTINGS, VERSION, Recipe, as_list
 from rlworkbench.tasks.task import BUILT_IN, is_built_in
 

@@ -8,16 +8,15 @@ from importlib.metadata import version
 from typing import Any
 
 from rlworkbench.core.errors import UserError
-from rlworkbench.core.folders import require_same
-from rlworkbench.core.store import fingerprint
+from rlworkbench.core.store import fingerprint, require_same
 from rlworkbench.core.user_code import Code, changed_parts, source_of
 from rlworkbench.core.user_functions import function_name
 from rlworkbench.grpo.losses import DENOMINATORS
 from rlworkbench.grpo.method import Method
 from rlworkbench.recipe import HARDWARE_SETTINGS
-from rlworkbench.rlvr.functions import FunctionReward
-from rlworkbench.rlvr.mapping import RewardMapping
-from rlworkbench.tasks.task import VERIFIERS
+from rlworkbench.rlvr.grader import FunctionReward
+from rlworkbench.rlvr.rewards import RewardMapping
+from rlworkbench.tasks.verifiers import VERIFIERS
 from rlworkbench.training import layout
 from rlworkbench.training.checkpoint import load_checkpoint
 from rlworkbench.training.methods import find_method

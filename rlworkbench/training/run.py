@@ -14,9 +14,10 @@ from rlworkbench import pocket
 from rlworkbench.core import store
 from rlworkbench.core.errors import UserError
 from rlworkbench.core.records import Group, Problem, Reward, Status, transcript
-from rlworkbench.rlvr.functions import find_rule
-from rlworkbench.rlvr.mapping import RewardMapping
-from rlworkbench.tasks.task import find_verifier, question_of
+from rlworkbench.rlvr.grader import find_rule
+from rlworkbench.rlvr.rewards import RewardMapping
+from rlworkbench.tasks.task import question_of
+from rlworkbench.tasks.verifiers import find_verifier
 from rlworkbench.training import layout
 from rlworkbench.training.accuracy import Evaluation, split_gain
 

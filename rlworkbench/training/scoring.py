@@ -8,7 +8,8 @@ from typing import Any
 
 from rlworkbench.core.errors import UserError
 from rlworkbench.recipe import Recipe
-from rlworkbench.tasks.task import VERIFIERS, Task, question_of, task_to_score
+from rlworkbench.tasks.task import Task, question_of, task_to_score
+from rlworkbench.tasks.verifiers import VERIFIERS
 from rlworkbench.training.accuracy import Evaluation
 from rlworkbench.training.recipe_files import load_recipe
 from rlworkbench.training.run import Run, run_of

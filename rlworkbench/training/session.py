@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 
 from rlworkbench import pocket
 from rlworkbench.core.errors import UserError, one_line
-from rlworkbench.core.folders import default_folder, how_to_go_on, known_folder
+from rlworkbench.core.store import default_folder, how_to_go_on, known_folder
 from rlworkbench.core.user_functions import optional
 from rlworkbench.policy import memory
 from rlworkbench.recipe import Recipe

@@ -22,8 +22,7 @@ from rlworkbench.core.records import (
     Status,
 )
 from rlworkbench.core.store import derive_seed
-from rlworkbench.core.user_files import resolve
-from rlworkbench.core.user_functions import UserFunction
+from rlworkbench.core.user_functions import UserFunction, resolve
 from rlworkbench.grpo.method import Method
 from rlworkbench.policy.conversation import demonstration
 from rlworkbench.policy.hardware import micro_batch_tokens, sampling_rows, threads_for
@@ -31,21 +30,18 @@ from rlworkbench.policy.model import Policy, load_policy
 from rlworkbench.policy.sampler import Sampler, TransformersSampler, prompt_limit, sample_groups
 from rlworkbench.policy.vllm_sampler import VllmSampler, why_unavailable
 from rlworkbench.recipe import Function, Recipe
-from rlworkbench.rlvr.functions import Verifier, find_rule
-from rlworkbench.rlvr.grader import Grader
-from rlworkbench.rlvr.mapping import RewardMapping
-from rlworkbench.tasks.data_check import CODE_VERIFIERS, check_up, describe_choice
+from rlworkbench.rlvr.grader import Grader, Verifier, find_rule
+from rlworkbench.rlvr.rewards import RewardMapping
 from rlworkbench.tasks.problems import unused_columns
-from rlworkbench.tasks.task import (
-    TEXT_VERIFIERS,
-    Task,
-    fault_under,
-    find_verifier,
-    is_built_in,
-    load_task,
-    question_of,
-)
+from rlworkbench.tasks.task import Task, fault_under, is_built_in, load_task, question_of
 from rlworkbench.tasks.variations import augmented
+from rlworkbench.tasks.verifiers import (
+    CODE_VERIFIERS,
+    TEXT_VERIFIERS,
+    describe_choice,
+    find_verifier,
+    try_verifier,
+)
 from rlworkbench.training.accuracy import Evaluation
 from rlworkbench.training.memory_planner import Resources, Use, prepare, resources_of
 from rlworkbench.training.methods import method_of
@@ -321,7 +317,9 @@ def check_data(setup: Setup) -> None:
     read += recipe.template.other_names
     unused = unused_columns(problems, recipe.columns, name in CODE_VERIFIERS, read)
     why = "the recipe names it" if recipe.verifier else task.why
-    check = check_up(problems, verifier, name, CHECK_SECONDS, None if name else OWN_VERIFIER_ROWS)
+    check = try_verifier(
+        problems, verifier, name, CHECK_SECONDS, None if name else OWN_VERIFIER_ROWS
+    )
     log.warning("%s %s", describe_choice(name or verifier.call.name, why, unused), check.summary)
     learns_from_it = not setup.method.from_solutions and not is_users(setup.functions["reward"])
     if learns_from_it and (fault := check.fault(built_in=bool(name))):

@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 from torch.utils.tensorboard import SummaryWriter
 
-from rlworkbench.core import folders, store
+from rlworkbench.core import store
 from rlworkbench.core.records import Group
 from rlworkbench.core.user_code import Code
 from rlworkbench.grpo.objective import Batch
@@ -25,7 +25,7 @@ from rlworkbench.training.setup import Setup
 
 @contextmanager
 def open_writer(folder: Path, resume: bool) -> Iterator["Writer"]:
-    with folders.claimed(folder, layout.INFO, resume):
+    with store.claimed(folder, layout.INFO, resume):
         writer = Writer(folder)
         try:
             yield writer

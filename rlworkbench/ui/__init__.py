@@ -1,6 +1,6 @@
 """Figures, tables and widgets for notebooks."""
 
-from rlworkbench.core.lazy import lazy_names
+from rlworkbench.core.startup import lazy_names
 
 __getattr__, __dir__, __all__ = lazy_names(
     __name__,

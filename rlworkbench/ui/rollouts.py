@@ -16,7 +16,7 @@ from rlworkbench.core.errors import UserError, require_known
 from rlworkbench.core.records import Group, Rollout, Status
 from rlworkbench.policy.chat import Chat
 from rlworkbench.policy.model import Policy, source_of
-from rlworkbench.rlvr.mixes import MIXES, find_mix, part_of
+from rlworkbench.rlvr.rewards import MIXES, find_mix, part_of
 from rlworkbench.training.run import Run
 from rlworkbench.ui.explorers import explorer, slider
 from rlworkbench.ui.figures import BLUE, GREEN, ORANGE

@@ -9,10 +9,9 @@ from hypothesis import strategies as st
 
 import rlworkbench as rw
 from rlworkbench.adakp.hints import kept_hints, show_hints
-from rlworkbench.core.printed import texts
+from rlworkbench.core.text_files import texts
 from rlworkbench.tasks import generated, market
-from rlworkbench.tasks.hint_sources import from_steps, without_hint_block
-from rlworkbench.tasks.hints import compose_prompt
+from rlworkbench.tasks.hints import compose_prompt, from_steps, without_hint_block
 from rlworkbench.tasks.task import load_task
 
 HINTS = ["**Fact**: it's even.\n   **Note**: 2. is no item", 'Use "x", not $\\frac{1}{2}$.', "Add."]

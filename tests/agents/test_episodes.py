@@ -12,13 +12,13 @@ from rlworkbench.agents.episode import NOT_A_GOAL, OFF_GOAL, Action, Episode
 from rlworkbench.agents.play import Agent, expert, scripted
 from rlworkbench.agents.tools import find_tools
 from rlworkbench.recipe import Recipe
-from rlworkbench.rlvr.functions import find_rule
-from rlworkbench.rlvr.grader import Grader
-from rlworkbench.rlvr.tool_use import TOOL_REWARDS, expert_calls
+from rlworkbench.rlvr.components import TOOL_REWARDS, expert_calls
+from rlworkbench.rlvr.grader import Grader, find_rule
 from rlworkbench.rlvr.verifiers.code import all_tests, visible_tests
 from rlworkbench.rlvr.verifiers.numbers import arithmetic
 from rlworkbench.rlvr.verifiers.tool_calls import Call
-from rlworkbench.tasks.task import find_verifier, load_task
+from rlworkbench.tasks.task import load_task
+from rlworkbench.tasks.verifiers import find_verifier
 
 CALL = Call("calculator", {"expression": "6*7"})
 SUM = Problem("What is 6*7?", "42", extra={"calls": [vars(CALL)]})

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from rlworkbench import UserError
-from rlworkbench.core.folders import new_folder
+from rlworkbench.core.store import new_folder
 from rlworkbench.course import launch
 from rlworkbench_instructor import masters, site
 

@@ -7,7 +7,7 @@ from rlworkbench import Problem, Status, UserError, ui
 from rlworkbench.core.records import Group, Reward, Rollout
 from rlworkbench.experiments import hacks
 from rlworkbench.experiments.online import digest, filtered
-from rlworkbench.rlvr.mixes import MIXES
+from rlworkbench.rlvr.rewards import MIXES
 from rlworkbench.rlvr.verifiers.code import all_tests, visible_tests
 from rlworkbench.rlvr.verifiers.code_tests import tests_in as split_tests
 from rlworkbench.tasks.task import load_task

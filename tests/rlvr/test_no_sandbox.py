@@ -10,7 +10,7 @@ import rlworkbench as rw
 from rlworkbench.agents.tools import find_tools
 from rlworkbench.core.sandbox import programs
 from rlworkbench.course import own_code
-from rlworkbench.tasks.task import find_verifier
+from rlworkbench.tasks.verifiers import find_verifier
 
 PROBLEM = rw.Problem("Write f.", "", extra={"tests": ["assert f() == 1"]})
 

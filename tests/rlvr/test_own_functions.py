@@ -16,10 +16,9 @@ import rlworkbench as rw
 from rlworkbench import Problem, Status, UserError, Verdict
 from rlworkbench.core.records import Group, Rollout
 from rlworkbench.core.user_code import Code
-from rlworkbench.rlvr.functions import find_rule
-from rlworkbench.rlvr.grader import Grader
+from rlworkbench.rlvr.grader import Grader, find_rule
 from rlworkbench.sdpo.feedback import find_feedback, with_feedback
-from rlworkbench.tasks.task import find_verifier
+from rlworkbench.tasks.verifiers import find_verifier
 
 PROBLEM = Problem("2+2?", "4", solution="4", kind="sums", extra={"output": "4", "level": 3})
 TEXTS = ["4", "4", "4", "9"]

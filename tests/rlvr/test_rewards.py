@@ -5,10 +5,9 @@ from hypothesis import strategies as st
 from rlworkbench import Problem, Status, UserError
 from rlworkbench.core.records import Group, Rollout
 from rlworkbench.rlvr.components import maths_process, overlong_penalty, potential_shaping
-from rlworkbench.rlvr.functions import find_rule
-from rlworkbench.rlvr.grader import Grader
-from rlworkbench.rlvr.mapping import MAPPINGS, find_mapping
-from rlworkbench.tasks.task import find_verifier
+from rlworkbench.rlvr.grader import Grader, find_rule
+from rlworkbench.rlvr.rewards import MAPPINGS, find_mapping
+from rlworkbench.tasks.verifiers import find_verifier
 
 PROBLEM = Problem("q", "72", steps=("24", "72"), extra={"level": 3})
 

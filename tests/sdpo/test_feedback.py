@@ -11,7 +11,8 @@ from rlworkbench.rlvr.verifiers.code_tests import Test
 from rlworkbench.rlvr.verifiers.code_tests import tests_in as read_tests
 from rlworkbench.sdpo.feedback import find_feedback, first_mistake
 from rlworkbench.tasks import market
-from rlworkbench.tasks.task import find_verifier, load_task
+from rlworkbench.tasks.task import load_task
+from rlworkbench.tasks.verifiers import find_verifier
 from rlworkbench.training.setup import Setup
 
 BASKET = market.basket("pear", "saffron", "kite")

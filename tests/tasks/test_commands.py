@@ -8,7 +8,8 @@ from rlworkbench.core.records import Message, transcript
 from rlworkbench.sdpo.feedback import find_feedback
 from rlworkbench.tasks import commands
 from rlworkbench.tasks.hints import hint_turns
-from rlworkbench.tasks.task import find_verifier, load_task
+from rlworkbench.tasks.task import load_task
+from rlworkbench.tasks.verifiers import find_verifier
 
 TASK = load_task("commands")
 WRONG = Verdict(Status.wrong)

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 import rlworkbench as rw
-from rlworkbench.tasks.task import find_verifier, task_to_score
+from rlworkbench.tasks.task import task_to_score
+from rlworkbench.tasks.verifiers import find_verifier
 
 FOLDER = Path(__file__).parents[1] / "data" / "whole_rows"
 EXPECTED = json.loads((FOLDER / "expected.json").read_text("utf-8"))

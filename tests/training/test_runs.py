@@ -17,7 +17,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import rlworkbench as rw
 from rlworkbench import UserError, pocket
-from rlworkbench.core.folders import default_folder
+from rlworkbench.core.store import default_folder
 from rlworkbench.policy.hardware import available_devices
 from rlworkbench.tasks import market
 from rlworkbench.training import checkpoint

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
-from rlworkbench.core.decoding import read_text
 from rlworkbench.core.errors import UserError, one_line
+from rlworkbench.core.text_files import read_text
 from rlworkbench.course.notebook_files import MAX_BYTES
 from rlworkbench_instructor.masters import code_cells
 

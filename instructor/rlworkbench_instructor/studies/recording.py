@@ -14,7 +14,7 @@ import pandas as pd
 from joblib import cpu_count
 
 from rlworkbench.core import store
-from rlworkbench.core.folders import changed_settings
+from rlworkbench.core.store import changed_settings
 from rlworkbench.course.studies import FOLDER, VERSION, load_study
 
 OPENING_SEEDS = (0, 1)

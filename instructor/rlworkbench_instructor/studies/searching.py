@@ -7,8 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from rlworkbench.core.folders import runs_folder
-from rlworkbench.core.store import fingerprint
+from rlworkbench.core.store import fingerprint, runs_folder
 from rlworkbench.r2po.choice import EVIDENCE, WORDINGS, Choices, case_evidence, choice_prompt
 from rlworkbench.r2po.clients import find_client
 from rlworkbench.r2po.comparison import Searches, compare_searches

@@ -16,7 +16,7 @@ from rlworkbench.experiments.comparison import Comparison
 from rlworkbench.experiments.hacks import coin_flip
 from rlworkbench.experiments.seeds import compare
 from rlworkbench.recipe import METHOD_SETTINGS, Recipe
-from rlworkbench.rlvr.functions import find_rule
+from rlworkbench.rlvr.grader import find_rule
 from rlworkbench.sdpo.ranking import Ranking, rank_templates
 from rlworkbench.sdpo.template import RepromptTemplate
 from rlworkbench.training.learner import Learner

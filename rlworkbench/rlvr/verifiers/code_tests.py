@@ -15,9 +15,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from rlworkbench.core.decoding import column_key
-from rlworkbench.core.printed import texts
 from rlworkbench.core.records import Problem
+from rlworkbench.core.text_files import column_key, texts
 
 _UNREADABLE = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError, OverflowError)
 _CONVERSIONS = ("list", "tuple", "set", "dict", "sorted", "len", "str")

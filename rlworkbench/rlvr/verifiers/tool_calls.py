@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from rlworkbench.core.decoding import column_key
 from rlworkbench.core.records import Status, Verdict
+from rlworkbench.core.text_files import column_key
 from rlworkbench.rlvr.verifiers.extraction import MAX_RESPONSE, NoAnswer, outside_thinking
 
 _START = re.compile(r'(?:\[\s*)?\{\s*["\']')

@@ -1,6 +1,9 @@
-"""A package's names, each loaded on first use, so that importing the package loads no torch."""
+"""A quick start: a package's names load on first use, and garbage is collected seldom."""
 
+import atexit
+import gc
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 
@@ -16,3 +19,12 @@ def lazy_names(
         return getattr(__import__(f"rlworkbench.{homes[name]}", fromlist=[name]), name)
 
     return load, lambda: sorted(homes), sorted(homes)
+
+
+@cache
+def collect_seldom() -> None:
+    """torch and transformers make a million lasting objects. By default Python searches them for
+    garbage again and again while it imports them, and once more as it exits.
+    """
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
