@@ -20,7 +20,7 @@ __getattr__, __dir__, __all__ = lazy_names(
         "experiments.online": ["learn_online"],
         "experiments.seeds": ["compare"],
         "export.folder": ["export_recipe"],
-        "export.reward": ["load_reward"],
+        "export.job": ["load_reward"],
         "grpo.method": ["Method"],
         "policy.conversation": ["demonstration"],
         "policy.model": ["load_policy"],

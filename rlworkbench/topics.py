@@ -29,8 +29,8 @@ TASKS = {
     "debugging": "agents.method:debugging_task",
 }
 
-FIND_TEMPLATE = "sdpo.template_files:find_template"
-TEMPLATE_PRESETS = "sdpo.template_files:PRESETS"
+FIND_TEMPLATE = "sdpo.presets:find_template"
+TEMPLATE_PRESETS = "sdpo.presets:PRESETS"
 
 
 def find(name: str) -> Any:

@@ -25,7 +25,6 @@ from rlworkbench.core.stats import Paired
 from rlworkbench.core.store import derive_seed
 from rlworkbench.policy.hardware import threads_for
 from rlworkbench.policy.sampler import TopLogprobs
-from rlworkbench.tasks import market  # noqa: F401
 from rlworkbench.training.recipe_files import RecipeLike, load_recipe
 from rlworkbench.training.setup import Setup
 

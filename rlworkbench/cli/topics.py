@@ -104,7 +104,7 @@ def templates(
     as_json: Json = False,
 ) -> None:
     """Rank reprompt templates against controls, search for a better one, or export one."""
-    from rlworkbench.sdpo.template_files import find_template, to_yaml
+    from rlworkbench.sdpo.presets import find_template, to_yaml
 
     named = {name: find_template(name) for name in names or ()}
     if export is not None:

@@ -10,7 +10,7 @@ __getattr__, __dir__, __all__ = lazy_names(
         "sdpo.losses": ["credit", "divergence", "ema_update", "top_k"],
         "sdpo.ranking": ["CONTROLS", "rank"],
         "sdpo.reprompts": ["choose_help"],
-        "sdpo.template_files": ["PRESETS"],
+        "sdpo.presets": ["PRESETS"],
         "sdpo.views": ["ranking_figure", "reprompt_view"],
     },
 )

@@ -15,8 +15,8 @@ from pydantic import BaseModel, ValidationError
 from rlworkbench.core import store
 from rlworkbench.core.errors import UserError
 from rlworkbench.sdpo.formats import PLACEHOLDERS
+from rlworkbench.sdpo.presets import PRESETS, find_template
 from rlworkbench.sdpo.template import RepromptTemplate, Truncation
-from rlworkbench.sdpo.template_files import PRESETS, find_template
 from rlworkbench.tasks.chats import MAX_TURNS, ROLES
 from rlworkbench.ui.jobs import notice
 

@@ -19,10 +19,10 @@ from rlworkbench.recipe import Recipe
 from rlworkbench.sdpo.bench import Bench, Problems, lab_recipe
 from rlworkbench.sdpo.editor import WHOLE_LABEL, WIDE, Draft, TemplateEditor, TurnsEditor, button
 from rlworkbench.sdpo.formats import TARGETS
+from rlworkbench.sdpo.presets import TemplateLike, find_template, to_yaml
 from rlworkbench.sdpo.ranking import Ranking, rank
 from rlworkbench.sdpo.search import FOUND, START, TemplateSearch, search
 from rlworkbench.sdpo.template import RepromptTemplate
-from rlworkbench.sdpo.template_files import TemplateLike, find_template, to_yaml
 from rlworkbench.sdpo.views import grading_html, heat_map_html, preview_html, ranking_html, run_html
 from rlworkbench.tasks.chats import read_turns
 from rlworkbench.training.recipe_files import RecipeLike

@@ -24,8 +24,8 @@ from rlworkbench.policy.scoring import scored
 from rlworkbench.sdpo.bench import Bench, Problems, lab_recipe
 from rlworkbench.sdpo.feedback import first_mistake
 from rlworkbench.sdpo.losses import credit
+from rlworkbench.sdpo.presets import PRESETS, TemplateLike, find_template
 from rlworkbench.sdpo.template import RepromptTemplate
-from rlworkbench.sdpo.template_files import PRESETS, TemplateLike, find_template
 from rlworkbench.training.recipe_files import RecipeLike
 
 MEASURES = ("accuracy", "credit_wrong", "credit_right", "credit_gap", "added_tokens", "had_teacher")

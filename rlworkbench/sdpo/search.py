@@ -14,9 +14,9 @@ from rlworkbench.core.errors import UserError
 from rlworkbench.core.records import Ids, Message
 from rlworkbench.policy.hardware import threads_for
 from rlworkbench.sdpo.bench import Bench, Problems, lab_recipe
+from rlworkbench.sdpo.presets import PRESETS, TemplateLike, find_template
 from rlworkbench.sdpo.ranking import Ranking, Trial, Watcher, rank_on, require_counts
 from rlworkbench.sdpo.template import RepromptTemplate
-from rlworkbench.sdpo.template_files import PRESETS, TemplateLike, find_template
 from rlworkbench.training.recipe_files import RecipeLike
 
 FOUND, START = "found", "start"

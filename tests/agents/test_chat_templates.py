@@ -21,8 +21,7 @@ from rlworkbench.policy.conversation import demonstration
 from rlworkbench.r2po.prompts import Reply
 from rlworkbench.recipe import Recipe
 from rlworkbench.rlvr.verifiers.tool_calls import Call
-from rlworkbench.sdpo.reprompter import Reprompter
-from rlworkbench.sdpo.reprompts import Budget, reprompt_for
+from rlworkbench.sdpo.reprompts import Budget, Reprompter, reprompt_for
 from rlworkbench.training.setup import SingleReply
 from rlworkbench_instructor.pretraining.tokenizer import phrase_tokenizer
 

@@ -136,7 +136,7 @@ def test_controls_work_in_a_kernel_with_ipywidgets_7(widgets7, rlwb, tmp_path):
         *CELLS[:3],
         lesson_explorer("10_salience_bias", "def good_policy", "def critique"),
         "from pathlib import Path\n"
-        "from rlworkbench.ui.template_editor import TemplateEditor\n"
+        "from rlworkbench.sdpo.editor import TemplateEditor\n"
         "editor = TemplateEditor('A', rw.RepromptTemplate(), lambda: None, Path('draft.json'))\n"
         "assert editor.children[-1].get_title(0) == 'Settings'\n"
         "rw.claim('The settings start folded.', editor.children[-1].selected_index is None)",
@@ -186,7 +186,7 @@ def test_the_hint_explorers_in_jupyterlab(page, lab, tmp_path):
 
     sources = [
         "import rlworkbench as rw; from rlworkbench import adakp\n"
-        "from rlworkbench.adakp.bench import HintBench, market\n"
+        "from rlworkbench.adakp import HintBench; from rlworkbench.tasks import market\n"
         "adakp.entropy_explorer(HintBench(), market.basket('saffron', 'kite', 'jade'))",
         "small = dict(steps=7, train_problems=8, eval_problems=2, gate='skip', progress=False)\n"
         "adakp.timeline_explorer(rw.train('adakp-hard', **small))",

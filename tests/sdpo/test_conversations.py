@@ -10,8 +10,8 @@ import rlworkbench as rw
 from rlworkbench import Problem, RepromptTemplate, UserError
 from rlworkbench.core.records import Message
 from rlworkbench.sdpo.bench import Bench, lab_recipe
+from rlworkbench.sdpo.presets import PRESETS, find_template
 from rlworkbench.sdpo.reprompts import Budget, reprompt_for
-from rlworkbench.sdpo.template_files import PRESETS, find_template
 
 DATA = Path(__file__).parents[1] / "data"
 EXAMPLES = tuple(

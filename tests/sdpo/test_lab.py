@@ -7,7 +7,7 @@ import ipywidgets as widgets
 import pytest
 
 import rlworkbench as rw
-from rlworkbench.sdpo.template_files import PRESETS
+from rlworkbench.sdpo.presets import PRESETS
 from rlworkbench.tasks import market
 from rlworkbench.ui.jobs import Latest
 

@@ -8,7 +8,7 @@ from omegaconf import OmegaConf
 
 from rlworkbench import RepromptTemplate, UserError, load_recipe
 from rlworkbench.cli.options import overrides
-from rlworkbench.sdpo.template_files import PRESETS
+from rlworkbench.sdpo.presets import PRESETS
 
 DATA = Path(__file__).parents[1] / "data"
 PIECES = ["{", "}", r"\boxed{}", "$", "${x}", "\\", "\n", " ", "é", "'", '"', "#", ": ", "\t", "\r"]

@@ -10,8 +10,8 @@ from rlworkbench.experiments import hacks
 from rlworkbench.experiments.hacks import coin_flip
 from rlworkbench.r2po.environments import ENVIRONMENTS
 from rlworkbench.r2po.settings import BASELINES, VARIANTS
+from rlworkbench.sdpo.presets import PRESETS
 from rlworkbench.sdpo.template import RepromptTemplate
-from rlworkbench.sdpo.template_files import PRESETS
 from rlworkbench.training.recipe_files import load_recipe
 from rlworkbench_instructor.studies.recording import Recorded
 from rlworkbench_instructor.studies.searching import (

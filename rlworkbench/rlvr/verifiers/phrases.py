@@ -16,7 +16,8 @@ _NEARBY = 300  # characters on each side of the phrase that can change its meani
 
 _CLAUSE_END = re.compile(
     r"(?<!\b[A-Z])(?<!\b[SM]t)(?<!\bDr)\.(?!\w)|[!?;:()\n—]|,(?!\d)| - "
-    r"|\b(?=(?:(?<!thing )(?<!where )but|(?:al)?though|while|whereas|however|because|which|not|unlike)\b)"
+    r"|\b(?=(?:(?<!thing )(?<!where )but|(?:al)?though|while|whereas|however"
+    r"|because|which|not|unlike)\b)"
 )
 # In the phrase's own clause, these deny it, make it a guess, or only relate something to it.
 _DOUBT_BEFORE = re.compile(
