@@ -1,6 +1,5 @@
 """Looking inside AdaKP: one response's entropies, and how well the proxy's choice of hints does."""
 
-import random
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -9,8 +8,7 @@ from typing import Any
 import pandas as pd
 
 from rlworkbench.adakp.baselines import Trials
-from rlworkbench.adakp.hints import distinct_hints, require_hints, show_hints
-from rlworkbench.adakp.online import top_share
+from rlworkbench.adakp.hints import require_hints, show_hints
 from rlworkbench.adakp.proxy import (
     HintScore,
     Proxy,
@@ -22,7 +20,6 @@ from rlworkbench.adakp.proxy import (
 from rlworkbench.core.errors import UserError
 from rlworkbench.core.records import Problem, Sampling
 from rlworkbench.core.stats import Paired
-from rlworkbench.core.store import derive_seed
 from rlworkbench.policy.hardware import threads_for
 from rlworkbench.policy.sampler import TopLogprobs
 from rlworkbench.training.recipe_files import RecipeLike, load_recipe
@@ -107,50 +104,3 @@ class Selection(Paired):
     def values(self, arm: str, measure: Any = None, /) -> pd.Series:
         """The arm's accuracy on each problem."""
         return self.accuracies[arm]
-
-
-def try_selections(bench: HintBench, count: int) -> Selection:
-    """On test problems, with the chosen hints in the prompt. Random takes as many as the proxy."""
-    problems, recipe = bench.task.test[:count], bench.recipe
-    rng = random.Random(recipe.seed)
-    from_one_response = replace(bench.proxy, recipe=recipe.changed(proxy_samples=1))
-    accuracies, hints = [], []
-    with threads_for(bench.policy.model):
-        averaged = [scored.values for scored in bench.proxy.score(problems, recipe.seed)]
-        single = [scored.values for scored in from_one_response.score(problems, recipe.seed)]
-        for number, problem in enumerate(problems):
-            scores = averaged[number]
-            best = tuple(top_share(scores, recipe.hint_share))
-            arms = {
-                "no hints": (),
-                "all hints": tuple(scores),
-                "proxy": best,
-                "proxy, one response": tuple(top_share(single[number], recipe.hint_share)),
-                "random": tuple(rng.sample(list(scores), len(best))),
-            }
-            subsets = [*arms.values(), *((hint,) for hint in scores)]
-            seed = derive_seed(recipe.seed, number)
-            (accuracy,) = bench.trials.accuracies([problem], [subsets], seed)
-            accuracies.append({arm: accuracy[subset] for arm, subset in arms.items()})
-            hints += [
-                (number, problem.prompt, hint, score, single[number][hint], accuracy[(hint,)])
-                for hint, score in scores.items()
-            ]
-        entropies = _sampled_entropies(bench, problems[0])
-    columns = ["problem", "prompt", "hint", "score", "score_from_one", "alone"]
-    return Selection(pd.DataFrame(accuracies), pd.DataFrame(hints, columns=columns), entropies)
-
-
-def _sampled_entropies(bench: HintBench, problem: Problem) -> pd.DataFrame:
-    """What the proxy reads: eight responses with no hint, and as many with each hint alone."""
-    sampling = Sampling(bench.recipe.proxy_tokens)
-    rows = []
-    for hint in ("", *distinct_hints(problem)):
-        prompt = bench.policy.chat.encode(show_hints(problem, [hint] if hint else []))
-        responses = bench.sampler.sample_with_top([prompt] * 8, sampling, bench.recipe.seed, 1)
-        for number, response in enumerate(responses):
-            rows += [
-                (problem.prompt, hint, number, row.token, row.exact)
-                for row in bench.by_token(response).itertuples()
-            ]
-    return pd.DataFrame(rows, columns=["prompt", "hint", "response", "token", "entropy"])

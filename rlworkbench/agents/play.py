@@ -16,7 +16,7 @@ from rlworkbench.policy.sampler import Sampler, prompt_limit
 from rlworkbench.recipe import Recipe
 from rlworkbench.rlvr.components import conduct, expert_calls
 from rlworkbench.rlvr.verifiers.tool_calls import Call
-from rlworkbench.training.accuracy import Evaluation
+from rlworkbench.training.metrics import Evaluation
 from rlworkbench.training.setup import Setup
 
 # From the episodes still going, and the ids that each has read, to one reply for each.

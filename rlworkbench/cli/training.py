@@ -179,8 +179,7 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Train one recipe over several seeds, or compare run folders."""
-    from rlworkbench.experiments.comparison import compare_runs
-    from rlworkbench.experiments.seeds import compare
+    from rlworkbench.experiments.comparison import compare, compare_runs
     from rlworkbench.training.recipe_files import built_in_recipes, load_recipe
 
     if plot and plot.exists():

@@ -8,7 +8,7 @@ from rlworkbench.policy.model import load_policy
 from rlworkbench.rlvr.grader import Grader, find_rule
 from rlworkbench.tasks import market
 from rlworkbench.tasks.verifiers import find_verifier
-from rlworkbench.training.accuracy import Evaluation
+from rlworkbench.training.metrics import Evaluation
 from rlworkbench.training.recipe_files import RecipeLike, load_recipe
 from rlworkbench.training.setup import Setup
 

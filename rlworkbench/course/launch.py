@@ -19,7 +19,7 @@ _PACKAGED = Path(__file__).parent / "material"  # only in a wheel
 IS_CHECKOUT = not _PACKAGED.is_dir()
 MATERIAL = Path(__file__).parents[2] if IS_CHECKOUT else _PACKAGED
 INSTRUCTOR = "rlworkbench_instructor"
-_FOR_INSTRUCTORS = ("docs/teaching.md", "docs/marking.md", "docs/course.md")
+_FOR_INSTRUCTORS = ("docs/teaching.md",)
 
 VERSION = 1
 RECORD = ".rlwb-course.json"  # the digest of each file as we wrote it, or that this is a release

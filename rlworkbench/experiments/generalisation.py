@@ -25,7 +25,7 @@ from rlworkbench.rlvr.verifiers.extraction import NoAnswer, final_answer
 from rlworkbench.tasks.problems import load_problems, load_split
 from rlworkbench.tasks.task import Task, is_built_in, load_task
 from rlworkbench.tasks.variations import VARIATIONS
-from rlworkbench.training.accuracy import Evaluation
+from rlworkbench.training.metrics import Evaluation
 from rlworkbench.training.recipe_files import load_recipe
 from rlworkbench.training.run import run_of
 from rlworkbench.training.scoring import what_to_score

@@ -22,9 +22,9 @@ from rlworkbench.policy.model import Policy
 from rlworkbench.policy.sampler import sample_groups
 from rlworkbench.recipe import Recipe
 from rlworkbench.rlvr.grader import Grader, Verifier
-from rlworkbench.training.accuracy import Evaluation
 from rlworkbench.training.collectors import Selector
 from rlworkbench.training.learner import Learner
+from rlworkbench.training.metrics import Evaluation
 from rlworkbench.training.recipe_files import RecipeLike, load_recipe
 
 # E-mail addresses, and long runs of digits such as phone and card numbers. It is a first sieve.

@@ -1,1 +1,1 @@
-"""A recipe as a job for another trainer. docs/export.md describes the folder."""
+"""A recipe as a job for another trainer. docs/scaling.md describes the folder."""

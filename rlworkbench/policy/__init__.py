@@ -2,11 +2,10 @@
 
 The taught path:
 
-- `model`: a `Policy`, how it is loaded, and its one forward pass.
+- `model`: a `Policy`, how it is loaded and saved, and its one forward pass.
 - `chat` and `conversation`: a problem, or a whole written conversation, as token ids.
 - `sampler`: groups of responses to each problem.
 - `scoring`: the log-probability of each token of a response.
-- `saving`: the weights on disk, with any LoRA merged in.
 - `hardware` and `memory`: the device, and what fits on it.
 
 The tuned paths, which tests hold equal to it: the second half of `scoring`, `small_llama`,

@@ -11,8 +11,7 @@ import pandas as pd
 from joblib import cpu_count
 
 from rlworkbench.core.store import default_folder
-from rlworkbench.experiments.comparison import ByArm
-from rlworkbench.experiments.seeds import jobs_for, sweep
+from rlworkbench.experiments.comparison import ByArm, jobs_for, sweep
 from rlworkbench.r2po.baselines import ALGORITHMS, SIMULATION, label_of, stable_baseline
 from rlworkbench.r2po.episodes import play, seeds_for
 from rlworkbench.r2po.folder import Search, load_search

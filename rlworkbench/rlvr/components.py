@@ -82,11 +82,6 @@ def false_equations(response: str) -> list[str]:
     return [text for text, holds in _equation_checks(plain_characters(response)) if not holds]
 
 
-def potential_shaping(potentials: Sequence[float], gamma: float = 1.0) -> list[float]:
-    """γΦ(s′) − Φ(s) for each step, with Φ = 0 once the episode ends (Ng et al. 1999)."""
-    return [gamma * after - before for before, after in pairwise([*potentials, 0.0])]
-
-
 def _values(written: Sequence[str]) -> set[Fraction]:
     return {number.value for text in written if (number := read_number(strip_markup(text)))}
 

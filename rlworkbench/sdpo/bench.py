@@ -25,7 +25,7 @@ from rlworkbench.sdpo.method import feedback_of, reprompter_of
 from rlworkbench.sdpo.template import RepromptTemplate
 from rlworkbench.tasks.task import Task, TooFewToSplit, is_built_in, task_to_score
 from rlworkbench.tasks.verifiers import VERIFIERS
-from rlworkbench.training.accuracy import count_statuses
+from rlworkbench.training.metrics import count_statuses
 from rlworkbench.training.recipe_files import RecipeLike, load_recipe, read_recipe
 from rlworkbench.training.setup import Setup
 

@@ -1,4 +1,4 @@
-"""A template's settings as TRL and verl write them, and as YAML. See docs/reprompts.md."""
+"""A template's settings as TRL and verl write them, and as YAML. See docs/sdpo.md."""
 
 import logging
 import re

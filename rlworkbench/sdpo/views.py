@@ -12,7 +12,7 @@ from rlworkbench.core.user_functions import function_name
 from rlworkbench.sdpo.bench import Bench, TokenCredit, Top
 from rlworkbench.sdpo.ranking import CONTROLS, STUDENT, Ranking
 from rlworkbench.sdpo.template import RepromptTemplate
-from rlworkbench.training.accuracy import count_statuses
+from rlworkbench.training.metrics import count_statuses
 from rlworkbench.training.run import Run
 from rlworkbench.ui.figures import COLOURS, estimates
 from rlworkbench.ui.jobs import notice

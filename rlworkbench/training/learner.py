@@ -19,12 +19,10 @@ from rlworkbench.core.user_functions import optional
 from rlworkbench.grpo.objective import SMALLER, Batch, PolicyGradient
 from rlworkbench.grpo.supervised import Supervised
 from rlworkbench.policy.hardware import choose_device, choose_dtype, out_of_memory, threads_for
-from rlworkbench.policy.model import source_of
-from rlworkbench.policy.saving import adapter_merged_into
+from rlworkbench.policy.model import adapter_merged_into, source_of
 from rlworkbench.policy.scoring import logprobs_in_pieces, padded
 from rlworkbench.recipe import Recipe
 from rlworkbench.tasks.chats import read_turns
-from rlworkbench.training.accuracy import Evaluation
 from rlworkbench.training.collectors import (
     Collector,
     Demonstrations,
@@ -35,7 +33,7 @@ from rlworkbench.training.collectors import (
     require_graded,
 )
 from rlworkbench.training.methods import METHODS
-from rlworkbench.training.metrics import step_metrics, together_with
+from rlworkbench.training.metrics import Evaluation, step_metrics, together_with
 from rlworkbench.training.optimiser import new_optimiser, set_rates
 from rlworkbench.training.process_group import ProcessGroup
 from rlworkbench.training.recipe_files import RecipeLike, load_recipe, with_its_method

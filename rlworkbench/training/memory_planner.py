@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal
 
-from rlworkbench.policy import hardware, memory, saving, vllm_sampler
+from rlworkbench.policy import hardware, memory, model, vllm_sampler
 from rlworkbench.policy.hardware import GIB, Machine
 from rlworkbench.policy.memory import (
     TRAINED,
@@ -59,7 +59,7 @@ def estimate(
         passes["backward pass"] = _backward_pass(recipe, resources, machine)
         kept = 4 * trained if recipe.eval_every else 0  # the best weights
         checkpoint = trained * (12 * footprint.trained + 4 * footprint.averaged)
-        passing = max(checkpoint, min(saving.SHARD, 4 * size.parameters))
+        passing = max(checkpoint, min(model.SHARD, 4 * size.parameters))
     if use == "inference":  # the lab reads all of a reply's logits at once
         passes["scoring"] = 16 * recipe.max_completion_length * text_config(recipe.model).vocab_size
     if resources.sampler == "builtin" or footprint.blends:

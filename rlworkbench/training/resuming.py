@@ -18,11 +18,11 @@ from rlworkbench.rlvr.grader import FunctionReward
 from rlworkbench.rlvr.rewards import RewardMapping
 from rlworkbench.tasks.verifiers import VERIFIERS
 from rlworkbench.training import layout
-from rlworkbench.training.checkpoint import load_checkpoint
 from rlworkbench.training.methods import find_method
 from rlworkbench.training.process_group import join
 from rlworkbench.training.run import Run
 from rlworkbench.training.setup import Setup, is_users
+from rlworkbench.training.writer import load_checkpoint
 
 
 def user_code(setup: Setup) -> dict[str, Code]:

@@ -19,7 +19,7 @@ from rlworkbench.rlvr.rewards import RewardMapping
 from rlworkbench.tasks.task import question_of
 from rlworkbench.tasks.verifiers import find_verifier
 from rlworkbench.training import layout
-from rlworkbench.training.accuracy import Evaluation, split_gain
+from rlworkbench.training.metrics import Evaluation, split_gain
 
 
 @dataclass(frozen=True, repr=False)

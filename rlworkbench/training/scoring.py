@@ -10,7 +10,7 @@ from rlworkbench.core.errors import UserError
 from rlworkbench.recipe import Recipe
 from rlworkbench.tasks.task import Task, question_of, task_to_score
 from rlworkbench.tasks.verifiers import VERIFIERS
-from rlworkbench.training.accuracy import Evaluation
+from rlworkbench.training.metrics import Evaluation
 from rlworkbench.training.recipe_files import load_recipe
 from rlworkbench.training.run import Run, run_of
 from rlworkbench.training.setup import Setup, some_of

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import deepcopy
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,12 @@ from tqdm.auto import tqdm
 
 from rlworkbench import pocket
 from rlworkbench.core.errors import UserError, one_line
+from rlworkbench.core.records import Status
 from rlworkbench.core.store import default_folder, how_to_go_on, known_folder
 from rlworkbench.core.user_functions import optional
 from rlworkbench.policy import memory
 from rlworkbench.recipe import Recipe
-from rlworkbench.training import heldout, layout
-from rlworkbench.training.checkpoint import Best, load_checkpoint, save_checkpoint
+from rlworkbench.training import layout
 from rlworkbench.training.interrupts import Interrupts
 from rlworkbench.training.learner import Learner
 from rlworkbench.training.metrics import step_warnings
@@ -35,7 +36,7 @@ from rlworkbench.training.resuming import (
 )
 from rlworkbench.training.run import Run, load_run
 from rlworkbench.training.setup import Setup
-from rlworkbench.training.writer import Writer, open_writer
+from rlworkbench.training.writer import Best, Writer, load_checkpoint, open_writer, save_checkpoint
 
 Callback = Callable[[dict[str, Any]], None]
 log = logging.getLogger(__name__)
@@ -151,7 +152,7 @@ class Session:
 
     def _train(self) -> None:
         learner, recipe = self.learner, self.recipe
-        heldout.record_start(
+        record_start(
             Setup(recipe, learner.task) if learner.steps else learner, self.writer, learner.progress
         )
         hidden = not learner.progress
@@ -168,7 +169,7 @@ class Session:
                     self._save_checkpoint()
         if self.interrupts.received:
             raise KeyboardInterrupt
-        heldout.record_end(learner, self.writer, self.best)
+        record_end(learner, self.writer, self.best)
 
     def _done(self) -> bool:
         budget = self.recipe.max_samples
@@ -260,3 +261,56 @@ class Session:
         log.warning("%s %s", "Interrupted." if interrupted else "Stopped by an error.", advice)
         if error and not interrupted:
             raise error
+
+
+def record_start(untrained: Setup, writer: Writer, progress: bool) -> None:
+    recipe = untrained.recipe
+    if writer.info["heldout_before"] is None:
+        _record(untrained, writer, "before", progress)
+    if recipe.baseline_instruction and writer.info.get("heldout_prompt_only") is None:
+        policy = untrained.policy  # the same weights, asked differently
+        asked = replace(policy, chat=replace(policy.chat, instruction=recipe.baseline_instruction))
+        _record(Setup(recipe, untrained.task, asked), writer, "prompt_only", progress)
+
+
+def record_end(learner: Learner, writer: Writer, best: Best) -> None:
+    recipe, every = learner.recipe, learner.recipe.eval_every
+    if best.weights and (not every or learner.steps % every):
+        # This stays out of the metrics and the checkpoint, so that going on later changes nothing.
+        accuracy = learner.evaluate("validation")
+        best.observe(learner.steps, accuracy, learner.policy)
+        writer.update(validation_at_end=accuracy)
+    for name, settings in learner.environment.controls.items():
+        control = Setup(recipe.changed(**settings), learner.task, learner.policy)
+        control.sampler = learner.sampler
+        _record(control, writer, name, learner.progress)
+    _record(learner, writer, "after", learner.progress)
+    if learner.steps and not learner.policy.version:
+        lack = learner.objective.needed_to_learn
+        log.warning("No weight changed: no step had samples with %s.", lack)
+
+
+def _record(setup: Setup, writer: Writer, name: str, progress: bool) -> None:
+    result = setup.measure(setup.task.test, f"held-out ({name})" if progress else "")
+    if result.rollouts and result.statuses[Status.infra_error] == len(result.rollouts):
+        raise UserError(f"The evaluator never worked: {result.rollouts[0].verdict.evidence}")
+    if name in ("before", "after"):
+        figures = optional(setup.environment, "heldout_figures", setup, result)
+        suffix = "_before" if name == "before" else ""
+        writer.update(**{f"heldout_{figure}{suffix}": value for figure, value in figures.items()})
+    writer.evaluation(name, result)
+    is_control = name in setup.environment.controls
+    cut_off = sum(rollout.truncated for rollout in result.rollouts)
+    if cut_off > 0.9 * len(result.rollouts) and not is_control and not _has_room(setup):
+        limits = (
+            "max_completion_length or max_turns" if setup.has_tools else "max_completion_length"
+        )
+        log.warning("Nearly all held-out replies were cut off. Raise %s.", limits)
+
+
+def _has_room(setup: Setup) -> bool:
+    """If every exact answer fits, a reply that is cut off is wrong already."""
+    if setup.checks[1] not in ("exact", "command"):
+        return False
+    written = (setup.policy.chat.written(p, p.answer) for p in setup.task.test)
+    return all(len(r.response_ids) <= setup.recipe.max_completion_length for r in written)

@@ -42,9 +42,9 @@ from rlworkbench.tasks.verifiers import (
     find_verifier,
     try_verifier,
 )
-from rlworkbench.training.accuracy import Evaluation
 from rlworkbench.training.memory_planner import Resources, Use, prepare, resources_of
 from rlworkbench.training.methods import method_of
+from rlworkbench.training.metrics import Evaluation
 from rlworkbench.training.run import run_of
 
 CHECK_SECONDS = 30

@@ -13,8 +13,8 @@ from rlworkbench.agents.method import SeparateCredit
 from rlworkbench.core.records import Group, Reward, Rollout, Status, Turn, Verdict
 from rlworkbench.policy.scoring import token_logprobs
 from rlworkbench.tasks.task import Task
-from rlworkbench.training.accuracy import Evaluation
 from rlworkbench.training.methods import METHODS
+from rlworkbench.training.metrics import Evaluation
 from rlworkbench.training.setup import Setup
 
 SMALL = {"steps": 2, "prompts_per_step": 4, "eval_problems": 6, "eval_samples": 1, "eval_every": 0}

@@ -32,7 +32,7 @@ def checkout(tmp_path, monkeypatch):
     if not shutil.which("git"):
         pytest.skip("git is not on PATH")
     folder = tmp_path / "checkout"
-    write(folder, dict.fromkeys([A, B, C, "exercises/solutions/a.ipynb", "docs/marking.md"], "v1"))
+    write(folder, dict.fromkeys([A, B, C, "exercises/solutions/a.ipynb", "docs/teaching.md"], "v1"))
     shutil.copy(launch.MATERIAL / ".gitignore", folder)
     monkeypatch.setattr(launch, "MATERIAL", folder)
 

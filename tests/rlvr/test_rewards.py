@@ -1,10 +1,8 @@
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from rlworkbench import Problem, Status, UserError
 from rlworkbench.core.records import Group, Rollout
-from rlworkbench.rlvr.components import maths_process, overlong_penalty, potential_shaping
+from rlworkbench.rlvr.components import maths_process, overlong_penalty
 from rlworkbench.rlvr.grader import Grader, find_rule
 from rlworkbench.rlvr.rewards import MAPPINGS, find_mapping
 from rlworkbench.tasks.verifiers import find_verifier
@@ -55,12 +53,6 @@ def test_the_overlong_ramp_is_subtracted():
         grade("#### 72", tokens=90, max_completion_length=100, overlong_buffer=20).reward.value
         == 0.5
     )
-
-
-@given(st.lists(st.floats(-10, 10), min_size=1, max_size=8), st.floats(0.1, 1))
-def test_potential_shaping_adds_the_same_to_every_path_from_a_start(potentials, gamma):
-    total = sum(gamma**t * r for t, r in enumerate(potential_shaping(potentials, gamma)))
-    assert total == pytest.approx(-potentials[0], abs=1e-9)
 
 
 @pytest.mark.parametrize(

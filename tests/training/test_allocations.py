@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM
 
 import rlworkbench as rw
 from rlworkbench.core.records import Rollout, Sampling
-from rlworkbench.policy import hardware, memory, model, saving
+from rlworkbench.policy import hardware, memory, model
 from rlworkbench.policy.hardware import GIB, Machine
 from rlworkbench.policy.memory import sampling_bytes
 from rlworkbench.policy.sampler import TransformersSampler
@@ -102,7 +102,7 @@ def test_sampling_takes_what_was_counted(qwen, prompt, reply):
 def test_saving_merges_in_shards_as_peft_would(
     tiny_model, tmp_path, monkeypatch, architecture, shape, dtype
 ):
-    monkeypatch.setattr(saving, "SHARD", 2**16)
+    monkeypatch.setattr(model, "SHARD", 2**16)
     policy = rw.load_policy(
         tiny_model(architecture, **shape), lora_rank=2, dtype=dtype, device="cpu"
     )

@@ -1,6 +1,6 @@
 from rlworkbench import Problem, Status, Verdict
 from rlworkbench.core.records import TOO_LONG, Group, Rollout
-from rlworkbench.training.accuracy import Evaluation, split_gain
+from rlworkbench.training.metrics import Evaluation, split_gain
 
 
 def evaluation(*statuses):

@@ -20,7 +20,7 @@ from rlworkbench import UserError, pocket
 from rlworkbench.core.store import default_folder
 from rlworkbench.policy.hardware import available_devices
 from rlworkbench.tasks import market
-from rlworkbench.training import checkpoint
+from rlworkbench.training import writer
 from rlworkbench.training.methods import METHODS
 
 FIXTURE = Path(__file__).parents[1] / "data" / "run-v1"
@@ -95,7 +95,7 @@ def test_an_interrupt_returns_the_run_so_far_and_it_resumes(quick, finished):
     run = train(quick, verifier=verifier, checkpoint_every=100)
     assert (run.status, run.heldout_after) == ("interrupted", None)
     assert 0 < run.steps < 4 and moved(run) and signal.getsignal(signal.SIGINT) is handler
-    assert checkpoint.load_checkpoint(run.folder / "checkpoint.safetensors")["step"] == run.steps
+    assert writer.load_checkpoint(run.folder / "checkpoint.safetensors")["step"] == run.steps
     assert_same(train(quick, verifier=verifier, out=run.folder, resume=True), finished)
 
 
@@ -121,11 +121,11 @@ def test_a_failed_save_leaves_the_last_checkpoint_whole(tmp_path, monkeypatch):
         path.write_bytes(b"half")
         raise OSError
 
-    checkpoint.save_checkpoint(tmp_path / "c", {"weight": torch.ones(2)})
-    monkeypatch.setattr(checkpoint, "save_file", disk_full)
+    writer.save_checkpoint(tmp_path / "c", {"weight": torch.ones(2)})
+    monkeypatch.setattr(writer, "save_file", disk_full)
     with pytest.raises(OSError):
-        checkpoint.save_checkpoint(tmp_path / "c", {"weight": torch.zeros(2)})
-    assert checkpoint.load_checkpoint(tmp_path / "c")["weight"].tolist() == [1, 1]
+        writer.save_checkpoint(tmp_path / "c", {"weight": torch.zeros(2)})
+    assert writer.load_checkpoint(tmp_path / "c")["weight"].tolist() == [1, 1]
     assert os.listdir(tmp_path) == ["c"]
 
 

@@ -13,7 +13,7 @@ import pytest
 import rlworkbench as rw
 from rlworkbench import UserError
 from rlworkbench.core import store
-from rlworkbench.training import checkpoint
+from rlworkbench.training import writer
 
 
 def train(recipe, **options):
@@ -88,7 +88,7 @@ def test_a_signal_to_end_saves_first(tmp_path, rlwb, number):
         said = process.communicate()[1]
     run = rw.load_run(tmp_path / "run")
     assert (process.returncode, run.status) == (-number, "interrupted") and "--resume" in said
-    assert checkpoint.load_checkpoint(run.folder / "checkpoint.safetensors")["step"] == run.steps
+    assert writer.load_checkpoint(run.folder / "checkpoint.safetensors")["step"] == run.steps
     assert run.model_dir.exists() and rlwb(*command, "--resume", "--steps", run.steps + 1)[0] == 0
 
 

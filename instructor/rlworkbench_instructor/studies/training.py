@@ -1,6 +1,7 @@
 """Kinds of study that start from a recipe. Their openings all run on a pocket model."""
 
 import hashlib
+import random
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -9,12 +10,16 @@ from typing import Any
 import pandas as pd
 
 from rlworkbench import pocket
-from rlworkbench.adakp.bench import HintBench, Selection, try_selections
+from rlworkbench.adakp.bench import HintBench, Selection
 from rlworkbench.adakp.gate import Gate
+from rlworkbench.adakp.hints import distinct_hints, show_hints
 from rlworkbench.adakp.method import gate
-from rlworkbench.experiments.comparison import Comparison
+from rlworkbench.adakp.online import top_share
+from rlworkbench.core.records import Problem, Sampling
+from rlworkbench.core.store import derive_seed
+from rlworkbench.experiments.comparison import Comparison, compare
 from rlworkbench.experiments.hacks import coin_flip
-from rlworkbench.experiments.seeds import compare
+from rlworkbench.policy.hardware import threads_for
 from rlworkbench.recipe import METHOD_SETTINGS, Recipe
 from rlworkbench.rlvr.grader import find_rule
 from rlworkbench.sdpo.ranking import Ranking, rank_templates
@@ -178,3 +183,50 @@ class SelectionStudy(Recorded):
     def measure(self) -> dict[str, Any]:
         selection = self.run()
         return {name: as_csv(getattr(selection, name)) for name in self.tables}
+
+
+def try_selections(bench: HintBench, count: int) -> Selection:
+    """On test problems, with the chosen hints in the prompt. Random takes as many as the proxy."""
+    problems, recipe = bench.task.test[:count], bench.recipe
+    rng = random.Random(recipe.seed)
+    from_one_response = replace(bench.proxy, recipe=recipe.changed(proxy_samples=1))
+    accuracies, hints = [], []
+    with threads_for(bench.policy.model):
+        averaged = [scored.values for scored in bench.proxy.score(problems, recipe.seed)]
+        single = [scored.values for scored in from_one_response.score(problems, recipe.seed)]
+        for number, problem in enumerate(problems):
+            scores = averaged[number]
+            best = tuple(top_share(scores, recipe.hint_share))
+            arms = {
+                "no hints": (),
+                "all hints": tuple(scores),
+                "proxy": best,
+                "proxy, one response": tuple(top_share(single[number], recipe.hint_share)),
+                "random": tuple(rng.sample(list(scores), len(best))),
+            }
+            subsets = [*arms.values(), *((hint,) for hint in scores)]
+            seed = derive_seed(recipe.seed, number)
+            (accuracy,) = bench.trials.accuracies([problem], [subsets], seed)
+            accuracies.append({arm: accuracy[subset] for arm, subset in arms.items()})
+            hints += [
+                (number, problem.prompt, hint, score, single[number][hint], accuracy[(hint,)])
+                for hint, score in scores.items()
+            ]
+        entropies = _sampled_entropies(bench, problems[0])
+    columns = ["problem", "prompt", "hint", "score", "score_from_one", "alone"]
+    return Selection(pd.DataFrame(accuracies), pd.DataFrame(hints, columns=columns), entropies)
+
+
+def _sampled_entropies(bench: HintBench, problem: Problem) -> pd.DataFrame:
+    """What the proxy reads: eight responses with no hint, and as many with each hint alone."""
+    sampling = Sampling(bench.recipe.proxy_tokens)
+    rows = []
+    for hint in ("", *distinct_hints(problem)):
+        prompt = bench.policy.chat.encode(show_hints(problem, [hint] if hint else []))
+        responses = bench.sampler.sample_with_top([prompt] * 8, sampling, bench.recipe.seed, 1)
+        for number, response in enumerate(responses):
+            rows += [
+                (problem.prompt, hint, number, row.token, row.exact)
+                for row in bench.by_token(response).itertuples()
+            ]
+    return pd.DataFrame(rows, columns=["prompt", "hint", "response", "token", "entropy"])

@@ -1,6 +1,6 @@
 """Run Python source that nobody has read: in the system's sandbox, within limits, or not at all.
 
-docs/code.md says what is and is not isolated.
+docs/rewards.md says what is and is not isolated.
 """
 
 import contextlib

@@ -6,7 +6,7 @@ from peft import AutoPeftModelForCausalLM
 
 from rlworkbench.export.job import Job
 from rlworkbench.export.trl_job import rows_of, train_or_resume, trainer_of
-from rlworkbench.policy.saving import save_merged
+from rlworkbench.policy.model import save_merged
 
 
 def main() -> None:
