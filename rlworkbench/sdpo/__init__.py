@@ -1,4 +1,12 @@
-"""SDPO (Hübotter et al. 2026): the model, shown a reprompt, teaches the model without one."""
+"""SDPO (Hübotter et al. 2026): the model, shown a reprompt, teaches the model without one.
+
+- `method`: how it plugs into the trainer. `objective` has its teachers, and `losses` its formulas.
+- `template`, `presets` and `formats`: a reprompt's wording, and its files.
+- `feedback` and `reprompts`: what a failure is told, and what each sample's teacher reads.
+- `bench`, `ranking` and `search`: trying templates with no training.
+- `lab`, `editor` and `views`: the widgets.
+- `discovery`: SDPO at test time.
+"""
 
 from rlworkbench.core.startup import lazy_names
 

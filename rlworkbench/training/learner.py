@@ -96,6 +96,10 @@ class Learner(Setup):
     def selector(self) -> Selector:
         if self.method.selector:
             return _require_method(self.method.selector(self), "selector", "select")
+        return self.plain_selector()
+
+    def plain_selector(self) -> Shuffled:
+        """The order of the problems, unless the method has a selector. That may wrap this."""
         return Shuffled(self.task.train, self.recipe.seed)
 
     @cached_property

@@ -38,6 +38,8 @@ def test_the_guides_examples_run(tmp_path, monkeypatch, rlwb):
     assert made["accuracy"] == made["run"].heldout_after
     assert made["blamed"].rollouts["advantage"].max() == 0 < made["blamed"].metrics["blamed"].min()
     assert made["ordered"].metrics["reach"].tolist() == [32, 64, 96]
+    assert made["reminders"]["shown"].tolist() == [True, True, False]
+    assert made["reminded"].rollouts.dropna(subset="hints")["step"].unique().tolist() == [1, 2]
     assert made["side_by_side"].settings["setting"].tolist() == ["method"]
     assert rlwb("run", "mine.ipynb", "-p", "seed", "7")[0] == 0
 

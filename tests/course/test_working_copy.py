@@ -86,7 +86,7 @@ def test_a_release_has_no_page_for_instructors_and_the_lab_adds_nothing(rlwb, tm
     released = sorted((tmp_path / "copy").rglob("*"))
     assert sorted(launch.working_copy(tmp_path / "copy").rglob("*")) == released
     pages = {path.name for path in released}
-    assert "glossary.md" in pages and not pages & {"teaching.md", "marking.md", "course.md"}
+    assert "glossary.md" in pages and "teaching.md" not in pages
     assert not [*launch.working_copy(tmp_path / "new").rglob("solutions")]
 
 

@@ -73,7 +73,7 @@ def test_mistakes_are_named(tmp_path, text, message):
 
 def test_every_setting_is_documented():
     docs = Path(__file__).parents[2] / "docs"
-    pages = ("recipes.md", "sdpo.md", "hints.md", "sft.md", "agents.md", "scaling.md")
+    pages = ("recipes.md", "sdpo.md", "hints.md", "agents.md", "scaling.md")
     manual = "".join((docs / page).read_text("utf-8") for page in pages)
     assert [name for name in Recipe.model_fields if f"`{name}`" not in manual] == []
 

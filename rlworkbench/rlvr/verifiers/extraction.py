@@ -62,6 +62,7 @@ _CORRECTION = re.compile(
     r"|不对|错",
     re.IGNORECASE,
 )
+_SENTENCE_END = re.compile(r"(?i)</answer>|\n|[.!?](?:\s|$)")
 _CLOSING_TAG = re.compile(r"</answer>", re.IGNORECASE)
 _CLAUSE_END = re.compile(
     r"[.!?](?=[*_$\"')]*(?:\s|$))(?<!\d!)|\d!(?=\s|$)|[,;] ?(?=[^\W\d]{2})(?!or\b|and \d|或)"
@@ -280,13 +281,13 @@ def _read(text: str, marker: re.Match[str]) -> Answer | None:
     rank = Rank.stated if kind in ("box", "tags") else _rank(text, marker, said, end)
     if rank is None:
         return None
-    answer = Answer(said, SOURCES[kind], True, marker.start(), end, rank, fault)
     if kind == "box":
-        return replace(answer, after=words_after(text, end))
-    following = text[start : start + MAX_ANSWER].lstrip()
-    sentence = strip_markup(re.split(r"(?i)</answer>|\n|[.!?](?:\s|$)", following)[0])
-    rest = sentence.partition(said)[2] if said else ""
-    return replace(answer, in_full=sentence, after=words_after(rest, 0))
+        sentence, after = "", words_after(text, end)
+    else:
+        following = text[start : start + MAX_ANSWER].lstrip()
+        sentence = strip_markup(_SENTENCE_END.split(following, maxsplit=1)[0])
+        after = words_after(sentence.partition(said)[2], 0) if said else ""
+    return Answer(said, SOURCES[kind], True, marker.start(), end, rank, fault, sentence, after)
 
 
 def _rank(text: str, marker: re.Match[str], said: str, end: int) -> Rank | None:

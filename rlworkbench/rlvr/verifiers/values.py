@@ -146,6 +146,8 @@ def stated_numbers(text: str) -> list[str]:
 
 def words_after(text: str, end: int) -> str:
     """Those that go with the number that ends there: up to punctuation or a preposition."""
+    if end >= len(text):
+        return ""
     following = strip_markup("| " + text[end : end + 120])[1:]  # the bar keeps its start as it is
     match = re.match(r"(?: [^\W\d]+)*", " " + following.lstrip())
     words = match[0] if match else ""
