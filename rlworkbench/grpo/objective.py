@@ -69,7 +69,10 @@ def with_metrics(result: Any) -> tuple[Any, dict[str, Any]]:
 
 
 class PolicyGradient:
-    """Any method that is an advantage and a token loss."""
+    """Any method that is an advantage and a token loss.
+
+    GRPO's are `group_normalised` in advantages.py, and `grpo_loss` in losses.py.
+    """
 
     advantage_name = ""  # set by a subclass that does not call the method's advantage
     keeps_token_loss = False  # set by a subclass whose loss is still the method's token loss
@@ -130,8 +133,10 @@ class PolicyGradient:
         """Every token of a response gets that response's advantage."""
         if "advantages" not in self.method.needs:
             return batch
-        sizes = sorted({len(group) for group in members} - {0})  # one, unless a sample is unpaid
-        if self.method.compares_samples or sizes != [1]:
+        # The groups have one size, unless a sample is unpaid. Each size gets a call of its own.
+        sizes = sorted({len(group) for group in members} - {0})
+        takes_single_samples = sizes == [1] and not self.method.compares_samples
+        if not takes_single_samples:
             sizes = [size for size in sizes if size > 1]  # one left alone has no baseline
         rows, metrics = [torch.zeros(len(group)) for group in members], dict[str, float]()
         for size in sizes:

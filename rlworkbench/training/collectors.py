@@ -89,6 +89,7 @@ class OnPolicy(_Counting):
         return [g if g.mixed or g.dropped else replace(g, dropped="flat") for g in groups]
 
     def sample(self, problems: Sequence[Problem]) -> list[Group]:
+        """Unless the method plays episodes, this is `sample_groups` of policy/sampler.py."""
         self.drawn += 1
         recipe, seed = self.recipe, derive_seed(self.seed, "rollouts", self.drawn)
         size, limit = recipe.num_generations, recipe.max_prompt_length

@@ -20,6 +20,7 @@ INFO = "run.json"
 METRICS = "metrics.jsonl"
 CHECKPOINT = "checkpoint.safetensors"
 BEST = "best"
+FOLDERS = ("adapter", BEST, "code", "evaluations", "model", "rollouts", "splits", "tensorboard")
 
 
 def split_file(folder: Path, name: str) -> Path:

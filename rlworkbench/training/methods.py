@@ -83,6 +83,8 @@ def find_method(spec: Any) -> Method:
         return _from_file(spec, file, file.read_bytes() if file.is_file() else b"")
     if spec in topics.METHODS:
         return topics.find(topics.METHODS[spec])
+    if spec == "adakp":
+        raise UserError("AdaKP adds hints to any method. Set hints=adakp.")
     if resolve(spec) not in METHODS:
         raise unknown("method", spec, [*METHODS, *topics.METHODS])
     return METHODS[spec]

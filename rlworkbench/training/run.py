@@ -12,7 +12,7 @@ import pandas as pd
 
 from rlworkbench import pocket
 from rlworkbench.core import store
-from rlworkbench.core.errors import UserError
+from rlworkbench.core.errors import UserError, require_known
 from rlworkbench.core.records import Group, Problem, Reward, Status, transcript
 from rlworkbench.rlvr.grader import find_rule
 from rlworkbench.rlvr.rewards import RewardMapping
@@ -114,10 +114,14 @@ class Run:
     @cached_property
     def hint_scores(self) -> pd.DataFrame:
         """One row for each hint in each of AdaKP's scoring passes, by the step that came next."""
-        return self.table("hints")
+        return self.table("hints") if (self.folder / "hints").exists() else pd.DataFrame()
 
     def table(self, name: str) -> pd.DataFrame:
         """The rows that a plug kept under this name, each with its step."""
+        kept = [
+            p.name for p in self.folder.iterdir() if p.is_dir() and p.name not in layout.FOLDERS
+        ]
+        require_known("table", [name], kept)
         paths = {
             step: layout.step_file(self.folder, step, name) for step in range(1, self.steps + 1)
         }

@@ -65,7 +65,7 @@ class SingleReply:
     def prompt(self, problem: Problem) -> Ids:
         return self.policy.chat.encode(problem)
 
-    sample_groups = staticmethod(sample_groups)
+    sample_groups = staticmethod(sample_groups)  # policy/sampler.py's, as it is
 
     def demonstrate(
         self, problems: Sequence[Problem], seed: int, sampling: Sampling

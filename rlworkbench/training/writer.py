@@ -103,6 +103,10 @@ class Writer:
         """`tables` are the rows that plugs want kept of this step, by name."""
         step = metrics["step"]
         for name, table in tables.items():
+            if not name.isidentifier() or name.lower() in layout.FOLDERS:
+                raise UserError(
+                    f"A table cannot be called {name!r}. Give yours another one-word name."
+                )
             if table:
                 store.write_rows(layout.step_file(self.folder, step, name), table)
             else:

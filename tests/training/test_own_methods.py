@@ -327,3 +327,21 @@ def test_a_metric_is_never_dropped_for_its_name(quick, name):
     method = rw.Method("m", token_loss=lambda logp: (logp, {name: logp}), beta=0.1)
     with pytest.raises(rw.UserError, match=f"metric called '{name}'"):
         rw.Learner(quick, method=method).step()
+
+
+@pytest.mark.parametrize("name", ["picks", "rollouts", "../picks"])
+def test_a_plugs_table_is_kept_unless_its_name_is_taken(quick, name):
+    def selector(learner):
+        order = learner.plain_selector()
+        order.tables = lambda: {name: [{"position": order.position}]}
+        return order
+
+    settings = {"method": rw.Method("mine", selector=selector), "steps": 2, "progress": False}
+    if name != "picks":
+        with pytest.raises(rw.UserError, match="A table cannot be called"):
+            rw.train(quick, **settings)
+        return
+    run = rw.train(quick, **settings)
+    assert run.table("picks").values.tolist() == [[1, 8], [2, 16]]
+    with pytest.raises(rw.UserError, match="picks"):
+        run.table("pciks")
