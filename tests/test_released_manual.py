@@ -45,7 +45,7 @@ def test_settings_keep_their_defaults_and_built_in_names_stay():
     for method in INTERFACE["methods"]:
         assert rw.load_recipe({}, method=method, teacher_model="pocket").method == method
     assert set(INTERFACE["tasks"]) <= set(resolve_name("rlworkbench.tasks.task:BUILT_IN"))
-    assert set(INTERFACE["verifiers"]) <= set(resolve_name("rlworkbench.tasks.task:VERIFIERS"))
+    assert set(INTERFACE["verifiers"]) <= set(resolve_name("rlworkbench.tasks.verifiers:VERIFIERS"))
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Errands at the market, for agents. Its prices change daily, so they have to be looked up."""
 
 import random
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache, wraps
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 from rlworkbench.agents import tools
 from rlworkbench.agents.tools import Tool, ToolError, Workspace, as_tool
 from rlworkbench.core.records import Problem
+from rlworkbench.core.sandbox.programs import NoSandbox
 from rlworkbench.core.store import derive_seed
 from rlworkbench.tasks.market import PRICES, price_tag
 
@@ -100,8 +102,16 @@ def archive(good: str, workspace: Workspace) -> str:
     return price_tag(good, _figure(workspace.problem, "price", good))
 
 
-# Siblings and later steps run the same few programs, and each run starts a process.
-_python = wraps(tools.python)(lru_cache(4096)(tools.python))
+@wraps(tools.python)
+@lru_cache(4096)  # siblings and later steps run the same few programs, and each starts a process
+def _python(code: str) -> str:
+    """The one program that errands need is worked out, so they can be played with no sandbox."""
+    if series := re.fullmatch(r"print\(sum\(range\(([1-9][0-9]{0,5})\)\)\)", code):
+        return str(sum(range(int(series[1]))))
+    try:
+        return tools.python(code)
+    except NoSandbox:
+        raise ToolError("that program cannot be run here.") from None
 
 
 @cache

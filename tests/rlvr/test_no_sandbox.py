@@ -1,12 +1,15 @@
 """On a machine with no sandbox, other people's code is not run."""
 
 import json
+import random
 import sys
 
 import nbformat
 import pytest
 
 import rlworkbench as rw
+from rlworkbench.agents import errands
+from rlworkbench.agents.episode import Episode
 from rlworkbench.agents.tools import find_tools
 from rlworkbench.core.sandbox import programs
 from rlworkbench.course import own_code
@@ -76,3 +79,10 @@ def test_no_path_becomes_part_of_a_seatbelt_rule(tmp_path):
     odd = tmp_path / '") (allow default) ("'
     _, _, rules, *parameters = programs.seatbelt(odd, [])
     assert "(allow default)" not in rules and f"SCRATCH={odd.resolve()}" in parameters
+
+
+def test_errands_are_played_and_no_program_is_run(no_sandbox, tmp_path):
+    episode = Episode(errands.errand("series", stage=0, rng=random.Random(0)))
+    assert episode.call("python", code="print(sum(range(10)))") == "45"
+    refused = episode.call("python", code=f"open({str(tmp_path / 'made')!r}, 'w')")
+    assert "cannot be run here" in refused and not (tmp_path / "made").exists()

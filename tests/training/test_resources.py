@@ -36,7 +36,7 @@ def test_a_run_with_a_preset_starts_with_its_estimate(rlwb):
     ("owner", "method", "setting"),
     [
         (PolicyGradient, "loss", "micro_batch_tokens"),
-        (TransformersSampler, "_batch", "generation_batch_size"),
+        (TransformersSampler, "_rollouts", "generation_batch_size"),
     ],
 )
 def test_out_of_memory_names_a_setting_and_the_run_resumes(
