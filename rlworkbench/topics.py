@@ -21,11 +21,11 @@ ADDITIONS = {
 TOOL_COLUMNS = {"slots", "buggy_code"}
 WITH_OWN_TOOLS = "agents.method:with_own_tools"
 
-# Functions from a task's name and a seed to the task.
+# Functions from the seed of the split to a task.
 TASKS = {
     "errands": "agents.method:errands_task",
-    "errands-staged": "agents.method:errands_task",
-    "errands-open": "agents.method:errands_task",
+    "errands-staged": "agents.method:staged_errands_task",
+    "errands-open": "agents.method:open_errands_task",
     "debugging": "agents.method:debugging_task",
 }
 

@@ -60,15 +60,22 @@ def _brings_tools(task: Task) -> bool:
     return any(own_tools(problem) for problem in (*task.train, *task.test))
 
 
-def errands_task(name: str, seed: int) -> Task:
-    """`errands`, `errands-staged`, or that one's last stage alone, `errands-open`."""
-    train, validation, test = errands.errands(staged=name != "errands")
-    if name == "errands-open":
-        train, validation = errands.last_stage(train), errands.last_stage(validation)
-    return Task(train, validation, test, verifier="number", evaluator="number")
+def errands_task(seed: int) -> Task:
+    return Task(*errands.errands(staged=False), verifier="number", evaluator="number")
 
 
-def debugging_task(name: str, seed: int) -> Task:
+def staged_errands_task(seed: int) -> Task:
+    return Task(*errands.errands(staged=True), verifier="number", evaluator="number")
+
+
+def open_errands_task(seed: int) -> Task:
+    """The last stage of the staged errands, alone."""
+    task = staged_errands_task(seed)
+    train, validation = errands.last_stage(task.train), errands.last_stage(task.validation)
+    return replace(task, train=train, validation=validation)
+
+
+def debugging_task(seed: int) -> Task:
     """The built-in code problems, with a bug in each."""
     return task_from(debugging.with_bugs(load_problems(CODE_PROBLEMS)), seed)
 

@@ -220,7 +220,7 @@ def _with_test(task: Task, test: Problems) -> Task:
 
 def _built_in(name: str, seed: int) -> Task:
     if name in topics.TASKS:
-        return topics.find(topics.TASKS[name])(name, seed)
+        return topics.find(topics.TASKS[name])(seed)
     return _TASKS[name](seed)
 
 
@@ -229,14 +229,15 @@ def _market(hard: bool = False, staples: bool = False) -> Task:
     return Task(train, validation, test, "receipt", "solution", market.process, ".")
 
 
-def _with_each(task: Task, change: Callable[[Problem], Problem]) -> Task:
+def with_each(task: Task, change: Callable[[Problem], Problem]) -> Task:
+    """The task with every problem of every split changed."""
     splits = (task.train, task.validation, task.test)
     train, validation, test = ([change(problem) for problem in problems] for problems in splits)
     return replace(task, train=train, validation=validation, test=test)
 
 
 def _market_in_any_order() -> Task:
-    task = _with_each(_market(staples=True), market.in_alphabetical_order)
+    task = with_each(_market(staples=True), market.in_alphabetical_order)
     return replace(
         task, verifier="any_order", evaluator="any_order", process=market.any_order_process
     )
@@ -263,7 +264,7 @@ def _arithmetic(seed: int) -> Task:
 _TASKS: dict[str, Callable[[int], Task]] = {  # from the seed of the split
     "market": lambda seed: _market(),
     "market-hard": lambda seed: _market(hard=True),
-    "market-wrong-hints": lambda seed: _with_each(_market(hard=True), market.with_a_wrong_hint),
+    "market-wrong-hints": lambda seed: with_each(_market(hard=True), market.with_a_wrong_hint),
     "market-staples": lambda seed: _market(staples=True),
     "market-any-order": lambda seed: _market_in_any_order(),
     "arithmetic": _arithmetic,

@@ -147,4 +147,8 @@ def ignored_settings(recipe: Recipe, named: Collection[str]) -> list[str]:
     if not recipe.sft_steps:
         unread.add("sft_learning_rate")
     defaults = Recipe()
-    return [n for n in named if n in unread and getattr(recipe, n) != getattr(defaults, n)]
+    return [
+        name
+        for name in named
+        if name in unread and getattr(recipe, name) != getattr(defaults, name)
+    ]

@@ -57,7 +57,7 @@ def what_to_score(model: Source, data: Source, **settings: Any) -> tuple[Recipe,
         task = replace(task, overlap=left_out)
 
     if not settings.keys() & {"verifier", "evaluator"}:
-        recipe = recipe.model_copy(update={"evaluator": _evaluator_of(run, is_its_own)})
+        recipe = recipe.changed(evaluator=_evaluator_of(run, is_its_own))
     if not is_its_own:
         return recipe, replace(task, test=some_of(unseen, recipe.eval_problems, recipe.split_seed))
     own = {name: run.recipe[name] for name in _ON_ITS_OWN_DATA if name not in settings}
