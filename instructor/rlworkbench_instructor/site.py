@@ -92,8 +92,7 @@ def _gather(source: Path, notebooks: Sequence[Path]) -> None:
     files = {place: f for place, f in student_files().items() if not place.startswith("notebooks")}
     refresh(source, files | {f"docs/{page.name}": page for page in MATERIAL.glob("docs/*.md")}, {})
     shutil.copy(MATERIAL / "CHANGELOG.md", source)
-    with (source / "docs/api.md").open("a", encoding="utf-8") as page:
-        page.write(api_reference())
+    (source / "docs/api.md").write_text(f"# API reference\n{api_reference()}", "utf-8")
     for part in ("notebooks", "_static"):
         (source / part).mkdir()
     for path in notebooks:

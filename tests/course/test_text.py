@@ -48,7 +48,7 @@ def test_a_lesson_has_its_parts(lesson):
     assert "You will be able to" in cells[0].source and "../docs/diagrams/" in cells[0].source
     assert re.findall(r"(?m)^## (.*)", text)[-2:] == ["Summary", "References"]
     assert "never been run on a GPU" in text.partition("At full size")[2]
-    bibliography = (MATERIAL / "docs/bibliography.md").read_text("utf-8")
+    bibliography = (MATERIAL / "docs/glossary.md").read_text("utf-8")
     links = re.findall(r"\]\((http.+?)\)", text.partition("## References")[2])
     assert links and all(f"({link})" in bibliography for link in links)
     for diagram in re.findall(r"\]\((\.\./docs/diagrams/.+?)\)", text):
