@@ -14,7 +14,7 @@ from rlworkbench.training.setup import Setup
 
 
 def sample_heldout(recipe: RecipeLike, **overrides: Any) -> Evaluation:
-    """The untrained model's replies to the recipe's test problems, with the evaluator's verdicts."""
+    """The untrained model's replies to the test problems, with the evaluator's verdicts."""
     setup = Setup(load_recipe(recipe, **overrides))
     return setup.measure(setup.task.test)
 
