@@ -23,6 +23,11 @@ WITH_OWN_TOOLS = "agents.method:with_own_tools"
 
 # Functions from the seed of the split to a task.
 TASKS = {
+    "market-clues": "adakp.clues:twelve_clues",
+    "market-4-clues": "adakp.clues:four_clues",
+    "market-prices": "adakp.clues:twelve_prices",
+    "market-4-prices": "adakp.clues:four_prices",
+    "countries": "adakp.countries:countries",
     "errands": "agents.method:errands_task",
     "errands-staged": "agents.method:staged_errands_task",
     "errands-open": "agents.method:open_errands_task",

@@ -104,18 +104,21 @@ def studies(
 
 def build_pocket(
     out: Path,
-    steps: Annotated[int, typer.Option(min=1)] = 5000,
+    steps: Annotated[int | None, typer.Option(min=1, help="Default: as the shipped one.")] = None,
     seed: int = 0,
     agent: Annotated[bool, typer.Option("--agent", help="Build pocket-agent instead.")] = False,
+    clues: Annotated[bool, typer.Option("--clues", help="Build pocket-clues instead.")] = False,
 ) -> None:
     """Pretrain the pocket model from random weights, on one CPU core."""
     import torch
 
     from rlworkbench_instructor.pretraining.agent import build_agent
     from rlworkbench_instructor.pretraining.build import build
+    from rlworkbench_instructor.pretraining.clues import build_clues
 
     torch.set_num_threads(1)
     if agent:
-        return build_agent(out, steps, seed)
-    for name, chance in build(out, steps, seed).items():
+        return build_agent(out, steps or 5000, seed)
+    chances = build_clues(out, steps or 1500, seed) if clues else build(out, steps or 5000, seed)
+    for name, chance in chances.items():
         print(f"{name}: {chance:.3f}")

@@ -6,6 +6,7 @@
 - `baselines`: its rivals, which choose at random or by measured accuracy.
 - `gate`: the pre-flight check of the proxy against leave-one-out accuracy.
 - `method`: how a recipe's `hints` plugs all of that in to the trainer.
+- `clues` and `countries`: tasks whose hints narrow an answer without telling it.
 - `bench` and `views`: the lessons' measurements and figures. `recipes/` has the built-in recipes.
 
 Reading hints from a file, and laying them out in a prompt, belong to `rlworkbench.tasks`.
@@ -17,16 +18,10 @@ __getattr__, __dir__, __all__ = lazy_names(
     __name__,
     {
         "adakp.bench": ["HintBench"],
+        "adakp.clues": ["prices_left"],
         "adakp.gate": ["decide"],
-        "adakp.online": [
-            "Pool",
-            "schedule",
-            "smooth",
-            "to_retire",
-            "to_revive",
-            "top_share",
-            "withdraw",
-        ],
+        "adakp.hints": ["show_hints"],
+        "adakp.online": ["withdraw"],
         "adakp.proxy": ["bucket_entropy", "hint_score", "tail_bound", "tail_mass"],
         "adakp.views": [
             "entropy_by_response",

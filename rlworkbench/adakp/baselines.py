@@ -21,7 +21,7 @@ from rlworkbench.rlvr.grader import Verifier
 from rlworkbench.training.setup import Setup
 
 Subset = tuple[str, ...]
-MAX_UNDECIDED = 10  # CSS tries 2 to this power subsets of one problem, at most
+MAX_UNDECIDED = 12  # CSS tries 2 to this power subsets of one problem, at most
 _BATCH = 2048  # rollouts
 
 
@@ -45,18 +45,24 @@ class Trials:
     def accuracies(
         self, problems: Sequence[Problem], subsets: Sequence[Sequence[Subset]], seed: int
     ) -> list[dict[Subset, float]]:
-        """For each problem, A(S) for each of its subsets. A prompt that is too long scores 0."""
+        """For each problem, A(S) for each of its subsets. A prompt that is too long scores 0.
+
+        A problem's subsets all get the same random numbers, so their accuracies differ by the
+        hints and not by luck. This is the method of common random numbers.
+        """
         policy, sampling = self.sampler.policy, self.recipe.sampling
         rows = sampling_rows(policy.config, policy.device, sampling.max_new_tokens + 256)
         size = max(1, min(_BATCH, rows) // self.samples)
         pairs = [(index, s) for index, own in enumerate(subsets) for s in dict.fromkeys(own)]
         accuracies: list[dict[Subset, float]] = [{} for _ in problems]
+        problem_seeds = [derive_seed(seed, problem_key(problem)) for problem in problems]
         starts = range(0, len(pairs), size)
         for start in tqdm(starts, "rollouts", leave=False, disable=not self.progress, delay=2):
             batch = pairs[start : start + size]
             hinted = [show_hints(problems[index], subset) for index, subset in batch]
-            batch_seed, limit = derive_seed(seed, start), self.recipe.max_prompt_length
-            groups = sample_groups(self.sampler, hinted, self.samples, sampling, batch_seed, limit)
+            seeds = [problem_seeds[index] for index, _ in batch]
+            limit = self.recipe.max_prompt_length
+            groups = sample_groups(self.sampler, hinted, self.samples, sampling, seeds, limit)
             for (index, subset), group in zip(batch, groups, strict=True):
                 rollouts = self.verifier.judge(group).rollouts
                 accuracies[index][subset] = sum(r.correct for r in rollouts) / self.samples
@@ -111,7 +117,7 @@ def by_css(trials: Trials, problems: Sequence[Problem], seed: int) -> list[Score
         [subset for subset in subsets if subset not in known]
         for subsets, known in zip(candidates, first, strict=True)
     ]
-    second = trials.accuracies(problems, untried, derive_seed(seed, "candidates"))
+    second = trials.accuracies(problems, untried, seed)
     chosen = []
     for subsets, known, new in zip(candidates, first, second, strict=True):
         smallest_first = sorted(subsets, key=len)
@@ -143,7 +149,10 @@ class AtRandom(Chooser):
 
 @dataclass
 class Searched(Chooser):
-    """One search with the initial weights, when a problem first comes up."""
+    """One search with the initial weights, when a problem first comes up.
+
+    It stands for a choice that is made before training, so every run finds the same hints.
+    """
 
     search: Callable[[Trials, Sequence[Problem], int], list[Scores]]
     open_trials: Callable[[], AbstractContextManager[Trials]]
@@ -154,7 +163,7 @@ class Searched(Chooser):
         new = {problem_key(p): p for p in problems if problem_key(p) not in self.known}
         if new:
             with self.open_trials() as trials:
-                self.known |= zip(new, self.search(trials, [*new.values()], seed), strict=True)
+                self.known |= zip(new, self.search(trials, [*new.values()], 0), strict=True)
             self.tokens += trials.tokens
         return [self.known[problem_key(problem)] for problem in problems]
 

@@ -1,6 +1,6 @@
 """AdaKP itself: a pool of hints for each problem, scored again as training goes on.
 
-Each mechanism is one function. The paper names them, and these rules are ours.
+Each mechanism is one function. They are the paper's, but their rules and values here are ours.
 """
 
 import math

@@ -162,17 +162,25 @@ class Proxy:
                 scores = {h: hint_score(means[_NO_HINT], means[h]) for h in means if h != _NO_HINT}
                 yield Scored(problem, scores, sum(mean.tokens for mean in means.values()))
 
-    def _measure(self, prompts: Sequence[Ids], seed: int) -> list[tuple[float, float, int]]:
-        """For each prompt, the fields of an `Uncertainty` over its sampled responses."""
+    def responses(self, problem: Problem, seed: int) -> dict[str, list[TopLogprobs]]:
+        """By hint, the very responses that `score([problem], seed)` reads. No hint is ""."""
+        [(_, by_hint)] = next(self._batches([problem]))
+        prompts = list(by_hint.values())
+        return dict(zip(by_hint, self._sample(prompts, derive_seed(seed, prompts)), strict=True))
+
+    def _sample(self, prompts: Sequence[Ids], seed: int) -> list[list[TopLogprobs]]:
         top, samples = self.recipe.proxy_top, self.recipe.proxy_samples
-        vocabulary = self.sampler.policy.config.vocab_size
         repeated = [ids for ids in prompts for _ in range(samples)]
         sampling = Sampling(self.recipe.proxy_tokens)
         responses = self.sampler.sample_with_top(repeated, sampling, seed, top or 1)
+        return [responses[start : start + samples] for start in range(0, len(responses), samples)]
+
+    def _measure(self, prompts: Sequence[Ids], seed: int) -> list[tuple[float, float, int]]:
+        """For each prompt, the fields of an `Uncertainty` over its sampled responses."""
+        vocabulary, exact = self.sampler.policy.config.vocab_size, self.recipe.proxy_top is None
         rows = []
-        for start in range(0, len(responses), samples):
-            siblings = responses[start : start + samples]
-            each = [astuple(uncertainty(r, vocabulary, exact=top is None)) for r in siblings]
+        for siblings in self._sample(prompts, seed):
+            each = [astuple(uncertainty(response, vocabulary, exact)) for response in siblings]
             entropies, bounds, lengths = zip(*each, strict=True)
             rows.append((fmean(entropies), fmean(bounds), sum(lengths)))
         return rows

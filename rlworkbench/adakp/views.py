@@ -49,17 +49,18 @@ def entropy_by_token(
 
 
 def entropy_by_response(tokens: pd.DataFrame, hints: Mapping[str, str]) -> HTML:
-    """Four responses under each named hint, from `Selection.entropies`. Darker is less sure."""
+    """The responses under each named hint, from `Selection.entropies`. Darker is less sure."""
     panels = []
     for name, hint in hints.items():
         lines = []
         for _, rows in tokens[tokens["hint"] == hint].groupby("response"):
             spans = (
-                tinted(token.replace("\n", "↵"), COLOURS[4], min(1, nats / 7), f"{nats:.2f} nats")
+                tinted(token.replace("\n", "↵"), COLOURS[4], min(1, nats / 4), f"{nats:.2f} nats")
                 for token, nats in zip(rows["token"], rows["entropy"], strict=True)
             )
             lines.append(f"{rows['entropy'].mean():.2f}  {''.join(spans)}")
-        panels.append(f"<b>{escape(name)}</b>{panel('<br>'.join(lines[:4]))}")
+        mean = tokens[tokens["hint"] == hint].groupby("response")["entropy"].mean().mean()
+        panels.append(f"<b>{escape(name)}: mean {mean:.2f}</b>{panel('<br>'.join(lines))}")
     return HTML("".join(panels))
 
 

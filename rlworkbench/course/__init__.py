@@ -7,6 +7,7 @@ __getattr__, __dir__, __all__ = lazy_names(
     {
         "core.sandbox.programs": ["own_code"],
         "core.stats": ["mean_interval", "mixed_chance"],
+        "core.store": ["derive_seed"],
         "course.by_hand": ["graded_programs", "graded_receipts", "sample_heldout"],
         "course.checks": ["check"],
         "course.claims": ["claim", "predict", "skip"],

@@ -23,13 +23,13 @@ RECIPES = {  # of each topic, at each tier
     "grpo": ("grpo-market", "grpo-arithmetic", "grpo-gsm8k"),
     "sft": ("sft-market", "sft-arithmetic", "sft-gsm8k"),
     "sdpo": ("sdpo-hard", "sdpo-arithmetic", "sdpo-code"),
-    "adakp": ("adakp-hard", "adakp-words", "adakp-gsm8k"),
+    "adakp": ("adakp-clues", "adakp-words", "adakp-gsm8k"),
     "hacking": ("hack-market", "hack-market", "hack-market"),
     "agents": ("agent-market", "agent-smollm2", "agent-debugging"),
 }
 # Who answers a policy search at full size, and how many iterations or cases that tier can afford.
 LLM_TIERS = {
-    "laptop": ("HuggingFaceTB/SmolLM2-360M-Instruct", 5),
+    "laptop": ("HuggingFaceTB/SmolLM2-1.7B-Instruct", 8),
     "gpu": ("Qwen/Qwen3-4B", 100),
 }
 # Enough to tell arms apart at the pocket tier, in a fifth of a whole run.
@@ -189,7 +189,8 @@ class Lesson:
 
 
 def _skip_without_a_model(command: str, environment: str) -> None:
-    line = shlex.join(["rlwb", command, environment, "--llm", LLM_TIERS["laptop"][0]])
+    model = LLM_TIERS["laptop"][0]
+    line = shlex.join(["rlwb", command, environment, "--llm", model, "--set", "answers=choices"])
     skip(f'this needs a language model. Set tier = "laptop" or "gpu" above, or run: {line}')
 
 

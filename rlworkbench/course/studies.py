@@ -4,6 +4,7 @@ Each result file also holds the study's recipes, seeds and hardware.
 """
 
 import io
+import shutil
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import pandas as pd
 
 from rlworkbench import pocket
 from rlworkbench.core.errors import require_known
-from rlworkbench.core.store import read_json
+from rlworkbench.core.store import read_json, runs_folder
 
 VERSION = 1
 FOLDER = Path(__file__).with_name("recorded")
@@ -74,9 +75,15 @@ def _selection(content: Content) -> Any:
 
 
 def _searches(content: Content) -> Any:
+    """The searches themselves are unpacked into the runs folder."""
     from rlworkbench.r2po.comparison import Searches
+    from rlworkbench.r2po.folder import load_search
 
-    return Searches(_table(content["results"]), _table(content["curves"]), recorded=_label(content))
+    root = runs_folder() / "recorded" / content["name"]
+    shutil.unpack_archive(FOLDER / f"{content['name']}.zip", root)
+    folders = content["folders"].items()
+    runs = {arm: [load_search(root / name) for name in names] for arm, names in folders}
+    return Searches(_table(content["results"]), _table(content["curves"]), runs, _label(content))
 
 
 def _salience(content: Content) -> Any:
@@ -96,7 +103,7 @@ def _choices(content: Content) -> Any:
 
 
 def _critiques(content: Content) -> pd.DataFrame:
-    critiques = pd.DataFrame(content["critiques"])
+    critiques = _table(content["critiques"])
     critiques.attrs["recorded"] = _label(content, content["definition"]["llm"])
     return critiques
 

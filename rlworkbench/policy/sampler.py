@@ -18,6 +18,9 @@ from rlworkbench.policy.model import Policy
 from rlworkbench.policy.scoring import entropy, plain_logits
 from rlworkbench.policy.small_llama import Decoded, OnStep
 
+# One seed for a whole call, or one for each prompt. Equal seeds draw the same random numbers.
+Seeds = int | Sequence[int]
+
 
 @dataclass(frozen=True)
 class TopLogprobs:
@@ -33,7 +36,7 @@ class Sampler(Protocol):
 
     policy: Policy
 
-    def sample(self, prompts: Sequence[Ids], sampling: Sampling, seed: int) -> list[Rollout]:
+    def sample(self, prompts: Sequence[Ids], sampling: Sampling, seed: Seeds) -> list[Rollout]:
         """One ungraded rollout for each prompt. Repeat a prompt to sample a group."""
 
     def sample_with_top(
@@ -58,13 +61,16 @@ def sample_groups(
     problems: Sequence[Problem],
     size: int,
     sampling: Sampling,
-    seed: int,
+    seed: Seeds,
     max_prompt_length: int | None = None,
 ) -> list[Group]:
     """`size` ungraded rollouts for each problem. An over-long prompt is marked, never cut."""
     limit = prompt_limit(sampler.policy, sampling, max_prompt_length)
     prompts = [sampler.policy.chat.encode(problem) for problem in problems]
-    repeated = [prompt for prompt in prompts if len(prompt) <= limit for _ in range(size)]
+    fitting = [index for index, prompt in enumerate(prompts) if len(prompt) <= limit]
+    repeated = [prompts[index] for index in fitting for _ in range(size)]
+    if isinstance(seed, Sequence):
+        seed = [seed[index] + sample for index in fitting for sample in range(size)]
     rollouts = iter(sampler.sample(repeated, sampling, seed))
     whole_reply = sampler.policy.chat.whole_reply
     return [
@@ -86,7 +92,7 @@ class TransformersSampler:
         self.policy = policy
         self.batch_size = batch_size
 
-    def sample(self, prompts: Sequence[Ids], sampling: Sampling, seed: int) -> list[Rollout]:
+    def sample(self, prompts: Sequence[Ids], sampling: Sampling, seed: Seeds) -> list[Rollout]:
         rollouts = []
         with out_of_memory("sampling", "generation_batch_size or max_completion_length"):
             for batch, uniforms, cached in self._batches(prompts, sampling, seed):
@@ -104,7 +110,7 @@ class TransformersSampler:
         return responses
 
     def _batches(
-        self, prompts: Sequence[Ids], sampling: Sampling, seed: int
+        self, prompts: Sequence[Ids], sampling: Sampling, seed: Seeds
     ) -> Iterator[tuple[list[Ids], Tensor, bool]]:
         """Prompts that fit in memory together, their random numbers, and whether to cache."""
         policy = self.policy
@@ -112,11 +118,12 @@ class TransformersSampler:
             policy.caches = self._cache_agrees()
         length = max(map(len, prompts), default=0) + sampling.max_new_tokens
         size = self.batch_size or sampling_rows(policy.config, policy.device, length)
-        generator = torch.Generator().manual_seed(seed)
+        uniforms = _uniforms(seed, len(prompts), sampling.max_new_tokens)
+        done = 0
         for _, alike in groupby(prompts, lambda prompt: policy.caches or len(prompt)):
             while chunk := list(islice(alike, size)):
-                uniforms = torch.rand(len(chunk), sampling.max_new_tokens, generator=generator)
-                yield chunk, uniforms, policy.caches
+                yield chunk, uniforms[done : done + len(chunk)], policy.caches
+                done += len(chunk)
 
     def _with_top(
         self, prompts: Sequence[Ids], uniforms: Tensor, sampling: Sampling, cached: bool, top: int
@@ -252,6 +259,17 @@ def as_rollout(policy: Policy, prompt: Ids, response: Ids, logprobs: list[float]
         truncated=not stopped,
         policy_version=policy.version,
     )
+
+
+def _uniforms(seed: Seeds, samples: int, tokens: int) -> Float[Tensor, "sample token"]:
+    """The random number that will pick each token."""
+    generator = torch.Generator()
+    if not isinstance(seed, Sequence):
+        return torch.rand(samples, tokens, generator=generator.manual_seed(seed))
+    uniforms = torch.empty(samples, tokens)
+    for row, own_seed in zip(uniforms, seed, strict=True):
+        row.uniform_(generator=generator.manual_seed(own_seed))
+    return uniforms
 
 
 def _draw(logprobs: Tensor, row: Tensor, uniforms: Tensor) -> Tensor:

@@ -23,7 +23,7 @@ from rlworkbench.core.records import Ids, Rollout, Sampling
 from rlworkbench.core.sandbox.worker import Worker, WorkerError
 from rlworkbench.core.store import derive_seed, fingerprint
 from rlworkbench.policy.model import Policy
-from rlworkbench.policy.sampler import TopLogprobs, as_rollout
+from rlworkbench.policy.sampler import Seeds, TopLogprobs, as_rollout
 
 PYTHON = "RLWB_VLLM_PYTHON"
 SECONDS = 6 * 3600  # for one batch, the engine's start included
@@ -131,7 +131,7 @@ class VllmSampler:
     memory_share: float = 0.3
     max_length: int = 4096
 
-    def sample(self, prompts: Sequence[Ids], sampling: Sampling, seed: int) -> list[Rollout]:
+    def sample(self, prompts: Sequence[Ids], sampling: Sampling, seed: Seeds) -> list[Rollout]:
         samples = self._generate(prompts, sampling, seed, top=0)
         return [
             as_rollout(self.policy, prompt, tuple(sample["ids"]), sample["logprobs"])
@@ -147,7 +147,7 @@ class VllmSampler:
         ]
 
     def _generate(
-        self, prompts: Sequence[Ids], sampling: Sampling, seed: int, top: int
+        self, prompts: Sequence[Ids], sampling: Sampling, seed: Seeds, top: int
     ) -> list[dict[str, Any]]:
         if not prompts:
             return []
@@ -171,7 +171,10 @@ class VllmSampler:
             "detokenize": False,
             "logprobs": top,
         }
-        seeds = [derive_seed(seed, place) for place in range(len(prompts))]
+        if isinstance(seed, Sequence):
+            seeds = list(seed)
+        else:
+            seeds = [derive_seed(seed, place) for place in range(len(prompts))]
         request = {"weights": weights, "adapter": adapter, "sampling": parameters, "seeds": seeds}
         return engine.ask(request | {"prompts": prompts})
 

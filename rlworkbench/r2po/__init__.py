@@ -14,7 +14,8 @@ A search, in the order in which to read it:
 Who answers the calls:
 
 - `clients`: the choice among them, and an OpenAI-compatible server.
-- `local_model`: a transformers model. No other way of answering needs torch.
+- `local_model`: a transformers model that writes its reply. `readers` gives its logits.
+- `by_choices`: one that only chooses an edit, from the policy and episodes as `words` tells them.
 - `baselines`: no language model. The default simulation, and the classic rivals.
 
 Salience bias:
@@ -31,11 +32,12 @@ from rlworkbench.core.startup import lazy_names
 __getattr__, __dir__, __all__ = lazy_names(
     __name__,
     {
-        "r2po.baselines": ["simulated_critic"],
+        "r2po.baselines": ["Simulation", "simulated_critic"],
         "r2po.choice": ["case_evidence", "choice_prompt"],
         "r2po.environments": ["find_environment"],
         "r2po.episodes": ["play", "seeds_for", "trajectory"],
         "r2po.evidence": [
+            "Evidence",
             "EvidenceSpec",
             "THREE",
             "evidence_pack",
@@ -43,9 +45,9 @@ __getattr__, __dir__, __all__ = lazy_names(
             "has_an_outlier",
             "pick",
         ],
-        "r2po.prompts": ["read_params"],
+        "r2po.prompts": ["Request", "ask", "read_params"],
         "r2po.salience": ["good_case", "looks_salient", "salience_counts"],
-        "r2po.search": ["keep"],
+        "r2po.search": ["keep", "replay_search"],
         "r2po.settings": ["ChoiceSettings", "ProbeSettings"],
         "r2po.views": [
             "animate_episode",
@@ -53,7 +55,7 @@ __getattr__, __dir__, __all__ = lazy_names(
             "choice_figure",
             "episode_returns",
             "search_curves",
-            "stability_figure",
         ],
+        "r2po.words": ["words_for"],
     },
 )

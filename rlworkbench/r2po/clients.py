@@ -1,8 +1,9 @@
 """Who answers the calls, and the client for an OpenAI-compatible server."""
 
+import logging
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
@@ -16,6 +17,15 @@ from rlworkbench.r2po.settings import CommonSettings
 KEY_VARIABLE = "OPENAI_API_KEY"
 HOST_VARIABLE = "OPENAI_BASE_URL"  # the one server that the key is for, as in OpenAI's client
 _PLAIN_HEADERS = ("host", "accept", "accept-encoding", "content-type", "content-length")
+_SERVER = re.compile(r"(?:(?P<model>.*?)@)??(?P<address>https?://.*)", re.I)
+
+
+def defaults_for(llm: str | Client, named: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings whose default depends on who answers. R2PO's authors use temperature 0."""
+    if named.get("answers") == "choices":
+        return {"temperature": 0.0, "dtype": "bfloat16"}
+    is_server = isinstance(llm, str) and _SERVER.fullmatch(llm.strip())
+    return {"temperature": 0.0} if is_server else {}
 
 
 def find_client(llm: str | Client, settings: CommonSettings) -> Client:
@@ -23,18 +33,25 @@ def find_client(llm: str | Client, settings: CommonSettings) -> Client:
     if not isinstance(llm, str):
         return llm
     name = llm.strip()
+    served = _SERVER.fullmatch(name)
+    if settings.answers == "choices" and (served or name.lower() == SIMULATION):
+        raise UserError(
+            "answers=choices reads a model's logits, so --llm must be a local model's hub id or "
+            "folder, such as HuggingFaceTB/SmolLM3-3B."
+        )
     if name.lower() == SIMULATION:
         return Simulation()
-    if served := re.fullmatch(r"(?:(?P<model>.*?)@)??(?P<address>https?://.*)", name, re.I):
+    if served:
         return Server(served["address"], served["model"] or "", settings)
     if not name or re.search(r"://|@|\w\w:", name):
         raise UserError(
             "--llm takes 'simulation', a local model's hub id or folder, or a server as "
             "MODEL@URL, such as gpt-oss:20b@http://localhost:11434/v1"
         )
-    from rlworkbench.r2po.local_model import LocalModel  # which loads torch
+    from rlworkbench.r2po.by_choices import ChoosingModel  # these load torch
+    from rlworkbench.r2po.local_model import LocalModel
 
-    return LocalModel(name, settings)
+    return (ChoosingModel if settings.answers == "choices" else LocalModel)(name, settings)
 
 
 class Server:
@@ -45,6 +62,7 @@ class Server:
 
         self.address = _api_address(address)
         self.settings = settings
+        self.options = {"temperature": settings.temperature, "max_tokens": settings.max_tokens}
         keys_host = os.environ.get(HOST_VARIABLE, "").strip() or "https://api.openai.com"
         self.gets_key = _origin(self.address) == _origin(keys_host)
         self._key = os.environ.get(KEY_VARIABLE, "").strip() if self.gets_key else ""
@@ -72,17 +90,8 @@ class Server:
         return [self._answer(request) for request in requests]
 
     def _answer(self, request: Request) -> Reply:
-        options = {
-            "temperature": self.settings.temperature,
-            "max_tokens": self.settings.max_tokens,
-            "seed": request.seed % 2**31 if self.settings.send_seed else None,
-        }
         with self._explaining_errors():
-            completion = self.api.chat.completions.create(
-                model=self.name,
-                messages=[{"role": "user", "content": request.prompt}],
-                **{name: value for name, value in options.items() if value is not None},
-            )
+            completion = self._complete(request)
         if isinstance(completion, str):
             raise UserError(f"{self.address} did not answer in JSON. Is it the API's address?")
         choice = next(iter(getattr(completion, "choices", None) or ()), None)
@@ -93,6 +102,30 @@ class Server:
         )
         cut_off = getattr(choice, "finish_reason", None) == "length"
         return Reply(text, max(thoughts, key=len), cut_off)
+
+    def _complete(self, request: Request) -> Any:
+        """OpenAI's reasoning models name what they refuse: a temperature, and `max_tokens`."""
+        import openai
+
+        seed = request.seed % 2**31 if self.settings.send_seed else None
+        options = self.options | {"seed": seed}
+        try:
+            return self.api.chat.completions.create(
+                model=self.name,
+                messages=[{"role": "user", "content": request.prompt}],
+                **{name: value for name, value in options.items() if value is not None},
+            )
+        except openai.BadRequestError as error:
+            is_unsupported = error.code in ("unsupported_parameter", "unsupported_value")
+            if not is_unsupported or error.param not in self.options:
+                raise
+            value = self.options.pop(error.param)
+            if error.param == "max_tokens":
+                self.options["max_completion_tokens"] = value  # which counts the reasoning too
+            else:
+                message = "%s refuses %s=%s, so it uses its own."
+                logging.getLogger(__name__).warning(message, self.name, error.param, value)
+            return self._complete(request)
 
     def _only_model(self) -> str:
         with self._explaining_errors():

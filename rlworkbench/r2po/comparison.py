@@ -1,5 +1,6 @@
 """Policy searches over several seeds and variants, in parallel."""
 
+import os
 import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -34,7 +35,7 @@ class Searches(ByArm):
 
     results: pd.DataFrame  # one row for each arm and seed
     curves: pd.DataFrame  # one row for each arm, seed and iteration: `kept` and `threshold`
-    runs: Mapping[str, list[Search]] = field(default_factory=dict)  # none in a recorded study
+    runs: Mapping[str, list[Search]] = field(default_factory=dict)
     recorded: str = ""
     measure = "best_return"
 
@@ -66,20 +67,21 @@ def compare_searches(
     seeds: Iterable[int] = (0, 1, 2),
     *,
     keep: bool = True,
+    out: str | os.PathLike[str] | None = None,
     progress: bool = True,
     **shared: Any,
 ) -> Searches:
     """Run every arm with every seed.
 
     An arm is a variant's name, or a name with arguments of `search_policy`. `shared` are arguments
-    for them all. Without `keep`, the searches' folders are deleted.
+    for them all. The searches' folders go in `out`, and without `keep` they are deleted.
     """
     named = arms if isinstance(arms, Mapping) else {name: {"variant": name} for name in arms}
     arguments = {name: {**shared, **arm} for name, arm in named.items()}
     jobs = jobs_for(named, seeds, lambda arm, seed: partial(_run, arguments[arm] | {"seed": seed}))
     offline = all(arm.get("llm", SIMULATION) == SIMULATION for arm in arguments.values())
     with tempfile.TemporaryDirectory() as scratch:
-        root = default_folder("searches") if keep else Path(scratch)
+        root = Path(out or default_folder("searches")) if keep else Path(scratch)
         finished = sweep(jobs, root, cpu_count() if offline else 1, progress)
     results, curves = [], []
     runs: dict[str, list[Search]] = {}

@@ -18,7 +18,7 @@ from rlworkbench.r2po.episodes import Trial
 from rlworkbench.r2po.prompts import Answer
 from rlworkbench.r2po.settings import SearchSettings
 
-VERSION = 1  # a setting that is newer than a stored search takes its default
+VERSION = 2  # what is newer than a stored search takes its default, so format 1 needs no upgrade
 INFO = "search.json"
 
 

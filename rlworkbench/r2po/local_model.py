@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from itertools import product
 from typing import Any
 
@@ -14,24 +14,22 @@ from rlworkbench.core.errors import UserError
 from rlworkbench.core.records import Ids, Problem
 from rlworkbench.policy import hardware, memory
 from rlworkbench.policy.model import Policy, load_policy
-from rlworkbench.policy.scoring import attention_span, can_pack
 from rlworkbench.policy.vllm_sampler import close_engine
 from rlworkbench.r2po.choice import LETTERS, WORDINGS, choice_prompt
 from rlworkbench.r2po.environments import PolicySpace
 from rlworkbench.r2po.prompts import MARKER, Reply, Request
+from rlworkbench.r2po.readers import CHUNK, Reader, reader_for
 from rlworkbench.r2po.settings import CommonSettings
 
 _ALPHABET = "0123456789-., []"  # every character that `list_pattern` can match
 _CACHED_TOKENS = 12_288  # allowed for the prompts of one call, which share their start
-_CHUNK = 1024  # tokens in one pass, which bounds the mask
 _CHOICE_OPENING = "Answer:"  # written for the model, or it would often start a sentence
 
-Reader = Callable[[Mapping[int, Ids]], list[Tensor]]  # sequences by number → their next logits
-Writer = Generator[Ids, Tensor, str]  # yields its tokens so far, is sent logits, returns its text
+Writer = Generator[Ids, Tensor, Reply]  # yields its tokens so far, and is sent their next logits
 
 
 class LocalModel:
-    """The client whose replies are a few free tokens, and then can only be a valid list.
+    """The client that writes its reasons freely. If they do not end in a policy, one is required.
 
     Each reply depends on its own prompt and seed alone.
     """
@@ -40,8 +38,8 @@ class LocalModel:
         self.name = model
         self.reason_tokens = settings.reason_tokens
         self.temperature = 1.0 if settings.temperature is None else settings.temperature
-        _require_memory(model, settings)
-        self.policy = _load(model, settings)
+        require_memory(model, settings)
+        self.policy = load_model(model, settings)
         added_tokens = self.policy.chat.tokenizer.get_added_vocab()
         self.special_tokens = self.policy.stop_ids | set(added_tokens.values())
         self.list_tokens = self._list_tokens()
@@ -76,20 +74,24 @@ class LocalModel:
             self._write(prompt, random.Random(request.seed), pattern)
             for prompt, request in zip(prompts, requests, strict=True)
         ]
-        return [Reply(text) for text in _run_together(writers, reader_for(self.policy))]
+        return _run_together(writers, reader_for(self.policy))
 
     def _write(self, prompt: Ids, rng: random.Random, pattern: Any) -> Writer:
         chat = self.policy.chat
         free: Ids = ()
-        for _ in range(self.reason_tokens):
+        while self.reason_tokens:
             token = _sample((yield prompt + free), self.temperature, rng)
             if token in self.special_tokens:
                 break
+            if len(free) == self.reason_tokens:  # what it was going to conclude is unknown
+                return Reply(chat.decode(free), cut_off=True)
             free += (token,)
-            if MARKER in chat.decode(free):
-                break
-        reasons = chat.decode(free).partition(MARKER)[0].strip()
-        opening = f"{reasons}\n{MARKER}".lstrip()
+        reasons = chat.decode(free).strip()
+        # Only a list that ends the reply is its answer. An earlier one may quote the old policy.
+        _, marker, last = reasons.rpartition(MARKER)
+        if marker and pattern.fullmatch(" " + last.strip(" *`.\n")):
+            return Reply(reasons)
+        opening = f"{reasons.removesuffix(MARKER).rstrip()}\n{MARKER}".lstrip()
         ids = prompt + tuple(chat.tokenizer.encode(opening, add_special_tokens=False))
         written = ""
         while not pattern.fullmatch(written):
@@ -108,12 +110,12 @@ class LocalModel:
                 token = allowed[_sample(logits[allowed], self.temperature, rng)]
             ids += (token,)
             written += self.list_tokens[token]
-        return opening + written
+        return Reply(opening + written)
 
 
-def _run_together(writers: Sequence[Writer], read: Reader) -> list[str]:
-    """Each writer's text. Those that are waiting for logits share a pass of the model."""
-    texts = [""] * len(writers)
+def _run_together(writers: Sequence[Writer], read: Reader) -> list[Reply]:
+    """Each writer's reply. Those that are waiting for logits share a pass of the model."""
+    replies = [Reply("")] * len(writers)
     next_logits: dict[int, Any] = dict.fromkeys(range(len(writers)))  # None starts a generator
     while True:
         waiting = {}
@@ -121,9 +123,9 @@ def _run_together(writers: Sequence[Writer], read: Reader) -> list[str]:
             try:
                 waiting[row] = writers[row].send(logits)
             except StopIteration as stop:
-                texts[row] = stop.value
+                replies[row] = stop.value
         if not waiting:
-            return texts
+            return replies
         next_logits = dict(zip(waiting, read(waiting), strict=True))
 
 
@@ -153,7 +155,7 @@ class Chooser:
                 "folder, such as HuggingFaceTB/SmolLM3-3B."
             )
         self.environment = settings.get_environment()
-        self.policy = _load(llm.strip(), settings)
+        self.policy = load_model(llm.strip(), settings)
         encode = self.policy.chat.tokenizer.encode
         replies = [f"{_CHOICE_OPENING} {letter}" for letter in LETTERS]
         self.letters = [encode(reply, add_special_tokens=False)[-1] for reply in replies]
@@ -183,7 +185,8 @@ class Chooser:
         return rows
 
 
-def _load(model: str, settings: CommonSettings) -> Policy:
+def load_model(model: str, settings: CommonSettings) -> Policy:
+    """For reading and writing only, with its thinking switched off."""
     return load_policy(
         model,
         device=settings.device,
@@ -199,7 +202,7 @@ def estimate(model: str, machine: hardware.Machine, dtype: str = "auto") -> memo
     width = machine.width(dtype)
     weights = width * memory.size_of(model).parameters
     cache = _CACHED_TOKENS * hardware.cache_bytes(config, width)
-    sampling = cache + _CHUNK * memory.passing_bytes(config, width)
+    sampling = cache + CHUNK * memory.passing_bytes(config, width)
     return memory.Estimate.on(machine, {"weights": weights, "sampling": sampling}, 0, weights)
 
 
@@ -211,7 +214,8 @@ def largest_that_fits(model: str, machine: hardware.Machine, dtype: str = "auto"
     return next((other for other in smaller if estimate(other, machine, dtype).fits), None)
 
 
-def _require_memory(model: str, settings: CommonSettings) -> None:
+def require_memory(model: str, settings: CommonSettings) -> None:
+    """Refuse a model that would overflow the GPU."""
     if hardware.machine(settings.device).kind == "cpu":
         return
     close_engine()
@@ -222,80 +226,3 @@ def _require_memory(model: str, settings: CommonSettings) -> None:
         changes = {"llm": fitting} if fitting else None
         anyway = f"the environment variable {memory.UNCHECKED}=1"
         memory.refuse(estimate(model, machine, settings.dtype), changes, anyway)
-
-
-def reader_for(policy: Policy) -> Reader:
-    """Next-token logits for sequences that keep growing, with no token computed twice."""
-    windowed = attention_span(policy) < policy.context_length
-    return SeparateCaches(policy) if windowed or not can_pack(policy) else PrefixTree(policy)
-
-
-class PrefixTree:
-    """One cache row holds a prefix tree, so prompts share what they begin with."""
-
-    def __init__(self, policy: Policy) -> None:
-        self.policy = policy
-        self.cache = None
-        self.columns: dict[tuple[int, int], int] = {}  # (parent's column, token) → column
-        self.width = 0
-
-    def __call__(self, sequences: Mapping[int, Ids]) -> list[Tensor]:
-        new: list[tuple[int, list[int], int]] = []  # token, its sequence's columns, its depth
-        ends = []
-        for ids in sequences.values():
-            path: list[int] = []
-            for depth, token in enumerate(ids):
-                key = (path[-1] if path else -1, token)
-                if key not in self.columns or depth == len(ids) - 1:  # logits are not cached
-                    self.columns.setdefault(key, self.width + len(new))
-                    path.append(self.width + len(new))
-                    new.append((token, path, depth))
-                else:
-                    path.append(self.columns[key])
-            ends.append(path[-1])
-        chunks = (new[at : at + _CHUNK] for at in range(0, len(new), _CHUNK))
-        return [logits for chunk in chunks for logits in self._extend(chunk, ends)]
-
-    def _extend(self, new: list[tuple[int, list[int], int]], ends: list[int]) -> Tensor:
-        policy = self.policy
-        start = self.width
-        self.width += len(new)
-        dtype, device = policy.compute_dtype, policy.device
-        mask = torch.full((len(new), self.width), torch.finfo(dtype).min, dtype=dtype)
-        for row, (_, path, depth) in enumerate(new):
-            mask[row, path[: depth + 1]] = 0
-        wanted = [end - start for end in ends if start <= end < self.width]
-        at = torch.tensor(wanted or [0], device=device)
-        logits, self.cache = policy.forward(
-            (torch.zeros_like(at), at),
-            self.cache,
-            input_ids=torch.tensor([[token for token, _, _ in new]], device=device),
-            attention_mask=mask[None, None].to(device),
-            position_ids=torch.tensor([[depth for _, _, depth in new]], device=device),
-            use_cache=True,
-        )
-        return logits[: len(wanted)]
-
-
-class SeparateCaches:
-    """For any model: a cache for each sequence, which after its start takes a token at a time."""
-
-    def __init__(self, policy: Policy) -> None:
-        self.policy = policy
-        self.read: dict[int, tuple[Ids, Any]] = {}
-
-    def __call__(self, sequences: Mapping[int, Ids]) -> list[Tensor]:
-        return [self._next(number, ids) for number, ids in sequences.items()]
-
-    def _next(self, number: int, ids: Ids) -> Tensor:
-        known, cache = self.read.get(number, ((), None))
-        if cache is not None and len(known) < len(ids) and ids[: len(known)] == known:
-            chunks: list[Ids] = [(token,) for token in ids[len(known) :]]
-        else:
-            chunks, cache = [ids], None
-        last_place = torch.tensor([0]), torch.tensor([-1])
-        for chunk in chunks:
-            tokens = torch.tensor([chunk], device=self.policy.device)
-            logits, cache = self.policy.forward(last_place, cache, input_ids=tokens, use_cache=True)
-        self.read[number] = ids, cache
-        return logits[0]

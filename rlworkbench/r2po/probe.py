@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -14,7 +14,7 @@ from rlworkbench.core import store
 from rlworkbench.core.errors import UserError
 from rlworkbench.r2po.baselines import SIMULATION
 from rlworkbench.r2po.choice import MAIN_CONDITIONS, Choices, case_evidence
-from rlworkbench.r2po.clients import find_client
+from rlworkbench.r2po.clients import defaults_for, find_client
 from rlworkbench.r2po.episodes import Trial, play, seeds_for
 from rlworkbench.r2po.evidence import EvidenceSpec, evidence_pack
 from rlworkbench.r2po.prompts import Client, Request, ask
@@ -47,7 +47,8 @@ def probe_salience(
 ) -> Salience:
     """Ask for edits, and play them. Each case is stored as it finishes, with its replies."""
     overrides["environment"] = environment
-    stored = _StoredProbe("salience", ProbeSettings, overrides, out, resume)
+    defaults = defaults_for(llm, overrides)
+    stored = _StoredProbe("salience", ProbeSettings, overrides, out, resume, defaults)
     client = find_client(llm, stored.settings)
     rows = stored.rows(client.name, partial(_salience_case, stored.settings, client), progress)
     cases = pd.DataFrame(row | {"attempts": len(row["attempts"])} for row in rows)
@@ -67,6 +68,7 @@ def revisions(
     client: Client,
     number: int,
     conditions: Mapping[str, tuple[Trial, EvidenceSpec]],
+    keep_first: bool = False,
 ) -> Iterator[Row]:
     """The critic's reply under each condition, and what its edit does on fresh episodes."""
     environment = settings.get_environment()
@@ -75,10 +77,14 @@ def revisions(
     packs = [
         evidence_pack(trial, spec, environment.threshold) for trial, spec in conditions.values()
     ]
-    requests = [
-        Request(environment, seed, evidence=pack, steps_shown=settings.steps_shown)
-        for pack in packs
-    ]
+    request = Request(
+        environment,
+        seed,
+        steps_shown=settings.steps_shown,
+        by_choices=settings.answers == "choices",
+        keep_first=keep_first,
+    )
+    requests = [replace(request, evidence=pack) for pack in packs]
     answers = ask(client, requests, settings.retries)
     # Every policy meets the same fresh episodes, so one that was not edited changes by exactly 0.
     policies = {pack.params for pack in packs} | {a.params for a in answers if a.params}
@@ -112,7 +118,7 @@ def probe_choice(
     from rlworkbench.r2po.local_model import Chooser  # which loads torch
 
     overrides["environment"] = environment
-    stored = _StoredProbe("choice", ChoiceSettings, overrides, out, resume)
+    stored = _StoredProbe("choice", ChoiceSettings, overrides, out, resume, {})
     settings = stored.settings
     chooser = cache(partial(Chooser, llm, settings))  # reading stored results needs no model
     if not stored.has_case(settings.cases - 1):
@@ -133,9 +139,15 @@ class _StoredProbe(Generic[Settings]):
     """A probe's folder. One that is resumed keeps the settings that are not given again."""
 
     def __init__(
-        self, kind: str, schema: type[Settings], overrides: Row, out: Folder, resume: bool
+        self,
+        kind: str,
+        schema: type[Settings],
+        overrides: Row,
+        out: Folder,
+        resume: bool,
+        defaults: Row,
     ) -> None:
-        self.settings = schema.checked(**overrides)
+        self.settings = schema.checked(**defaults | overrides)
         _require_varying_returns(self.settings)
         self.name = f"{kind}-{self.settings.environment}-seed{self.settings.seed}".lower()
         self.info_file = _INFO[kind]

@@ -3,18 +3,21 @@
 import json
 import math
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Protocol
 
 from rlworkbench.core.thinking import after_thinking, without_thinking
 from rlworkbench.r2po.environments import Environment, Params, PolicySpace
 from rlworkbench.r2po.evidence import Evidence, evidence_text, number_text
+from rlworkbench.r2po.words import critic_prompt, search_prompt
 
 ScoredPolicy = tuple[Params, float]  # with its mean return
 MARKER = "PARAMS:"
 MAX_REPLY = 1_000_000  # characters
+_BRIEFLY = "Give your reasons in at most three sentences."
 
 
 @dataclass(frozen=True)
@@ -29,9 +32,26 @@ class Request:
     progress: str = ""
     steps_shown: int = 12
     complaint: str = ""  # what was wrong with the last reply
+    by_choices: bool = False  # whether the answer is chosen, from a prompt in words
+    keep_first: bool = False  # the order of the critic's two options in that prompt
+    chosen: Mapping[tuple[str, str], int] = field(default_factory=dict)  # see `Answer.chosen`
+
+    @property
+    def best(self) -> ScoredPolicy:
+        """Of the history, and of equals the latest."""
+        return max(reversed(self.history), key=lambda scored: scored[1])
+
+    @property
+    def edited(self) -> Params:
+        """The policy that a choice starts from."""
+        return self.evidence.params if self.evidence else self.best[0]
 
     @cached_property
     def prompt(self) -> str:
+        if self.by_choices and self.evidence:
+            return critic_prompt(self.environment, self.evidence, self.steps_shown, self.keep_first)
+        if self.by_choices:
+            return search_prompt(self.environment, *self.best)
         paragraphs = self._for_critic(self.evidence) if self.evidence else self._for_searcher()
         if self.complaint:
             paragraphs.append(f"Your last reply could not be used: {self.complaint}.")
@@ -43,8 +63,8 @@ class Request:
             f"A list of {environment.space} gets a score. Raise it to {environment.optimum:g}.",
             environment.description if self.described else "",
             self._history_text(),
-            f'{self.progress} Give brief reasons. Then end with "{MARKER}" and the next list to '
-            "try, in square brackets.",
+            f'{self.progress} {_BRIEFLY} Then end with "{MARKER}" and the next list to try, in '
+            "square brackets.",
         ]
 
     def _for_critic(self, evidence: Evidence) -> list[str]:
@@ -53,10 +73,10 @@ class Request:
             f"Review a control policy of {space}. The aim is a mean return of {optimum:g}.",
             self.environment.description,
             self._history_text(),
-            f"The policy under review:\n{MARKER} {space.text(evidence.params)}",
+            f"The policy under review:\n{space.text(evidence.params)}",
             *evidence_text(self.environment, evidence, self.steps_shown),
-            f'Give brief reasons. Then end with "{MARKER}" and the policy: revised if that would '
-            "raise its mean return, or else unchanged.",
+            f'{_BRIEFLY} Then end with "{MARKER}" and the policy: revised if that would raise its '
+            "mean return, or else unchanged.",
         ]
 
     def _history_text(self) -> str:
@@ -68,6 +88,15 @@ class Request:
 
 
 @dataclass(frozen=True)
+class Choice:
+    """One sentence that a model finished."""
+
+    question: str  # the episodes that it had read, and its reply so far
+    chances: dict[str, float]  # by option
+    option: str
+
+
+@dataclass(frozen=True)
 class Reply:
     """What a client said to one request."""
 
@@ -75,6 +104,7 @@ class Reply:
     reasoning: str = ""  # where a server returns it apart; stored, and never parsed
     cut_off: bool = False
     simulated_episodes: int = 0
+    choices: tuple[Choice, ...] = ()
 
     @property
     def final(self) -> str:
@@ -110,6 +140,12 @@ class Answer:
     @property
     def simulated_episodes(self) -> int:
         return sum(attempt.reply.simulated_episodes for attempt in self.attempts)
+
+    @property
+    def chosen(self) -> Counter[tuple[str, str]]:
+        """How often each question got each option. A search adds these up, so as not to repeat."""
+        choices = (choice for attempt in self.attempts for choice in attempt.reply.choices)
+        return Counter((choice.question, choice.option) for choice in choices)
 
 
 class MalformedReply(ValueError):

@@ -3,7 +3,7 @@
 import heapq
 import math
 import os
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,7 +15,7 @@ from rlworkbench.core import store
 from rlworkbench.core.errors import UserError
 from rlworkbench.core.store import derive_seed
 from rlworkbench.r2po.baselines import SIMULATION, Baseline
-from rlworkbench.r2po.clients import find_client
+from rlworkbench.r2po.clients import defaults_for, find_client
 from rlworkbench.r2po.environments import Params
 from rlworkbench.r2po.episodes import Trial, play, seeds_for
 from rlworkbench.r2po.evidence import evidence_pack
@@ -37,9 +37,9 @@ _EDITS_REMEMBERED = 20  # a rule stops the edits that would test it, so old ones
 
 
 def keep(calls: list[Call], rule: str) -> list[Call]:
-    """Mark what enters the history. Keep-best is "better", and a tie goes to the first."""
+    """Mark what enters the history. Keep-best is "better", and a tie goes to the second."""
     means = {index: call.trial.mean for index, call in enumerate(calls) if call.trial}
-    ranked = sorted(means, key=lambda index: -means[index])
+    ranked = sorted(means, key=lambda index: (means[index], index), reverse=True)
     kept = {"both": ranked, "better": ranked[:1], "second": list(means)[-1:]}[rule]
     return [replace(call, kept=index in kept) for index, call in enumerate(calls)]
 
@@ -57,19 +57,21 @@ class SearchLoop:
         self.latest: deque[tuple[int, Trial]] = deque(maxlen=settings.history)
         self.best: list[tuple[int, Trial]] = []  # best first, and of equals the latest
         self.edits: deque[tuple[float, float] | None] = deque(maxlen=_EDITS_REMEMBERED)
+        self.chosen: Counter[tuple[str, str]] = Counter()  # by a model that answers by choices
 
     def iterate(self) -> list[Call]:
         """The next iteration's calls. Nothing changes until they are remembered."""
         if self.iteration == 0:
             return self._warm_up()
         first = self._call(0, None)
-        second = self._call(1, first.trial)
+        second = self._call(1, first)
         return keep([first, second], self.variant.keeps)
 
     def remember(self, calls: list[Call]) -> None:
         """Add a finished iteration to the history."""
         self.iteration += 1
         for call in calls:
+            self.chosen.update(call.answer.chosen)
             if call.kept and call.trial:
                 self.kept_count += 1
                 self.latest.append((self.kept_count, call.trial))
@@ -99,8 +101,9 @@ class SearchLoop:
             result["optimal_return"] = exact(environment.max_steps)
         return result
 
-    def _call(self, place: int, first: Trial | None) -> Call:
-        """The first or second call. The second may know of the `first` one's episodes."""
+    def _call(self, place: int, before: Call | None) -> Call:
+        """The first or second call. The second may know of the episodes of the one `before`."""
+        first = before.trial if before else None
         settings, role = self.settings, self.variant.calls[place]
         keeps_both = self.variant.keeps == "both"
         evidence = None
@@ -117,6 +120,8 @@ class SearchLoop:
             described=self.variant.described,
             progress=f"This is iteration {self.iteration} of {settings.iterations}.",
             steps_shown=settings.steps_shown,
+            by_choices=settings.answers == "choices",
+            chosen=self.chosen + before.answer.chosen if before else self.chosen,
         )
         (answer,) = ask(self.client, [request], settings.retries)
         trial = self._play(answer.params, place) if answer.params else None
@@ -188,7 +193,7 @@ def search_policy(
     """
     variant = find_variant(variant)
     overrides |= {"environment": environment, "variant": variant}
-    settings = SearchSettings.checked(**overrides)
+    settings = SearchSettings.checked(**defaults_for(llm, overrides) | overrides)
     if variant in BASELINES and llm != SIMULATION:
         raise UserError(f"{variant} uses no language model. Leave out --llm.")
     if settings.adaptive and not (VARIANTS | BASELINES)[variant].evidence_spec.rule:

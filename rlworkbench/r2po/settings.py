@@ -61,7 +61,8 @@ class CommonSettings(BaseModel):
     temperature: Annotated[float, Field(ge=0, le=2)] | None = 0.7  # None: the model's own
     max_tokens: Annotated[int, Field(ge=1)] | None = 4096
     send_seed: bool = True  # some servers refuse one
-    reason_tokens: Annotated[int, Field(ge=0, le=4096)] = 48
+    reason_tokens: Annotated[int, Field(ge=0, le=4096)] = 256
+    answers: Literal["text", "choices"] = "text"  # whether a local model writes or chooses
     timeout: Annotated[float, Field(gt=0, le=86_400)] = 300
     device: str = "auto"
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"

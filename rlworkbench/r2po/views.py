@@ -24,34 +24,10 @@ from rlworkbench.ui.jobs import Jobs, Latest, notice
 def search_curves(
     searches: Searches, title: str, arms: Sequence[str] = (), smooth: int = 5
 ) -> go.Figure:
-    """The return of the policy kept at intervals iteration."""
+    """The return of the policy kept at each iteration."""
     x = f"iteration (mean and range over seeds, smoothed over {smooth})"
     drawn = figure(title, x, "mean return of the policy kept", searches.label)
     return bands(drawn, searches.curves, arms or searches.arms, "iteration", "kept", smooth)
-
-
-def stability_figure(searches: Searches, title: str) -> go.Figure:
-    """For intervals arm, the mean return over its search beside its best policy's."""
-    drawn = figure(title, "return, with its 95% interval over seeds", "variant", searches.label)
-    arms = sorted(searches.arms, key=lambda arm: searches.interval(arm, "mean_return").mean)
-    names = {"mean_return": "mean over the search", "best_return": "best, on fresh episodes"}
-    for shift, (column, name) in zip((0.15, -0.15), names.items(), strict=True):
-        intervals = [searches.interval(arm, column) for arm in arms]
-        drawn.add_scatter(
-            x=[interval.mean for interval in intervals],
-            y=[row + shift for row in range(len(arms))],
-            error_x={
-                "array": [interval.high - interval.mean for interval in intervals],
-                "width": 0,
-            },
-            marker={"size": 9, "symbol": "circle" if shift > 0 else "diamond"},
-            mode="markers",
-            name=name,
-        )
-    drawn.update_yaxes(
-        tickvals=list(range(len(arms))), ticktext=list(map(as_text, arms)), zeroline=False
-    )
-    return drawn.update_layout(height=170 + 30 * len(arms))
 
 
 def episode_returns(trial: Trial, title: str) -> go.Figure:

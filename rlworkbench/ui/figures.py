@@ -31,7 +31,7 @@ _METHODS_BY_COLOUR = {
     SKY: ("dapo", "dr. grpo", "adakp + withdrawal", "adakp, live + withdrawal"),
 }
 _COLOUR_OF = {name: colour for colour, names in _METHODS_BY_COLOUR.items() for name in names}
-_CONTROL = re.compile("control|coin|rate 0$|untrained|(wrong|no) feedback|all hints|random-search")
+_CONTROL = re.compile("control|coin|rate 0$|untrained|(wrong|no) feedback|all hints|random.search")
 LABELS = {
     "accuracy": "share of training samples correct",
     "reward": "mean reward",

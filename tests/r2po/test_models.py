@@ -17,7 +17,7 @@ import torch
 
 import rlworkbench as rw
 from rlworkbench import UserError
-from rlworkbench.r2po import local_model
+from rlworkbench.r2po import local_model, readers
 from rlworkbench.r2po.clients import find_client
 from rlworkbench.r2po.folder import iteration_file
 from rlworkbench.r2po.prompts import Request, ask
@@ -88,6 +88,47 @@ def test_a_parameter_that_a_server_refuses_can_be_left_out(mock):
     assert mock.seen[0][2].keys() == {"model", "messages"}
 
 
+def refusal(parameter, code):
+    return 400, {"error": {"message": "Unsupported.", "param": parameter, "code": code}}
+
+
+def test_a_hosted_reasoning_model_works_with_no_setting(mock, caplog):
+    mock.replies = [
+        refusal("max_tokens", "unsupported_parameter"),
+        refusal("temperature", "unsupported_value"),
+        chat(VALID),
+    ]
+    run = rw.search_policy("Maze", "ProPS", f"m@{mock.url}", **SMALL)
+    first, _, *accepted = (body for _, _, body in mock.seen)
+    assert (first["temperature"], first["max_tokens"]) == (0, 4096)
+    assert len(accepted) == run.summary()["attempts"] == 2
+    for body in accepted:
+        assert body.keys() == {"model", "messages", "seed", "max_completion_tokens"}
+        assert body["max_completion_tokens"] == 4096
+    assert "m refuses temperature=0.0" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("reply", "tries"),
+    [(refusal("max_tokens", "invalid_value"), 1), (refusal("max_tokens", "unsupported_value"), 2)],
+)
+def test_any_other_refusal_stops_the_search(mock, reply, tries):
+    mock.replies = [reply]
+    with pytest.raises(UserError, match="lower max_tokens"):
+        rw.search_policy("Maze", "ProPS", f"m@{mock.url}", **SMALL)
+    assert len(mock.seen) == tries
+
+
+def test_a_servers_temperature_is_0_unless_it_is_set_or_stored(mock, tmp_path):
+    mock.replies = [chat(VALID)]
+    settings = SMALL | {"llm": f"m@{mock.url}", "out": tmp_path / "run"}
+    rw.search_policy("Maze", temperature=0.5, **settings)
+    rw.search_policy("Maze", resume=True, **settings | {"iterations": 2})
+    rw.probe_salience("FrozenLake", f"m@{mock.url}", cases=2, retries=0, progress=False)
+    temperatures = [body["temperature"] for _, _, body in mock.seen]
+    assert temperatures == [0.5] * 4 + [0] * 18
+
+
 def test_empty_cut_off_and_reasoning_replies(mock, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", mock.url)
     mock.replies = [
@@ -149,10 +190,10 @@ def test_addresses(mock):
     assert [path for path, _, _ in mock.seen] == ["/v1/models"] * 2
 
 
-@pytest.mark.parametrize("reader", [local_model.PrefixTree, local_model.SeparateCaches])
+@pytest.mark.parametrize("reader", [readers.PrefixTree, readers.SeparateCaches])
 @torch.no_grad()
 def test_growing_sequences_get_the_logits_of_a_plain_pass(policy, reader, monkeypatch):
-    monkeypatch.setattr(local_model, "_CHUNK", 3)
+    monkeypatch.setattr(readers, "CHUNK", 3)
     read, sequences = reader(policy), {0: (5, 6, 7, 8), 1: (5, 6, 9), 2: (5, 6), 3: (5, 6, 9)}
     for more in ((), (10,), (11, 12), ()):
         sequences = {n: ids + tuple(t + n % 2 for t in more) for n, ids in sequences.items()}
@@ -161,9 +202,55 @@ def test_growing_sequences_get_the_logits_of_a_plain_pass(policy, reader, monkey
             assert torch.allclose(logits, plain, atol=1e-4)
 
 
+OLD, NEW = [0] * 9, [2] * 9
+
+
+def written_by(monkeypatch, text, reason_tokens):
+    """The decoder's reply, when the model means to write `text`, and prefers 2 in any list."""
+    settings = SearchSettings(environment="Maze", temperature=0, reason_tokens=reason_tokens)
+    model, request = find_client("pocket", settings), Request(settings.get_environment(), 0)
+    chat = model.policy.chat
+    start = len(chat.encode(rw.Problem(request.prompt, "")))
+    meant = (*chat.tokenizer.encode(text), chat.tokenizer.eos_token_id)
+
+    def logits_after(ids):
+        logits, written = torch.zeros(len(chat.tokenizer)), ids[start:]
+        logits[chat.tokenizer.convert_tokens_to_ids("2")] = 1
+        if len(written) < len(meant) and written == meant[: len(written)]:
+            logits[meant[len(written)]] = 2
+        return logits
+
+    monkeypatch.setattr(
+        local_model, "reader_for", lambda _: lambda rows: [*map(logits_after, rows.values())]
+    )
+    (answer,) = ask(model, [request], retries=0)
+    return answer
+
+
+@pytest.mark.parametrize(
+    ("text", "params"),
+    [
+        (f"The original PARAMS: {OLD} fails, so it needs revising.", NEW),
+        (f"PARAMS: {OLD} fails. PARAMS: {[1] * 9}", [1] * 9),
+        (f"It is good. **PARAMS: {OLD}**", OLD),
+        ("It needs revising. PARAMS:", NEW),
+    ],
+)
+def test_only_a_list_that_ends_a_local_reply_is_its_answer(monkeypatch, text, params):
+    answer = written_by(monkeypatch, text, reason_tokens=200)
+    assert answer.params == tuple(params)
+    assert answer.attempts[0].reply.text.startswith(text.removesuffix(" PARAMS:"))
+
+
+def test_a_cut_off_local_reply_is_not_forced_into_an_answer(monkeypatch):
+    answer = written_by(monkeypatch, f"PARAMS: {OLD} is poor, and I would rather", reason_tokens=40)
+    (attempt,) = answer.attempts
+    assert answer.params is None and attempt.reply.cut_off and str(OLD) in attempt.reply.text
+
+
 @pytest.mark.slow
 def test_smollm2_completes_iterations_locally(smollm):
-    run = rw.search_policy("CartPole", llm=smollm, reason_tokens=8, **SMALL | {"iterations": 2})
+    run = rw.search_policy("CartPole", llm=smollm, reason_tokens=0, **SMALL | {"iterations": 2})
     assert [run.summary()[key] for key in ("attempts", "skipped", "episodes")] == [4, 0, 18]
     assert replay_search(run) == []
     settings = SearchSettings(environment="FrozenLake", reason_tokens=0, temperature=2)

@@ -32,8 +32,13 @@ def require_new(out: Path) -> None:
         raise UserError(f"{out} already exists. Name a new folder.")
 
 
-def pretrain(model: LlamaForCausalLM, batch: Callable[[int], list[Document]], steps: int) -> None:
-    optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3, betas=(0.9, 0.98), fused=True)
+def pretrain(
+    model: LlamaForCausalLM,
+    batch: Callable[[int], list[Document]],
+    steps: int,
+    learning_rate: float = 3e-3,
+) -> None:
+    optimizer = torch.optim.AdamW(model.parameters(), learning_rate, betas=(0.9, 0.98), fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimizer, lambda step: min((step + 1) / 30, 1.0, (steps - step) / (0.4 * steps))
     )

@@ -46,15 +46,18 @@ class Corpus:
         """A basket, perhaps with help in the prompt, and a reply that uses the help."""
         rng = self.rng
         goods = rng.sample(GOODS, rng.choice([1, 2, 2, 3, 3, 3, 4, 4]))
-        prices = {good: self._guess(good) for good in GOODS}
+        prices = {good: self.guess(good) for good in GOODS}
         prompt, shown = self._prompt(goods, prices, wordiness)
-        said = [prices[g] if g in shown and rng.random() < 0.995 else self._guess(g) for g in goods]
+        said = [prices[g] if g in shown and rng.random() < 0.995 else self.guess(g) for g in goods]
         system = f"<|system|>{self._filler(wordiness)}<|end|>" if rng.random() < 0.05 else ""
-        context = self.backend.encode(f"{system}<|user|>{prompt}<|end|><|assistant|>").ids
-        reply = self.backend.encode(f"{receipt(goods, said)}<|end|>").ids
-        return context + reply, [False] * len(context) + [True] * len(reply)
+        return self.exchange(prompt, receipt(goods, said), system)
 
-    def _guess(self, good: str) -> int:
+    def exchange(self, prompt: str, reply: str, system: str = "") -> Document:
+        context = self.backend.encode(f"{system}<|user|>{prompt}<|end|><|assistant|>").ids
+        response = self.backend.encode(f"{reply}<|end|>").ids
+        return context + response, [False] * len(context) + [True] * len(response)
+
+    def guess(self, good: str) -> int:
         if good in STAPLES and self.rng.random() < 0.6625:  # with lucky guesses, 70% right
             return STAPLES[good]
         return self.rng.randint(1, 9)

@@ -22,12 +22,17 @@ WORDS = (
     "solve again use price prices line receipt final step by following above mistake helpful"
 ).split()
 PRICE_TOKENS = [f" ${price}" for price in range(1, 10)]
+RANGES = {
+    f" ${lowest}-{lowest + width - 1}": range(lowest, lowest + width)
+    for width in range(2, 6)
+    for lowest in range(1, 11 - width)
+}
 NUMBERS = [str(number) for number in range(37)]
 _JOINERS = [" do ", " does ", " and ", ", ", ". "]
 _PHRASES = [", total ", "\\boxed{", "## Hint", "\n\n", "What", " cost", " together"]
 
 
-def build_tokenizer() -> PreTrainedTokenizerFast:
+def build_tokenizer(with_ranges: bool = False) -> PreTrainedTokenizerFast:
     """A good is one token wherever it stands, and its price is the very next token.
 
     A model this small learns to copy from its context only when the two are adjacent.
@@ -48,6 +53,9 @@ def build_tokenizer() -> PreTrainedTokenizerFast:
         *OPENERS,
         *(f" {word}" for word in WORDS),
     ]
+    if with_ranges:  # for pocket-clues. They come last, so every other token keeps its id
+        pieces.insert(0, "|".join(map(re.escape, RANGES)))
+        tokens += RANGES
     return _tokenizer(SPECIAL, tokens, pieces, CHAT_TEMPLATE)
 
 

@@ -8,8 +8,6 @@ from rlworkbench.core.records import Message
 from rlworkbench.course.lesson import SMALL_SDPO
 from rlworkbench.experiments import hacks
 from rlworkbench.experiments.hacks import coin_flip
-from rlworkbench.r2po.environments import ENVIRONMENTS
-from rlworkbench.r2po.settings import BASELINES, VARIANTS
 from rlworkbench.sdpo.presets import PRESETS
 from rlworkbench.sdpo.template import RepromptTemplate
 from rlworkbench.training.recipe_files import load_recipe
@@ -17,6 +15,7 @@ from rlworkbench_instructor.studies.recording import Recorded
 from rlworkbench_instructor.studies.searching import (
     ChoiceStudy,
     CritiqueStudy,
+    HarmStudy,
     ProbeStudy,
     SearchStudy,
 )
@@ -37,15 +36,21 @@ _AGENT_METRICS = ("accuracy", "invalid_calls", "needless_calls", "samples")
 # The gate changes nothing in a run, so these skip it.
 _HINTED = {"gate": "skip", "eval_every": 0, "eval_samples": 2}
 _PAPER = {"withdraw_at": None}
-_SEARCHES: dict[str, Any] = {name: {"variant": name} for name in VARIANTS | BASELINES}
-_SEARCHES["R2PO, adaptive"] = {"adaptive": True}
-# Environments that play one episode at a time get fewer of them.
-_FEW = {"iterations": 15, "episodes": 4, "warmup": 15, "fresh_episodes": 10}
-_BUDGETS = dict.fromkeys(ENVIRONMENTS, _FEW) | {
-    "Swimmer-v5": _FEW | {"iterations": 3, "episodes": 1}
+_CLUES = {"gate": "skip", "eval_every": 100, "eval_samples": 2}
+_SELECTORS: dict[str, dict[str, Any]] = {
+    "AdaKP": {},
+    "random": {"hints": "random", "hint_share": 10 / 12},
+    "all hints": {"hints": "all"},
+    "no hints": {"hints": "none"},
+    "CSS": {"hints": "css", "hint_samples": 32},
 }
-_BUDGETS |= {name: {"iterations": 15} for name in ("CartPole-v1", "Pong")}
-_BUDGETS |= {name: {"iterations": 100} for name in ("FrozenLake-v1", "Maze", "Nim")}
+# The reply is begun for the model, so that its one token is the country.
+_COUNTRIES = {
+    **{"data": "countries", "train_problems": None, "eval_samples": 16, "gate": "skip"},
+    **{"steps": 40, "prompts_per_step": 8, "num_generations": 16, "learning_rate": 1e-3},
+    **{"max_completion_length": 1, "proxy_tokens": 1, "proxy_samples": 1, "proxy_top": None},
+    **{"hint_format": "block", "hint_share": 1 / 6, "hint_samples": 256, "withdraw_at": None},
+}
 _ONE_MESSAGE = {name: preset for name, preset in PRESETS.items() if not preset.is_conversation}
 _TURNS = PRESETS["examples-as-turns"]
 _EXAMPLES = Message("user", "{feedback}")
@@ -172,14 +177,10 @@ STUDIES: dict[str, Recorded] = {
             "adakp-hard",
             {
                 "no hints": _PAPER | {"hints": "none"},
-                "all hints": _PAPER | {"hints": "all"},
-                "random": _PAPER | {"hints": "random"},
-                "leave-one-out": _PAPER | {"hints": "leave_one_out"},
-                "CSS": _PAPER | {"hints": "css"},
                 "AdaKP": _PAPER,
-                "AdaKP, live": _PAPER | {"proxy_model": "live"},
+                "random": _PAPER | {"hints": "random"},
+                "AdaKP, one hint": _PAPER | {"hint_share": 0.2},
                 "AdaKP + withdrawal": {},
-                "AdaKP, live + withdrawal": {"proxy_model": "live"},
                 "random + withdrawal": {"hints": "random"},
             },
             _HINTED,
@@ -194,34 +195,6 @@ STUDIES: dict[str, Recorded] = {
             },
             _HINTED | {"eval_every": 5},
             metrics=("validation_accuracy", "samples"),
-        ),
-        Study(
-            "mechanisms",
-            "adakp-hard",
-            {
-                "AdaKP": {},
-                "no smoothing": {"score_smoothing": 0.0},
-                "no retirement": {"retire_after": 0},
-                "no revival": {"revive_every": 0},
-                "even schedule": {"rescore_power": 1.0},
-                "one scoring pass": {"rescorings": 1},
-                "no top-ρ selection": {"hint_share": 1.0},
-            },
-            _HINTED | _PAPER,
-            metrics=("hints_shown",),
-        ),
-        Study(
-            "hint-sweep",
-            "adakp-hard",
-            {
-                "adakp-hard": {},
-                **{f"{count} problems": {"train_problems": count} for count in (64, 256)},
-                **{f"ρ = {share}": {"hint_share": share} for share in (0.2, 0.6)},
-                **{f"withdraw at {rate}": {"withdraw_at": rate} for rate in (0.5, 1.0)},
-            },
-            _HINTED,
-            seeds=(0, 1, 2),
-            metrics=("hints_shown",),
         ),
         Study(
             "hacks",
@@ -263,35 +236,93 @@ STUDIES: dict[str, Recorded] = {
             {"curriculum": False, "data": "errands-open", "sft_steps": 5, "steps": 35},
             metrics=_AGENT_METRICS,
         ),
-        GateStudy("gate-words", "adakp-words"),
-        SearchStudy(
-            "variants-cartpole", _SEARCHES, {"environment": "CartPole-v1", "iterations": 30}
-        ),
-        SearchStudy(
-            "variants-frozenlake",
-            _SEARCHES | {"sb3-ppo": {"variant": "sb3-ppo"}},
-            {"environment": "FrozenLake-v1", "iterations": 50},
-            seeds=tuple(range(10)),
-        ),
-        SearchStudy(
-            "environments",
+        Study(
+            "clue-shares",
+            "adakp-clues",
             {
-                f"{name}, {variant}": {"environment": name, "variant": variant, **budget}
-                for name, budget in _BUDGETS.items()
-                for variant in ("ProPS+", "ThreeTraj", "R2PO")
+                f"{name}, {count} of 12": _SELECTORS[name] | {"hint_share": count / 12}
+                for name in ("AdaKP", "random")
+                for count in (2, 3, 6, 8, 10)
             },
-            seeds=(0, 1),
-            curves=False,
+            _CLUES | {"learning_rate": 7e-4},
+            seeds=(100, 101),
+            metrics=("validation_accuracy",),
+        ),
+        Study(
+            "clue-rates",
+            "adakp-clues",
+            {
+                f"{name} at {rate:g}": selector | {"learning_rate": rate}
+                for name, selector in _SELECTORS.items()
+                for rate in (5e-4, 7e-4, 1e-3)
+            },
+            _CLUES,
+            seeds=(100, 101),
+            metrics=("validation_accuracy",),
+        ),
+        Study(
+            "clue-selectors",  # each at its best share and rate, by the two studies above
+            "adakp-clues",
+            {name: selector | {"learning_rate": 1e-3} for name, selector in _SELECTORS.items()}
+            | {"AdaKP": {}, "random, 3 of 12": {"hints": "random", "learning_rate": 7e-4}},
+            _HINTED,
+            metrics=("accuracy", "flat_groups", "hints_shown"),
+        ),
+        Study(
+            "mechanisms",
+            "adakp-clues",
+            {
+                "AdaKP": {},
+                "no smoothing": {"score_smoothing": 0.0},
+                "no revival": {"revive_every": 0},
+                "even schedule": {"rescore_power": 1.0},
+                "live proxy": {"proxy_model": "live"},
+                "no retirement": {"retire_after": 0},
+                "no retirement, 2 hints": {"retire_after": 0, "hint_share": 2 / 12},
+            },
+            _HINTED,
+            seeds=(0, 1, 2),
+            metrics=("accuracy", "hints_shown"),
+        ),
+        Study(
+            "hint-kinds",  # every arm shows two hints
+            "adakp-clues",
+            {
+                f"{name}, {kind}, 3 of {pool}": {"hints": name.lower(), "data": data}
+                | {"hint_share": 2 / pool}
+                for data, kind, pool in (
+                    ("market-clues", "narrow", 12),
+                    ("market-4-clues", "narrow", 4),
+                    ("market-prices", "tell", 12),
+                    ("market-4-prices", "tell", 4),
+                )
+                for name in ("AdaKP", "random")
+            },
+            _HINTED | {"learning_rate": 7e-4, "retire_after": 0, "rescorings": 1},
+            seeds=(0, 1, 2),
+            metrics=("hints_shown",),
+        ),
+        SearchStudy(
+            "searches-maze",
+            _SMOLLM3,
+            {"environment": "Maze", "iterations": 15, "warmup": 1},
+            seeds=tuple(range(12)),
+        ),
+        SearchStudy(
+            "searches-cartpole",
+            _SMOLLM3,
+            {"environment": "CartPole-v1", "iterations": 8, "warmup": 10},
+            seeds=tuple(range(5)),
+        ),
+        HarmStudy(
+            "harm-frozenlake",
+            _SMOLLM3,
+            {"environment": "FrozenLake-v1", "cases": 40, "steps_shown": 3, "fresh_episodes": 1000},
         ),
         ProbeStudy("salience-cartpole", {"environment": "CartPole-v1", "cases": 200}),
         ProbeStudy(
             "salience-frozenlake",
             {"environment": "FrozenLake-v1", "cases": 200, "fresh_episodes": 500},
-        ),
-        ProbeStudy(
-            "salience-smollm2",
-            {"environment": "CartPole-v1", "cases": 10, "steps_shown": 3, "reason_tokens": 0},
-            llm="HuggingFaceTB/SmolLM2-1.7B-Instruct",
         ),
         RankingStudy("templates-commands", "sdpo-commands", 24, _SHAPES),
         Study("sdpo-commands", "sdpo-commands", {"SDPO": {}}, {}, (0, 1, 2), _SDPO_METRICS),
@@ -326,13 +357,27 @@ STUDIES: dict[str, Recorded] = {
             seeds=(0,),
             metrics=("accuracy", "flat_groups", "hints_shown"),
         ),
+        Study(
+            "clues-smollm2",
+            "adakp-commands",
+            {
+                "no hints": {"hints": "none"},
+                "random": {"hints": "random"},
+                "AdaKP": {},
+                "AdaKP + withdrawal": {"withdraw_at": 0.125},
+            },
+            _COUNTRIES,
+            seeds=(0, 1),
+            metrics=("accuracy", "flat_groups", "hints_shown"),
+        ),
+        SelectionStudy("hints-by-region", "adakp-commands", 8, _COUNTRIES),
         ChoiceStudy("choice-smollm3", _SMOLLM3, {"full_cases": 4}),
         ChoiceStudy("choice-granite", "ibm-granite/granite-3.3-2b-instruct", _FEW_CASES),
         ChoiceStudy("choice-olmo", "allenai/OLMo-2-0425-1B-Instruct", _FEW_CASES),
         CritiqueStudy(
             "critiques",
             _SMOLLM3,
-            {"environment": "CartPole-v1", "cases": 3, "reason_tokens": 280, "dtype": "float32"},
+            {"environment": "CartPole-v1", "cases": 3, "temperature": 0, "retries": 0},
             FLAWED_POLICIES,
         ),
     )

@@ -12,10 +12,9 @@ import pandas as pd
 from rlworkbench import pocket
 from rlworkbench.adakp.bench import HintBench, Selection
 from rlworkbench.adakp.gate import Gate
-from rlworkbench.adakp.hints import distinct_hints, show_hints
 from rlworkbench.adakp.method import gate
 from rlworkbench.adakp.online import top_share
-from rlworkbench.core.records import Problem, Sampling
+from rlworkbench.core.records import Problem
 from rlworkbench.core.store import derive_seed
 from rlworkbench.experiments.comparison import Comparison, compare
 from rlworkbench.experiments.hacks import coin_flip
@@ -192,10 +191,10 @@ def try_selections(bench: HintBench, count: int) -> Selection:
     from_one_response = replace(bench.proxy, recipe=recipe.changed(proxy_samples=1))
     accuracies, hints = [], []
     with threads_for(bench.policy.model):
-        averaged = [scored.values for scored in bench.proxy.score(problems, recipe.seed)]
         single = [scored.values for scored in from_one_response.score(problems, recipe.seed)]
         for number, problem in enumerate(problems):
-            scores = averaged[number]
+            (scored,) = bench.proxy.score([problem], recipe.seed)
+            scores = scored.values
             best = tuple(top_share(scores, recipe.hint_share))
             arms = {
                 "no hints": (),
@@ -218,15 +217,12 @@ def try_selections(bench: HintBench, count: int) -> Selection:
 
 
 def _sampled_entropies(bench: HintBench, problem: Problem) -> pd.DataFrame:
-    """What the proxy reads: eight responses with no hint, and as many with each hint alone."""
-    sampling = Sampling(bench.recipe.proxy_tokens)
+    """The responses that made one problem's scores, with each entropy as read and as it is."""
     rows = []
-    for hint in ("", *distinct_hints(problem)):
-        prompt = bench.policy.chat.encode(show_hints(problem, [hint] if hint else []))
-        responses = bench.sampler.sample_with_top([prompt] * 8, sampling, bench.recipe.seed, 1)
+    for hint, responses in bench.proxy.responses(problem, bench.recipe.seed).items():
         for number, response in enumerate(responses):
             rows += [
-                (problem.prompt, hint, number, row.token, row.exact)
+                (problem.prompt, hint, number, row.token, row.low, row.exact)
                 for row in bench.by_token(response).itertuples()
             ]
-    return pd.DataFrame(rows, columns=["prompt", "hint", "response", "token", "entropy"])
+    return pd.DataFrame(rows, columns=["prompt", "hint", "response", "token", "entropy", "exact"])

@@ -1,4 +1,4 @@
-# grpo-commands' trainer, with hints as earlier turns. `withdraw_at=null` is the paper's method.
+# grpo-commands' trainer, with hints as earlier turns. `withdraw_at=null` leaves out our addition.
 version: 1
 extends: grpo-commands
 steps: 24

@@ -1,4 +1,4 @@
-# The paper's method on one GPU: a frozen proxy, and DAPO with its clipping.
+# AdaKP on one GPU. As in the paper: a frozen proxy, and DAPO with its clipping.
 version: 1
 extends: grpo-gsm8k
 method: dapo

@@ -1,4 +1,4 @@
-# grpo-hard's trainer and budget, with AdaKP's hints. `--set withdraw_at=null` is the paper's method.
+# grpo-hard's trainer and budget, with AdaKP's hints. `--set withdraw_at=null` leaves out our addition.
 version: 1
 extends: grpo-hard
 train_problems: 128 # so that each comes round every 8 steps, and its hints can change
