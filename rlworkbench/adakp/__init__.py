@@ -9,7 +9,8 @@
 - `clues` and `countries`: tasks whose hints narrow an answer without telling it.
 - `bench` and `views`: the lessons' measurements and figures. `recipes/` has the built-in recipes.
 
-Reading hints from a file, and laying them out in a prompt, belong to `rlworkbench.tasks`.
+Its settings are in `rlworkbench.recipe`, with all the others. Reading hints from a file, and laying
+them out in a prompt, belong to `rlworkbench.tasks`, since any method may show them.
 """
 
 from rlworkbench.core.startup import lazy_names

@@ -16,6 +16,7 @@ from rlworkbench_instructor.studies.recording import (
 from rlworkbench_instructor.studies.searching import (
     ChoiceStudy,
     CritiqueStudy,
+    HarmStudy,
     ProbeStudy,
     SearchStudy,
 )
@@ -27,7 +28,11 @@ def test_recorded_studies_are_current(study):
     assert changes_since_recording(study) == [], f"run: rlwb studies {study.name}"
     found = load_study(study.name)
     if isinstance(study, Study | SearchStudy):
-        assert all(list(found.values(arm).index) == list(study.seeds) for arm in study.arms)
+        assert all(list(found.values(arm).index) == list(study.seeds) for arm in found.arms)
+        assert set(found.arms) >= set(study.arms if isinstance(study, Study) else study.variants)
+    elif isinstance(study, HarmStudy):
+        counts = found.groupby(["condition", "keep_first"])["case"].nunique()
+        assert list(counts[["median", "worst"]]) == [study.settings["cases"]] * 4
     elif isinstance(study, ProbeStudy):
         assert set(found.cases.groupby("condition").size()) == {study.settings["cases"]}
         assert set(found.cases["condition"]) == {*CONDITIONS, CONTROL}
@@ -65,7 +70,7 @@ def test_changed_code_makes_a_study_stale(study, name, changed, monkeypatch):
 
 
 def test_each_result_file_has_its_study_and_its_kind():
-    kinds = {path.stem: json.loads(path.read_bytes())["kind"] for path in FOLDER.iterdir()}
+    kinds = {path.stem: json.loads(path.read_bytes())["kind"] for path in FOLDER.glob("*.json")}
     assert kinds == {name: study.kind for name, study in STUDIES.items()}
 
 

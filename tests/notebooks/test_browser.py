@@ -212,16 +212,18 @@ def test_the_search_views_in_jupyterlab(page, lab, tmp_path):
         "from rlworkbench import course, r2po; lesson = course.start_lesson(llm='simulation')\n"
         "cart = r2po.find_environment('cartpole')",
         "r2po.animate_episode(cart, (0, 0, 0, 0, 0, 1, 0, 0, 0, 0), 0, 'Falls')",
-        lesson_explorer("09_r2po", "variants-frozenlake"),
+        lesson_explorer("09_r2po", "def exchange"),
         lesson_explorer("10_salience_bias", "def good_policy", "def critique"),
     ]
     outputs = run_cells(page, lab, tmp_path, sources)
-    film, curves, evidence = (outputs.nth(number) for number in (1, 2, 3))
+    film, calls, evidence = (outputs.nth(number) for number in (1, 2, 3))
     expect(evidence).to_contain_text("Its worst episode")
     evidence.get_by_role("button", name="worst").click()
     expect(evidence).not_to_contain_text("Its worst episode")
-    curves.locator("select").nth(1).select_option(label="ProPS+")
-    expect(curves.locator(".gtitle")).to_contain_text("ProPS minus ProPS+: 0.00")
+    expect(calls).to_contain_text("Its median episode")
+    calls.locator("select").select_option(label="ProPS+")
+    expect(calls).to_contain_text("the search call")
+    expect(calls).not_to_contain_text("Its median episode")
     pole = film.locator(".js-line").nth(1)
     last = pole.get_attribute("d")
     film.locator(".updatemenu-button").click()

@@ -107,9 +107,8 @@ def test_the_full_size_cell_trains_a_small_model(lesson, tmp_path, request):
     ]
     if asks := re.search("full_size_(search|probe)", cell.source):
         model, searches = request.getfixturevalue("smollm"), asks[1] == "search"
-        brief = {"steps_shown": 2, "reason_tokens": 0} | ({"warmup": 2} if searches else {})
         namespace = {"lesson": start_lesson("gpu", llm=model, model=model, steps=2 - searches)}
-        exec(cell.source.removesuffix(")") + "**brief)", namespace | {"brief": brief}, namespace)
+        exec(cell.source, namespace)
         found = namespace["full_run"].summary()
         assert (found["answered_by"], found["skipped"]) == (model, 0)
         return

@@ -187,7 +187,7 @@ def test_a_released_half_done_search_resumes_to_the_result_of_that_release(tmp_p
     [
         ('"episodes": 5', '"episodes": 0', r"damaged \(settings.episodes"),
         ('"answered_by"', '"answered"', r"damaged \(answered_by"),
-        ('"version": 1', '"version": 2', "Upgrade rlworkbench"),
+        ('"version": 1', '"version": 3', "Upgrade rlworkbench"),
     ],
 )
 def test_a_damaged_or_newer_search_is_refused(tmp_path, old, new, message):
