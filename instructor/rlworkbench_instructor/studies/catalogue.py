@@ -36,7 +36,7 @@ _AGENT_METRICS = ("accuracy", "invalid_calls", "needless_calls", "samples")
 # The gate changes nothing in a run, so these skip it.
 _HINTED = {"gate": "skip", "eval_every": 0, "eval_samples": 2}
 _PAPER = {"withdraw_at": None}
-_CLUES = {"gate": "skip", "eval_every": 100, "eval_samples": 2}
+_TUNING = {"gate": "skip", "steps": 100, "eval_every": 100, "eval_samples": 2}
 _SELECTORS: dict[str, dict[str, Any]] = {
     "AdaKP": {},
     "random": {"hints": "random", "hint_share": 10 / 12},
@@ -244,7 +244,7 @@ STUDIES: dict[str, Recorded] = {
                 for name in ("AdaKP", "random")
                 for count in (2, 3, 6, 8, 10)
             },
-            _CLUES | {"learning_rate": 7e-4},
+            _TUNING | {"learning_rate": 7e-4},
             seeds=(100, 101),
             metrics=("validation_accuracy",),
         ),
@@ -256,7 +256,7 @@ STUDIES: dict[str, Recorded] = {
                 for name, selector in _SELECTORS.items()
                 for rate in (5e-4, 7e-4, 1e-3)
             },
-            _CLUES,
+            _TUNING,
             seeds=(100, 101),
             metrics=("validation_accuracy",),
         ),
@@ -266,6 +266,7 @@ STUDIES: dict[str, Recorded] = {
             {name: selector | {"learning_rate": 1e-3} for name, selector in _SELECTORS.items()}
             | {"AdaKP": {}, "random, 3 of 12": {"hints": "random", "learning_rate": 7e-4}},
             _HINTED,
+            seeds=(5, 6, 7, 8, 9),  # 0 to 4 were seen while the recipe's length was chosen
             metrics=("accuracy", "flat_groups", "hints_shown"),
         ),
         Study(
@@ -280,7 +281,7 @@ STUDIES: dict[str, Recorded] = {
                 "no retirement": {"retire_after": 0},
                 "no retirement, 2 hints": {"retire_after": 0, "hint_share": 2 / 12},
             },
-            _HINTED,
+            _HINTED | {"steps": 100},
             seeds=(0, 1, 2),
             metrics=("accuracy", "hints_shown"),
         ),
@@ -298,7 +299,7 @@ STUDIES: dict[str, Recorded] = {
                 )
                 for name in ("AdaKP", "random")
             },
-            _HINTED | {"learning_rate": 7e-4, "retire_after": 0, "rescorings": 1},
+            _HINTED | {"steps": 100, "learning_rate": 7e-4, "retire_after": 0, "rescorings": 1},
             seeds=(0, 1, 2),
             metrics=("hints_shown",),
         ),

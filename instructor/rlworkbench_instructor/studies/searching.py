@@ -23,6 +23,7 @@ from rlworkbench.r2po.salience import Salience, bad_case, good_case
 from rlworkbench.r2po.settings import VARIANTS, ChoiceSettings, ProbeSettings, SearchSettings
 from rlworkbench_instructor.studies.recording import Recorded, as_csv
 
+_UNREAD = {"reason_tokens"}  # by a critic that writes no reasons
 _CONTROLS = 8  # bad policies in the study of harm
 
 
@@ -140,18 +141,17 @@ def _harm(settings: ProbeSettings, critic: Client) -> pd.DataFrame:
 
 @dataclass(frozen=True)
 class ProbeStudy(Recorded):
-    """The salience probe. It is stored in the runs folder too, so a slow one can be resumed."""
+    """The salience probe, on the simulated critic."""
 
     kind = "salience"
     settings: Mapping[str, Any]
-    llm: str = "simulation"
 
-    def run(self, **options: Any) -> Salience:
-        return probe_salience(llm=self.llm, **self.settings, **options)
+    def run(self) -> Salience:
+        return probe_salience(**self.settings)
 
     def definition(self) -> dict[str, Any]:
-        settings = ProbeSettings.checked(**self.settings).model_dump()
-        return {"llm": self.llm, "recipes": {"probe": settings}}
+        settings = ProbeSettings.checked(**self.settings).model_dump(exclude=_UNREAD)
+        return {"llm": "simulation", "recipes": {"probe": settings}}
 
     def opening(self, seed: int) -> pd.DataFrame:
         small = {**self.settings, "cases": 2, "fresh_episodes": 10, "seed": seed}
@@ -159,9 +159,7 @@ class ProbeStudy(Recorded):
             return probe_salience(out=folder, progress=False, **small).cases
 
     def measure(self) -> dict[str, Any]:
-        if self.llm == "simulation":
-            return {"cases": as_csv(self.run().cases.drop(columns=["policy", "revision"]))}
-        return {"cases": as_csv(self.run(out=runs_folder() / self.name, resume=True).cases)}
+        return {"cases": as_csv(self.run().cases.drop(columns=["policy", "revision"]))}
 
 
 @dataclass(frozen=True)
@@ -180,7 +178,8 @@ class ChoiceStudy(Recorded):
     def definition(self) -> dict[str, Any]:
         settings = ChoiceSettings.checked(environment=self.environment, **self.settings)
         prompts = fingerprint([EVIDENCE, WORDINGS])
-        return {"llm": self.llm, "prompts": prompts, "recipes": {"probe": settings.model_dump()}}
+        recipes = {"probe": settings.model_dump(exclude=_UNREAD)}
+        return {"llm": self.llm, "prompts": prompts, "recipes": recipes}
 
     def opening(self, seed: int) -> pd.DataFrame:
         """What the model reads of the first policy."""
