@@ -173,7 +173,6 @@ def test_choices_need_logits_and_words(environment, llm, message, tmp_path):
 
 @pytest.mark.parametrize("name", ["searches-maze", "searches-cartpole"])
 def test_the_shipped_searches_replay_with_no_model_at_equal_episodes(name):
-    """They are also the fixture of format 2."""
     found = load_study(name)
     assert found.results["episodes"].nunique() == 1
     for arm, searches in found.runs.items():
