@@ -11,9 +11,6 @@ from rlworkbench.course import load_study
 
 
 def figures() -> dict[str, go.Figure]:
-    selectors = load_study("selectors").only(
-        "no hints", "AdaKP", "random", "AdaKP + withdrawal", "random + withdrawal"
-    )
     return {
         "grpo": ui.curves(
             load_study("market"),
@@ -25,11 +22,13 @@ def figures() -> dict[str, go.Figure]:
             "accuracy",
             "Where success is rare, feedback teaches faster than reward",
         ),
-        "adakp": ui.outcomes(selectors, "The most helpful hints teach least, unless withdrawn"),
-        "salience": r2po.choice_figure(
-            load_study("choice-smollm3"),
-            "One bad episode alarms SmolLM3 more than a policy that always fails",
-            *("median", "worst", "bad_policy"),
+        "adakp": ui.outcomes(
+            load_study("clue-selectors"), "A few chosen clues teach, and so do ten random ones"
+        ),
+        "r2po": r2po.search_curves(
+            load_study("searches-maze"),
+            "A critic that reads the episode finds the way out sooner",
+            smooth=1,
         ),
         "agents": ui.curves(
             load_study("agent"),

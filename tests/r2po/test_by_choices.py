@@ -1,7 +1,9 @@
 """Policies and episodes in words, and a model that answers by choices."""
 
 import random
+import shutil
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -169,6 +171,15 @@ def test_choices_need_logits_and_words(environment, llm, message, tmp_path):
     with pytest.raises(UserError, match=message):
         rw.search_policy(environment, llm=llm, answers="choices", out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_a_format_2_search_opens_and_resumes_with_what_it_had_tried(tmp_path):
+    old = shutil.copytree(Path(__file__).parents[1] / "data/search-v2", tmp_path / "old")
+    assert replay_search(rw.load_search(old)) == []
+    same = {"llm": ByChance(), "iterations": 8, "answers": "choices", "progress": False}
+    resumed = rw.search_policy("Maze", out=old, resume=True, **same)
+    whole = rw.search_policy("Maze", out=tmp_path / "new", warmup=1, episodes=3, **same)
+    assert resumed.iteration(8) == whole.iteration(8)
 
 
 @pytest.mark.parametrize("name", ["searches-maze", "searches-cartpole"])
