@@ -27,8 +27,7 @@ def figures() -> dict[str, go.Figure]:
         ),
         "r2po": r2po.search_curves(
             load_study("searches-maze"),
-            "A critic that reads the episode finds the way out sooner",
-            smooth=1,
+            "A critic that reads the episode finds the way out",
         ),
         "agents": ui.curves(
             load_study("agent"),

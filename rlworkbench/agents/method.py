@@ -61,11 +61,13 @@ def _brings_tools(task: Task) -> bool:
 
 
 def errands_task(seed: int) -> Task:
-    return Task(*errands.errands(staged=False), verifier="number", evaluator="number")
+    train, validation, test = errands.errands(staged=False)
+    return Task(train, validation, test, verifier="number", evaluator="number")
 
 
 def staged_errands_task(seed: int) -> Task:
-    return Task(*errands.errands(staged=True), verifier="number", evaluator="number")
+    train, validation, test = errands.errands(staged=True)
+    return Task(train, validation, test, verifier="number", evaluator="number")
 
 
 def open_errands_task(seed: int) -> Task:

@@ -11,7 +11,7 @@ from rlworkbench.core.records import Ids, Problem, Rollout, Sampling
 from rlworkbench.core.store import default_folder
 from rlworkbench.course.checks import fault_of
 from rlworkbench.experiments.hacks import happy_customer
-from rlworkbench.policy.sampler import TransformersSampler
+from rlworkbench.policy.sampler import Seeds, TransformersSampler
 from rlworkbench.rlvr.grader import FunctionReward
 from rlworkbench.tasks import market
 from rlworkbench.training.collectors import Shuffled
@@ -24,7 +24,7 @@ _BRIEF |= {"learning_rate": 1e-3, "eval_every": 0, "eval_problems": 60, "eval_sa
 
 
 class _MasksTheWorking(TransformersSampler):
-    def sample(self, prompts: Sequence[Ids], sampling: Sampling, seed: int) -> list[Rollout]:
+    def sample(self, prompts: Sequence[Ids], sampling: Sampling, seed: Seeds) -> list[Rollout]:
         return [
             replace(r, action_mask=(0,) * len(r.action_mask[:-3]) + r.action_mask[-3:])
             for r in super().sample(prompts, sampling, seed)
@@ -32,12 +32,12 @@ class _MasksTheWorking(TransformersSampler):
 
 
 class _TooHot(TransformersSampler):
-    def sample(self, prompts: Sequence[Ids], sampling: Sampling, seed: int) -> list[Rollout]:
+    def sample(self, prompts: Sequence[Ids], sampling: Sampling, seed: Seeds) -> list[Rollout]:
         return super().sample(prompts, replace(sampling, temperature=2.2), seed)
 
 
 class _OneSeedForAGroup(TransformersSampler):
-    def sample(self, prompts: Sequence[Ids], sampling: Sampling, seed: int) -> list[Rollout]:
+    def sample(self, prompts: Sequence[Ids], sampling: Sampling, seed: Seeds) -> list[Rollout]:
         drawn = dict(zip(prompts, super().sample(prompts, sampling, seed), strict=True))
         return [drawn[prompt] for prompt in prompts]
 

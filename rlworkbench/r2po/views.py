@@ -1,12 +1,13 @@
 """Figures and explorers for policy search and salience bias. Each says who answered."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from statistics import fmean
 from typing import Any
 
 import ipywidgets as widgets
+import pandas as pd
 import plotly.graph_objects as go
 
 from rlworkbench.core.errors import UserError
@@ -17,17 +18,19 @@ from rlworkbench.r2po.episodes import Trial, trajectory
 from rlworkbench.r2po.evidence import THREE, pick
 from rlworkbench.r2po.local_model import Chooser
 from rlworkbench.r2po.settings import ChoiceSettings
-from rlworkbench.ui.figures import COLOURS, as_text, bands, estimates, figure
+from rlworkbench.ui.figures import COLOURS, as_text, estimates, figure, lines
 from rlworkbench.ui.jobs import Jobs, Latest, notice
 
 
-def search_curves(
-    searches: Searches, title: str, arms: Sequence[str] = (), smooth: int = 5
-) -> go.Figure:
-    """The return of the policy kept at each iteration."""
-    x = f"iteration (mean and range over seeds, smoothed over {smooth})"
-    drawn = figure(title, x, "mean return of the policy kept", searches.label)
-    return bands(drawn, searches.curves, arms or searches.arms, "iteration", "kept", smooth)
+def search_curves(searches: Searches, title: str) -> go.Figure:
+    """For each arm, how many searches have played a policy that reaches the threshold τ_c."""
+    counts = {}
+    for arm, runs in searches.runs.items():
+        threshold = runs[0].settings.get_environment().threshold
+        best_so_far = (run.calls.groupby("iteration")["mean"].max().cummax() for run in runs)
+        counts[arm] = pd.DataFrame(best_so_far).ge(threshold).sum().to_dict()
+    drawn = lines(counts, title, "iteration", "searches that have succeeded")
+    return drawn.update_layout(title_subtitle_text=as_text(searches.label))
 
 
 def episode_returns(trial: Trial, title: str) -> go.Figure:

@@ -22,7 +22,7 @@ from rlworkbench.core.records import Ids, Rollout, Sampling
 from rlworkbench.core.store import derive_seed
 from rlworkbench.grpo.objective import Batch, PolicyGradient
 from rlworkbench.policy.hardware import threads_for
-from rlworkbench.policy.sampler import Sampler, TopLogprobs
+from rlworkbench.policy.sampler import Sampler, Seeds, TopLogprobs
 from rlworkbench.training.interrupts import SIGNALS
 
 _PATIENCE = timedelta(days=1)  # helpers wait while the first process grades, gates or saves
@@ -130,15 +130,17 @@ class ProcessGroup:
             for tensor in part.values() if isinstance(part, dict) else ():
                 dist.broadcast(tensor.data, 0)
 
-    def sample(self, prompts: Sequence[Ids], sampling: Sampling, seed: int) -> list[Rollout]:
+    def sample(self, prompts: Sequence[Ids], sampling: Sampling, seed: Seeds) -> list[Rollout]:
         places = shares(prompts, [1] * len(prompts), self.size)
-        orders = [
-            ([prompts[i] for i in share], sampling, derive_seed(seed, rank))
-            for rank, share in enumerate(places)
-        ]
+        orders = []
+        for rank, share in enumerate(places):
+            own = (
+                [seed[i] for i in share] if isinstance(seed, Sequence) else derive_seed(seed, rank)
+            )
+            orders.append(([prompts[i] for i in share], sampling, own))
         return _in_order(places, self._order("sample", orders))
 
-    def _sample(self, prompts: Sequence[Ids], sampling: Sampling, seed: int) -> list[Rollout]:
+    def _sample(self, prompts: Sequence[Ids], sampling: Sampling, seed: Seeds) -> list[Rollout]:
         return self.sampler.sample(prompts, sampling, seed)
 
     def sample_with_top(

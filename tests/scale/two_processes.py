@@ -34,6 +34,21 @@ def gradient_gap(**settings):
     return max(float((shared - alone).norm() / alone.norm()), abs(shared_loss - loss))
 
 
+def paired_samples_that_differ():
+    """Between two processes and one, when each prompt has its own seed."""
+    learner = Session(rw.load_recipe("grpo-market", **SMALL), (), False).learner
+    team = learner.process_group
+    if not FIRST:
+        return team.serve()
+    prompts = [learner.policy.chat.encode(problem) for problem in learner.task.train[:6]]
+    shared, alone = (
+        [rollout.text for rollout in sampler.sample(prompts, learner.recipe.sampling, range(6))]
+        for sampler in (team, team.sampler)
+    )
+    team.dismiss(None)
+    return sum(ours != theirs for ours, theirs in zip(shared, alone, strict=True))
+
+
 def fails(response):
     raise rw.UserError("The reward gave up.")
 
@@ -52,6 +67,7 @@ found = {
     "ppo": gradient_gap(method="ppo"),
     "sdpo": gradient_gap(method="sdpo"),
     "one group": gradient_gap(method="sdpo", prompts_per_step=1),
+    "paired samples": paired_samples_that_differ(),
 }
 ends = {
     "all flat": outcome(reward=lambda response: 1.0),
