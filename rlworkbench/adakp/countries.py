@@ -39,7 +39,8 @@ def _problem(name: str, wording: str) -> Problem:
     hints = [f"{person} lives in {HOMES[person][1]}." for person in (name, *others)]
     hints += [remark.format(name) for remark in _SMALL_TALK]
     started = {"role": "assistant", "content": f"{name} lives in the country of"}
-    return Problem(prompt, HOMES[name][0], tuple(rng.sample(hints, 6)), later=(started,))
+    country, _ = HOMES[name]
+    return Problem(prompt, country, tuple(rng.sample(hints, 6)), solution=country, later=(started,))
 
 
 def countries(seed: int) -> Task:

@@ -92,6 +92,9 @@ def test_a_group_is_varied_seeded_and_stops_as_the_built_in_samplers_does():
     prompts = [policy.chat.encode(market.basket("tea", "jam"))] * 256
     first, again = (VllmSampler(policy).sample(prompts, Sampling(24), 1) for _ in range(2))
     assert [r.text for r in first] == [r.text for r in again] and len({r.text for r in first}) > 3
+    seeds = [*range(16)] * 2  # one for each prompt
+    paired = [r.text for r in VllmSampler(policy).sample(prompts[:32], Sampling(24), seeds)]
+    assert paired[:16] == paired[16:] and len(set(paired)) > 1
     built_in = TransformersSampler(policy).sample(prompts, Sampling(24), 1)
     right = [
         sum(r.text == market.basket("tea", "jam").solution for r in rs) for rs in (first, built_in)
