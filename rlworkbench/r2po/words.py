@@ -147,11 +147,12 @@ class Pole:
         return f"{what} to the {side} after {episode.length} steps, while it pushed {push}."
 
     def edits(self, params: Params) -> dict[str, Changes]:
+        """Asked whether a weight should be "raised" or "lowered", SmolLM3 always lowers it."""
         edits = {}
         for row, name in enumerate(self.names):
-            moved = {"raised": self._moved(params, row, 1), "lowered": self._moved(params, row, -1)}
+            moved = {"low": self._moved(params, row, 1), "high": self._moved(params, row, -1)}
             changed = {word: policy for word, policy in moved.items() if policy != params}
-            edits[name] = Changes("That weight should be", changed)
+            edits[name] = Changes("That weight is too", changed)
         return edits
 
     def _moved(self, params: Params, row: int, sign: int) -> Params:

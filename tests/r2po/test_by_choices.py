@@ -70,7 +70,7 @@ def test_every_edit_is_a_valid_policy_that_differs_in_one_named_part(name, seed)
 
 def test_a_named_weight_pushes_the_way_that_its_words_say():
     cart, words = find_environment("CartPole-v1"), WORDS["CartPole-v1"]
-    raised = words.edits((0.0,) * 10)["bias"].policies["raised"]
+    raised = words.edits((0.0,) * 10)["bias"].policies["low"]  # it is too low
     assert words.policy(raised).endswith("bias 4.0") and trajectory(cart, raised, 0)[0].action == 1
 
 

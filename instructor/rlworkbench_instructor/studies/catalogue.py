@@ -313,7 +313,7 @@ STUDIES: dict[str, Recorded] = {
             "searches-cartpole",
             _SMOLLM3,
             {"environment": "CartPole-v1", "iterations": 8, "warmup": 10},
-            seeds=tuple(range(5)),
+            seeds=tuple(range(5, 15)),  # 0 to 4 were seen under another wording
         ),
         HarmStudy(
             "harm-frozenlake",
