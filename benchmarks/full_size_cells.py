@@ -89,7 +89,8 @@ def write_questions(path: Path) -> Path:
 def use_the_lab(lesson: Lesson) -> tuple[str, Estimate]:
     bench = Bench(lesson.on("sdpo"))
     bench.credit(rw.RepromptTemplate(), bench.groups(range(8))[0], 0)
-    return bench.recipe.model, plan(bench.setup.recipe, hardware.machine(), "inference").estimate
+    untrained = bench.recipe.changed(lora_rank=0, sampler="builtin")
+    return bench.recipe.model, plan(untrained, hardware.machine(), "inference").estimate
 
 
 def run_cell(name: str, folder: Path, settings: dict[str, Any]) -> tuple[str, Estimate]:

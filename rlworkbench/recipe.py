@@ -98,6 +98,7 @@ class Recipe(BaseModel):
     eval_every: Whole = 0
     baseline_instruction: str = ""
     checkpoint_every: Count = 20
+    report_to: tuple[Literal["wandb", "mlflow"], ...] = ()
 
     # Hardware. None is the preset's, or is estimated.
     micro_batch_tokens: Count | None = None
@@ -171,6 +172,15 @@ class Recipe(BaseModel):
     @classmethod
     def _as_list(cls, value: Any) -> Any:
         return as_list(value)
+
+    @field_validator("report_to", mode="before")
+    @classmethod
+    def _trackers(cls, value: Any) -> Any:
+        """TRL's "none" and "tensorboard" ask for nothing more than every run writes."""
+        if not isinstance(listed := as_list(value), list | tuple):
+            return value
+        names = dict.fromkeys(str(name).lower() for name in listed)
+        return [name for name in names if name not in ("none", "tensorboard")]
 
     @field_validator("template", mode="before")
     @classmethod

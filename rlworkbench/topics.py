@@ -9,6 +9,9 @@ from typing import Any
 
 METHODS = {"sdpo": "sdpo.method:SDPO"}
 
+# By a method's `teacher`: a function that gives the method that teacher's plugs.
+TEACHERS = {"reprompt": "sdpo.method:with_reprompts"}
+
 # By the setting that turns each on: a function from a method and a recipe to another method.
 ADDITIONS = {
     "hints": "adakp.method:with_hints",
@@ -35,6 +38,7 @@ TASKS = {
 }
 
 FIND_TEMPLATE = "sdpo.presets:find_template"
+SETTINGS_BESIDE_TEMPLATE = "sdpo.presets:settings_beside"
 TEMPLATE_PRESETS = "sdpo.presets:PRESETS"
 
 

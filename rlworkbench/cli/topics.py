@@ -1,5 +1,6 @@
 """The topics' own commands: AdaKP's gate, SDPO's templates, and R2PO's search and probe."""
 
+import json
 import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -77,7 +78,7 @@ def templates(
     ] = None,
     recipe: Annotated[str | None, typer.Option(help="A built-in name, or a YAML file.")] = None,
     model: Annotated[
-        str | None, typer.Option(help="Default: pocket for the market, else SmolLM2.")
+        str | None, typer.Option(help="Or MODEL@URL. Default: pocket for the market, else SmolLM2.")
     ] = None,
     data: Data = None,
     problems: Annotated[int, typer.Option(min=2, help="How many to use.")] = 32,
@@ -94,10 +95,19 @@ def templates(
         typer.Option(metavar="TEMPLATE", help="Exit with 1 unless each clearly beats this one."),
     ] = None,
     search: Annotated[
-        bool, typer.Option("--search", help="Look for a better one, from the one named.")
+        bool, typer.Option("--search", help="Look for a better one than the first named.")
     ] = False,
     budget: Annotated[int, typer.Option(min=1, help="Templates that a search may try.")] = 12,
     out: Annotated[Path | None, typer.Option(help="Where a search saves its template.")] = None,
+    source: Annotated[
+        list[str] | None,
+        typer.Option(help="Other feedback for a search to try. Default: evidence and examples."),
+    ] = None,
+    proposer: Annotated[
+        str | None, typer.Option(help="A model, or MODEL@URL, that writes wordings for a search.")
+    ] = None,
+    folder: Annotated[Path | None, typer.Option(help="Where a search stores its work.")] = None,
+    resume: Resume = False,
     export: Annotated[
         str | None, typer.Option(help="Print one as YAML instead, for trl, verl or rlworkbench.")
     ] = None,
@@ -115,42 +125,33 @@ def templates(
         return emit(as_json, template.export(target), *to_yaml(template, target).splitlines())
     if beats is not None and (search or not named.keys() - {beats}):
         raise UserError("--beats compares named templates: rlwb templates A --beats B")
-    if (search and len(named) > 1) or (out and not search):
-        raise UserError("--search starts from one template at most, and --out is for its result.")
+    if not search and (out or source or proposer or folder or resume):
+        raise UserError("--out, --source, --proposer, --folder and --resume go with --search.")
     if out and out.exists():
         raise UserError(f"{out} exists already. Choose another --out.")
-    from rlworkbench.core.store import default_folder
-    from rlworkbench.sdpo.ranking import CONTROLS, STUDENT, rank_templates
-    from rlworkbench.sdpo.search import FOUND, START, search_templates
+    from rlworkbench.sdpo.ranking import rank_templates
 
     chosen = overrides(settings, column, seed=seed, encoding=encoding, model=model, data=data)
     chosen |= {"recipe": recipe, "count": problems, "samples": samples}
     if search:
-        searched = search_templates(next(iter(named.values()), None), budget=budget, **chosen)
-        out = out or default_folder("template") / "rlworkbench.yaml"
-        searched.template.save(out)
-        ranking = searched.ranking
-        checked = [FOUND]
-        contests = [(FOUND, START)]
-        result = {"tried": searched.tried.to_dict("records"), "out": str(out)}
-        lines = [*repr(searched).splitlines(), f"Saved as {out}"]
+        chosen |= {"budget": budget, "proposer": proposer, "folder": folder, "resume": resume}
+        chosen |= {"sources": source} if source else {}
+        return _search_templates(named, out, check, as_json, chosen)
+    rival = {} if beats is None else {beats: find_template(beats)}
+    ranking = rank_templates(named | rival, **chosen)
+    ranked = ranking.templates
+    checked = [name for name in named or ranked if name != beats]
+    if beats is not None:
+        contests = [(name, beats) for name in checked]
+    elif named:
+        contests = [(checked[0], other) for other in checked[1:]]
     else:
-        rival = {} if beats is None else {beats: find_template(beats)}
-        ranking = rank_templates(named | rival, **chosen)
-        ranked = [name for name in ranking.names if name not in (STUDENT, *CONTROLS)]
-        checked = [name for name in named or ranked if name != beats]
-        if beats is not None:
-            contests = [(name, beats) for name in checked]
-        elif named:
-            contests = [(checked[0], other) for other in checked[1:]]
-        else:
-            contests = [(next(name for name in ranked if name != "default"), "default")]
-        result = {}
-        lines = [*repr(ranking).splitlines(), *(ranking.verdict(*pair) for pair in contests)]
+        contests = [(next(name for name in ranked if name != "default"), "default")]
+    lines = [*repr(ranking).splitlines(), *(ranking.verdict(*pair) for pair in contests)]
     weak = [name for name in checked if not ranking.beats_controls(name)]
     if weak:
         lines.append(f"Not clearly better than the controls: {', '.join(weak)}.")
-    emit(as_json, _summary(ranking, contests) | result, *lines)
+    emit(as_json, _summary(ranking, contests), *lines)
     lost = beats is not None and not all(ranking.beats(*pair) for pair in contests)
     broken = ranking.feedback_fault and (check or beats is not None)
     if broken:
@@ -159,8 +160,31 @@ def templates(
         raise typer.Exit(1)
 
 
+def _search_templates(
+    named: dict[str, Any], out: Path | None, check: bool, as_json: bool, options: dict[str, Any]
+) -> None:
+    """The first template that is named is the start, and the others are candidates."""
+    from rlworkbench.sdpo.search import FOUND, START, search_templates
+
+    start = named.pop(next(iter(named))) if named else None
+    searched = search_templates(start, candidates=named, **options)
+    ranking, saved = searched.ranking, "No template was saved."
+    out = (out or searched.folder / "rlworkbench.yaml") if searched.found else None
+    if out:
+        searched.template.save(out)
+        saved = f"Saved as {out}"
+    result = _summary(ranking, [(FOUND, START)] if FOUND in ranking.names else [])
+    result |= {name: getattr(searched, name) for name in ("found", "feedback", "verdict")}
+    result["tried"] = json.loads(searched.tried.to_json(orient="records"))
+    result |= {"out": out and str(out), "folder": str(searched.folder)}
+    emit(as_json, result, *repr(searched).splitlines(), saved)
+    if check and (ranking.feedback_fault or not ranking.beats_controls(ranking.templates[0])):
+        raise typer.Exit(1)
+
+
 def _summary(ranking: "Ranking", contests: list[tuple[str, str]]) -> dict[str, Any]:
-    from rlworkbench.sdpo.ranking import CONTROLS, MEASURES, STUDENT
+    from rlworkbench.sdpo.ranking import CONTROLS, STUDENT
+    from rlworkbench.sdpo.trial import MEASURES
 
     controls = (STUDENT, *CONTROLS)
     rows = [
@@ -183,6 +207,7 @@ def _summary(ranking: "Ranking", contests: list[tuple[str, str]]) -> dict[str, A
         "templates": rows,
         "differences": differences,
         "warnings": list(ranking.warnings),
+        "replies": ranking.replies.to_dict("records"),
     }
 
 

@@ -7,15 +7,18 @@ from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
+from rlworkbench import topics
 from rlworkbench.core.errors import UserError, require_known
 from rlworkbench.core.user_functions import function_name
 from rlworkbench.grpo.advantages import ESTIMATORS, group_normalised
 from rlworkbench.grpo.losses import DENOMINATORS, PROPORTIONAL, grpo_loss
-from rlworkbench.recipe import METHOD_SETTINGS, Recipe
+from rlworkbench.recipe import METHOD_SETTINGS, SDPO_SETTINGS, Recipe
 
 # What a token loss may ask for. The tensors are [sample, token], and zero outside the mask.
 ALWAYS_THERE = ("logp", "old_logp", "advantages", "mask")
-TENSORS = (*ALWAYS_THERE, "reference_logp", "teacher_logp", "entropy")
+TENSORS = (*ALWAYS_THERE, "reference_logp", "teacher_logp", "entropy", "rewards")
+# With teacher="reprompt", it may also ask for these. The last two have a third axis: the choices.
+WITH_A_REPROMPT = ("has_teacher", "teacher_entropy", "divergence", "topk_logp", "teacher_topk_logp")
 SETTINGS = ("epsilon", "epsilon_high", "entropy_coef")
 _LARGEST = dict.fromkeys([*SETTINGS, "beta"], math.inf) | dict.fromkeys(
     ["overlong_buffer", "gamma", "lam"], 1.0
@@ -44,6 +47,7 @@ class Method:
     advantage: Callable[..., Any] = group_normalised  # from rewards, by group and sample
     token_loss: Callable[..., Any] = grpo_loss
     _: KW_ONLY
+    teacher: str | None = None  # "reprompt": the model itself, reading SDPO's reprompts
     selector: Callable[..., Any] | None = None  # each of these three makes a plug from the learner
     collector: Callable[..., Any] | None = None
     environment: Callable[..., Any] | None = None  # plays episodes, in place of single replies
@@ -81,7 +85,11 @@ class Method:
             if not callable(function):
                 raise UserError(f"The method {self.name} needs a function, not {function!r:.60}.")
         require_known("loss_type", [self.loss_type], DENOMINATORS)
-        require_known("argument of a token loss", self.needs, TENSORS + SETTINGS)
+        if self.teacher is not None:
+            require_known("teacher", [str(self.teacher)], topics.TEACHERS)
+        elif wanted := [name for name in self.needs if name in WITH_A_REPROMPT]:
+            raise UserError(f'{self.name} asks for {wanted[0]}, which needs teacher="reprompt".')
+        require_known("argument of a token loss", self.needs, self.offered)
         for name, parameter in inspect.signature(self.token_loss).parameters.items():
             has_default = parameter.default is not parameter.empty
             if name in SETTINGS and has_default and name not in self.given:
@@ -92,6 +100,11 @@ class Method:
             if not isinstance(value, int | float) or not 0 <= value <= most:
                 raise UserError(f"{self.name} needs {name} from 0 to {most:g}, not {value!r}.")
 
+    @property
+    def offered(self) -> tuple[str, ...]:
+        """What its token loss may ask for."""
+        return TENSORS + SETTINGS + (WITH_A_REPROMPT + SDPO_SETTINGS if self.teacher else ())
+
     @cached_property
     def needs(self) -> tuple[str, ...]:
         """What the token loss asks for. A parameter of its own keeps its default."""
@@ -99,7 +112,7 @@ class Method:
         for name, parameter in inspect.signature(self.token_loss).parameters.items():
             if parameter.kind is parameter.VAR_KEYWORD:
                 names += ALWAYS_THERE
-            elif name in TENSORS + SETTINGS or parameter.default is parameter.empty:
+            elif name in self.offered or parameter.default is parameter.empty:
                 names.append(name)
         return tuple(names)
 
@@ -112,6 +125,10 @@ class Method:
         """Whether `advantage` is called. Some objectives work out their own."""
         has_its_own = self.objective and self.objective.advantage_name
         return "advantages" in self.needs and not has_its_own and not self.ignores_rewards
+
+    @property
+    def needs_teacher_model(self) -> bool:
+        return "teacher_logp" in self.needs and not self.teacher
 
     @property
     def has_reference(self) -> bool:

@@ -41,6 +41,7 @@ class Batch:
     sampler_gap: PerToken | None = None  # the trainer's log-probability minus another engine's
     teacher_logprobs: PerToken | None = None
     entropy: PerToken | None = None
+    more: Mapping[str, Any] = field(default_factory=dict)  # what a subclass offers the token loss
     metrics: Mapping[str, float] = field(default_factory=dict)  # the advantage function's own
 
     def rows(self, indices: Sequence[int]) -> "Batch":
@@ -207,7 +208,11 @@ class PolicyGradient:
             "epsilon": method.epsilon,
             "epsilon_high": method.upper_epsilon,
             "entropy_coef": method.entropy_coef,
+            **batch.more,
         }
+        if "rewards" in method.needs:
+            rewards = batch.mask.new_tensor([r.reward.value for r in batch.rollouts])
+            offered["rewards"] = rewards[:, None] * batch.mask
         # Copies, so that `logp -= old_logp` changes nothing that is used afterwards.
         arguments = {name: offered[name] for name in method.needs}
         arguments = {

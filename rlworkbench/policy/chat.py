@@ -9,7 +9,7 @@ from typing import Any
 
 from rlworkbench.core.errors import UserError, one_line
 from rlworkbench.core.records import Message, Messages, Problem, Rollout
-from rlworkbench.core.thinking import opened_thinking
+from rlworkbench.core.thinking import is_plain_tag, opened_thinking
 from rlworkbench.tasks.hints import compose_prompt, hint_turns
 
 TOOLS_IN_WORDS = (  # for a chat template with no format of its own for tools
@@ -49,6 +49,12 @@ class Chat:
         with suppress(UserError):
             return "zqtool" in self.apply([{"role": "user", "content": "?"}], True, tools=tools)
         return False
+
+    @cached_property
+    def control_tokens(self) -> list[str]:
+        """Those that text from elsewhere must not spell, such as the end of a turn."""
+        added = self.tokenizer.added_tokens_decoder.values()
+        return [t.content for t in added if t.special and not is_plain_tag(t.content)]
 
     def tool_options(self, problem: Problem) -> dict[str, Any]:
         """The problem's tools as an option of the template, if it has a format for them."""

@@ -13,7 +13,7 @@ A search, in the order in which to read it:
 
 Who answers the calls:
 
-- `clients`: the choice among them, and an OpenAI-compatible server.
+- `clients`: the choice among them and a server.
 - `local_model`: a transformers model that writes its reply. `readers` gives its logits.
 - `by_choices`: one that only chooses an edit, from the policy and episodes as `words` tells them.
 - `baselines`: no language model. The default simulation, and the classic rivals.

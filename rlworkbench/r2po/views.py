@@ -19,7 +19,7 @@ from rlworkbench.r2po.evidence import THREE, pick
 from rlworkbench.r2po.local_model import Chooser
 from rlworkbench.r2po.settings import ChoiceSettings
 from rlworkbench.ui.figures import COLOURS, as_text, estimates, figure, lines
-from rlworkbench.ui.jobs import Jobs, Latest, notice
+from rlworkbench.ui.jobs import Jobs, Latest, Status, notice
 
 
 def search_curves(searches: Searches, title: str) -> go.Figure:
@@ -94,15 +94,16 @@ class ChoiceExplorer(widgets.VBox):
             llm, options=[recorded.answered_by], placeholder="a local model", description="model"
         )
         load = widgets.Button(description="Load")
-        self._jobs = Jobs(widgets.HTML())
-        load.on_click(lambda _: self._jobs.start("Loading the model...", self._load))
+        self._jobs = Jobs()
+        self.status = Status(self._jobs)
+        load.on_click(lambda _: self._jobs.start(self.status, "Loading the model...", self._load))
         self._jobs.controls += [self.model, load]
         for control in (self.policy, self.condition):
             control.observe(self._start_again, "value")
         self.evidence.observe(self._ask, "value")
         choosing = widgets.HBox([self.policy, self.condition])
         loading = widgets.HBox([self.model, load])
-        rows = [choosing, self.evidence, self.chance, self.caption, loading, self._jobs.status]
+        rows = [choosing, self.evidence, self.chance, self.caption, loading, self.status.text]
         super().__init__(rows)
         self._start_again()
 
@@ -120,7 +121,7 @@ class ChoiceExplorer(widgets.VBox):
     def _load(self) -> None:
         self._chooser = Chooser(self.model.value, self._settings)
         self._name = self.model.value
-        self._jobs.status.value = ""
+        self.status.say("")
         self._ask()
 
     def _ask(self, _: Any = None) -> None:

@@ -3,8 +3,9 @@
 - `method`: how it plugs into the trainer. `objective` has its teachers, and `losses` its formulas.
 - `template`, `presets` and `formats`: a reprompt's wording, and its files.
 - `feedback` and `reprompts`: what a failure is told, and what each sample's teacher reads.
-- `bench`, `ranking` and `search`: trying templates with no training.
-- `lab`, `editor` and `views`: the widgets.
+- `models`, `bench`, `trial` and `ranking`: trying templates with no training.
+- `search` and `candidates`: looking for a better one.
+- `lab`, with its pages in `editing` and `actions`, and `editor`, `drafts` and `views`: the widgets.
 - `discovery`: SDPO at test time.
 """
 

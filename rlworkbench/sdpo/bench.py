@@ -1,27 +1,22 @@
 """A model, its problems and its own attempts, held still so that reprompts can be tried on them."""
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from os import PathLike
 from typing import Any
 
-import torch
-from torch import Tensor
-
 from rlworkbench import pocket
 from rlworkbench.core.errors import UserError
-from rlworkbench.core.records import TOO_LONG, Group, Ids, Problem, Rollout
+from rlworkbench.core.records import TOO_LONG, Group, Problem, Rollout
 from rlworkbench.core.store import default_folder, derive_seed
-from rlworkbench.policy.memory import UnloadableModel
-from rlworkbench.policy.model import Policy
-from rlworkbench.policy.sampler import sample_groups
-from rlworkbench.policy.scoring import Predictions
 from rlworkbench.recipe import Recipe
 from rlworkbench.sdpo.feedback import with_feedback
-from rlworkbench.sdpo.losses import credit
-from rlworkbench.sdpo.method import feedback_of, reprompter_of
+from rlworkbench.sdpo.method import feedback_of
+from rlworkbench.sdpo.models import LocalModel, Prompt, Reading, ServedModel, Top, find_model
+from rlworkbench.sdpo.reprompts import Reprompter
 from rlworkbench.sdpo.template import RepromptTemplate
 from rlworkbench.tasks.task import Task, TooFewToSplit, is_built_in, task_to_score
 from rlworkbench.tasks.verifiers import VERIFIERS
@@ -29,10 +24,16 @@ from rlworkbench.training.metrics import count_statuses
 from rlworkbench.training.recipe_files import RecipeLike, load_recipe, read_recipe
 from rlworkbench.training.setup import Setup
 
-TOP = 5  # likeliest tokens kept for each place
-_REPLY_TOKENS = {"exact": 16, "phrase": 32, "ordered": 32, "mixed": 96, "json": 96}  # for text
+_RECIPES = {"commands": "sdpo-commands", "api": "sdpo-errors"}  # by their tasks
+_REPLY_TOKENS = {
+    "exact": 16,
+    "phrase": 32,
+    "ordered": 32,
+    "mixed": 96,
+    "json": 96,
+    "json_schema": 96,
+}
 Problems = str | PathLike[str] | Sequence[Problem | Mapping[str, Any] | tuple[str, str]]
-Top = tuple[tuple[str, float], ...]  # tokens and their probabilities
 
 
 @dataclass(frozen=True)
@@ -70,8 +71,8 @@ def _usual_recipe(model: object, data: Any, settings: Mapping[str, Any]) -> Reci
         return {"extends": "sdpo-hard", "data": "market"}
     if data in (None, "arithmetic"):
         return "sdpo-arithmetic"
-    if data == "commands" and is_built_in(data):
-        return "sdpo-commands"
+    if data in _RECIPES and is_built_in(data):
+        return _RECIPES[data]
     verifier = settings.get("verifier")
     if not (isinstance(verifier, str) and verifier in VERIFIERS):  # then the answers decide
         columns, encoding = settings.get("columns"), settings.get("encoding")
@@ -118,44 +119,33 @@ class Bench:
     """A recipe's model and problems, with attempts to try templates on.
 
     The teacher here is the untrained one: the student's own weights, reading the reprompt.
-    `like` is a bench whose model, prompted in the same way, is used and not loaded again.
+    `like` is a bench whose model is used and not loaded again. Its attempts are graded anew.
     """
 
     def __init__(self, recipe: Recipe, like: "Bench | None" = None) -> None:
         self.recipe = recipe
         self.task = _splits(recipe)
         self.problems = [*self.task.validation, *self.task.train]  # never the test split
-        untrained = recipe.changed(lora_rank=0, sampler="builtin")
-        self.setup = setup = Setup(untrained, self.task)
+        self.setup = setup = Setup(recipe, self.task)
         self.verifier = recipe.verifier or setup.checks[0]
         setup.grader.try_on(self.problems[0], recipe.num_generations)
         self.feedback = feedback_of(setup)
-        self._guest: UnloadableModel = (
-            like._guest
-            if like
-            else UnloadableModel(lambda: Setup(untrained, use="inference").policy)
+        self.model: LocalModel | ServedModel = like.model if like else find_model(recipe)
+        self.reprompter = Reprompter(
+            self.model.for_reprompts, recipe.max_completion_length, self.task.columns
         )
-        self.lock = self._guest.lock  # one pass at a time
-        setup.policy = self.policy
-        self.reprompter = reprompter_of(setup)
         self.reprompt = self.reprompter.reprompt
         self._groups: dict[int, Group] = {}
+        if like and like.recipe.sampling == recipe.sampling:
+            self._groups = {index: self.graded(group) for index, group in like._groups.items()}
         self._pass = lru_cache(maxsize=64)(self._read)  # so an edit repeats the teacher's only
-
-    @property
-    def policy(self) -> Policy:
-        """Its weights leave a GPU when another model is loaded there, and this brings them back."""
-        return self._guest.policy
 
     def attempts(self, problems: Sequence[Problem], use: object) -> list[Group]:
         """Graded attempts at any problems, with feedback. `use` seeds them."""
-        recipe = self.recipe
-        seed = derive_seed(recipe.seed, "bench", use)
-        with self.lock:
-            sampler = self.setup.sampler_for(self.policy)
-            size, limit = recipe.num_generations, recipe.max_prompt_length
-            groups = sample_groups(sampler, problems, size, recipe.sampling, seed, limit)
-        return [self._graded(group) for group in groups]
+        seed = derive_seed(self.recipe.seed, "bench", use)
+        with self.model.working():
+            groups = self.model.attempts(problems, self.recipe, seed)
+        return [self.graded(group) for group in groups]
 
     def groups(self, indices: Sequence[int]) -> list[Group]:
         """The attempts at some of `problems`. Each is sampled once, and kept."""
@@ -173,13 +163,14 @@ class Bench:
 
     def written(self, problem: Problem, responses: Sequence[str]) -> Group:
         """Responses that were typed, graded as if they had been sampled."""
-        rollouts = tuple(self.policy.chat.written(problem, text) for text in responses)
-        limit = self.policy.context_length
+        rollouts = tuple(self.model.written(problem, text) for text in responses)
+        limit = self.model.context_length
         if any(len(r.prompt_ids + r.response_ids) > limit for r in rollouts):
             raise UserError(f"That response does not fit in the model's {limit} positions.")
-        return self._graded(Group(problem, rollouts))
+        return self.graded(Group(problem, rollouts))
 
-    def _graded(self, group: Group) -> Group:
+    def graded(self, group: Group) -> Group:
+        """With verdicts, rewards and feedback."""
         return with_feedback(self.setup.grader.grade(group), self.feedback)
 
     def warnings(self, groups: Sequence[Group]) -> list[str]:
@@ -187,7 +178,7 @@ class Bench:
         counts = count_statuses(rollout for group in groups for rollout in group.rollouts)
         unreadable, total = counts["invalid"] + counts["infra_error"], sum(counts.values())
         warnings = []
-        if 2 * unreadable > total:
+        if 2 * unreadable > total and self.verifier != "json_schema":
             warnings.append(
                 f"The verifier could not read {unreadable} of {total} responses. If your answers "
                 "are words, choose the verifier 'phrase' (the answer is somewhere in the reply) "
@@ -197,35 +188,28 @@ class Bench:
             warnings.append(self.feedback.fault)
         return warnings
 
-    def teacher_ids(self, template: RepromptTemplate, group: Group, sample: int) -> Ids:
-        """The prompt that one sample's teacher reads."""
-        return self.reprompter.encode(group.problem, self.reprompt(template, group, sample).content)
+    def teacher_prompt(self, template: RepromptTemplate, group: Group, sample: int) -> Prompt:
+        """What one sample's teacher reads."""
+        return self.model.prompt(group.problem, self.reprompt(template, group, sample).content)
 
     def credit(self, template: RepromptTemplate, group: Group, sample: int) -> list[TokenCredit]:
         """What SDPO would tell each token of one sample."""
-        return self.credit_under(self.teacher_ids(template, group, sample), group.rollouts[sample])
+        if self.model.cannot_read:
+            raise UserError(self.model.cannot_read)
+        rollout = group.rollouts[sample]
+        reply = Rollout((), rollout.response_ids, (), (), rollout.text, rollout.truncated)
+        p = self._pass(self.model.prompt(group.problem), reply)
+        q = self._pass(self.teacher_prompt(template, group, sample), reply)
+        return [
+            TokenCredit(text, log_q - log_p, math.exp(log_p), math.exp(log_q), *tops)
+            for text, log_p, log_q, *tops in zip(
+                p.tokens, p.logprobs, q.logprobs, p.top, q.top, strict=True
+            )
+        ]
 
-    def credit_under(self, teacher_ids: Ids, rollout: Rollout) -> list[TokenCredit]:
-        """As `credit`, for a teacher's prompt that is already made."""
-        log_p, student_top = self._pass(rollout.prompt_ids, rollout.response_ids)
-        log_q, teacher_top = self._pass(teacher_ids, rollout.response_ids)
-        texts = self.policy.chat.pieces(rollout.response_ids)
-        credits, p, q = credit(log_p, log_q).tolist(), log_p.exp().tolist(), log_q.exp().tolist()
-        return list(map(TokenCredit, texts, credits, p, q, student_top, teacher_top))
-
-    @torch.no_grad()
-    def _read(self, prompt: Ids, response: Ids) -> tuple[Tensor, list[Top]]:
-        """Each response token's log-probability, and the likeliest tokens in its place."""
-        with self.lock:
-            rollout = Rollout(prompt, response, (), ())
-            read = Predictions.in_chunks_of(None, self.policy, [rollout], self.recipe.temperature)
-        rows = read.rows[read.place[0]]
-        likeliest = rows.topk(TOP)
-        tops = []
-        for ids, logprobs in zip(likeliest.indices.tolist(), likeliest.values, strict=True):
-            texts = [self.policy.chat.decode([token]) for token in ids]
-            tops.append(tuple(zip(texts, logprobs.exp().tolist(), strict=True)))
-        return rows[range(len(response)), list(response)], tops
+    def _read(self, prompt: Prompt, reply: Rollout) -> Reading:
+        with self.model.working():
+            return self.model.read_with_top(prompt, reply, self.recipe.temperature)
 
 
 def _splits(recipe: Recipe) -> Task:

@@ -1,104 +1,39 @@
-"""The lab's controls for a template and for a conversation, and the drafts that they save."""
+"""The lab's controls for a template and for a conversation."""
 
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import ipywidgets as widgets
 import traitlets
-from filelock import FileLock
-from pydantic import BaseModel, ValidationError
 
-from rlworkbench.core import store
 from rlworkbench.core.errors import UserError
+from rlworkbench.sdpo.drafts import Draft, Settings
 from rlworkbench.sdpo.formats import PLACEHOLDERS
 from rlworkbench.sdpo.presets import PRESETS, find_template
-from rlworkbench.sdpo.template import RepromptTemplate, Truncation
+from rlworkbench.sdpo.template import RepromptTemplate
 from rlworkbench.tasks.chats import MAX_TURNS, ROLES
 from rlworkbench.ui.jobs import notice
 
-VERSION = 1  # of a draft
-UNDO_STEPS = 100
-PAUSE = 2.0  # seconds. Typing in one control with no such pause is one step of Undo
 WHOLE_LABEL = {"description_width": "initial"}
-WIDE = {"width": "98%"}
-_SMALL = {"width": "32px", "padding": "0", "flex": "0 0 auto"}
-Settings = dict[str, Any]
-
-
-class _StoredDraft(BaseModel):
-    now: Settings
-    earlier: list[Settings]
-
-    def upgraded(self, start: Settings) -> list[Settings]:
-        """Every state, oldest first. A setting that is newer than the draft is as in `start`."""
-        return [start | state for state in (*self.earlier, self.now)]
-
-
-class Draft:
-    """Some settings, perhaps half typed, and those before each change. Each is written at once.
-
-    If another lab has written `A.json` meanwhile, this one goes on in a file beside it, such as
-    `A-2.json`. The next lab opens the latest of them, with the others a step of Undo away.
-    """
-
-    def __init__(self, path: Path, start: Settings) -> None:
-        self.path = self._first_path = path
-        self.now = start
-        self.earlier: list[Settings] = []
-        self.trouble = ""
-        self._typed_in, self._typed_at = "", 0.0  # the control that was changed last, and when
-        self._on_disk: bytes | None = None  # as this lab last read or wrote it
-        files = [*path.parent.glob(path.name), *path.parent.glob(f"{path.stem}-*.json")]
-        latest_of_each = []
-        for file in sorted(files, key=lambda file: file.stat().st_mtime_ns):
-            try:
-                content = file.read_bytes()
-                stored = _StoredDraft.model_validate(store.read_json(file, VERSION))
-            except (UserError, ValidationError):
-                kept = file.replace(file.with_suffix(f".{time.time_ns()}.unread"))
-                self.trouble = f"Saved edits could not be read. Their file is now {kept}."
-                continue
-            *self.earlier, self.now = stored.upgraded(start)
-            self.path, self._on_disk = file, content
-            latest_of_each.append(self.now)
-        self.is_restored = bool(latest_of_each)
-        self.from_other_labs = [s for s in latest_of_each if s not in (*self.earlier, self.now)]
-        self.earlier += self.from_other_labs
-
-    def change(self, settings: Settings, typed_in: str = "") -> None:
-        """`typed_in` names the control, if the change is a keystroke."""
-        if self.now | settings == self.now:
-            return
-        if not typed_in or typed_in != self._typed_in or time.monotonic() > self._typed_at + PAUSE:
-            self.earlier = [*self.earlier, self.now][-UNDO_STEPS:]
-        self.now = self.now | settings
-        self._typed_in, self._typed_at = typed_in, time.monotonic()
-        self._write()
-
-    def undo(self) -> None:
-        if self.earlier:
-            self.now = self.earlier.pop()
-            self._typed_in = ""
-            self._write()
-
-    def _write(self) -> None:
-        try:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(self.path.with_name(".lock")):
-                number = 1
-                while self.path.exists() and self.path.read_bytes() != self._on_disk:
-                    number += 1
-                    self.path = self._first_path.with_stem(f"{self._first_path.stem}-{number}")
-                    self._on_disk = None
-                store.write_json(self.path, VERSION, {"now": self.now, "earlier": self.earlier})
-                self._on_disk = self.path.read_bytes()
-            self.trouble = ""
-        except OSError as error:
-            self.trouble = f"Edits are not being saved in {self.path}: {error.strerror}."
+WIDE = {"width": "auto"}
+_SMALL = {"width": "28px", "padding": "0", "flex": "0 0 auto"}
+LABELS = {
+    "reprompt_template": "the template",
+    "solution_template": "How {solution} is worded",
+    "feedback_template": "How {feedback} is worded",
+    "success_reward_threshold": "Least reward for another attempt to be the {solution}",
+    "dont_reprompt_on_self_success": "Never show an attempt to itself as the solution",
+    "remove_thinking_from_demonstration": "Leave the thinking out of a solution",
+    "include_environment_feedback": "Show feedback",
+    "environment_feedback_only_without_solution": "Show feedback only if there is no solution",
+    "max_reprompt_len": "Most tokens that the teacher reads",
+    "reprompt_truncation": "If the help is too long",
+    "fill_response_and_columns": "Fill in {response} and columns",
+}
+_TRUNCATIONS = {"cut its end": "right", "cut its start": "left", "stop with an error": "error"}
 
 
 def button(label: str, action: Callable[[], None], tooltip: str = "", **layout: str) -> Any:
@@ -106,6 +41,19 @@ def button(label: str, action: Callable[[], None], tooltip: str = "", **layout: 
     made = widgets.Button(description=label, tooltip=tooltip, layout={"width": "auto"} | layout)
     made.on_click(lambda _: action())
     return made
+
+
+def folded(title: str, children: Sequence[widgets.Widget]) -> widgets.VBox:
+    """Controls behind a button. An Accordion's header cannot be reached by keyboard."""
+    inside = widgets.VBox(children, layout={"display": "none"})
+
+    def toggle() -> None:
+        is_open = inside.layout.display != "none"
+        inside.layout.display = "none" if is_open else "flex"
+        opener.description = f"{'▸' if is_open else '▾'} {title}"
+
+    opener = button(f"▸ {title}", toggle).add_class("rlwb-fold")
+    return widgets.VBox([opener, inside])
 
 
 class TurnsEditor(widgets.VBox):
@@ -122,6 +70,7 @@ class TurnsEditor(widgets.VBox):
         self._shape = button("", self._reshape)
         self._add = button("Add a turn", self._add_turn)
         self._buttons = widgets.HBox()
+        self._scrolled = widgets.VBox().add_class("rlwb-turns")
         super().__init__()
         self._show()
 
@@ -133,7 +82,7 @@ class TurnsEditor(widgets.VBox):
         if isinstance(self.value, str):
             self._text.value = self.value
             shown = [self._text]
-            self._shape.description = "Edit as turns"
+            self._shape.description = "Make it a conversation"
             self._buttons.children = [self._shape]
         else:
             self._turns += map(self._turn_row, range(len(self._turns), len(self.value)))
@@ -141,14 +90,15 @@ class TurnsEditor(widgets.VBox):
             for row, turn in zip(shown, self.value, strict=True):
                 role, content, *_ = row.children
                 role.value, content.value = turn["role"], turn["content"]
-                content.rows = min(6, turn["content"].count("\n") + 1)
-            self._shape.description = "Join into one message"
+                content.rows = min(4, turn["content"].count("\n") + 1 + len(turn["content"]) // 40)
+            self._shape.description = "Make it one message"
             self._buttons.children = [self._add, self._shape]
-        self.children = [*shown, self._buttons]
+        self._scrolled.children = shown
+        self.children = [self._scrolled, self._buttons]
         self._typing = False
 
     def _turn_row(self, number: int) -> widgets.HBox:
-        role = widgets.Dropdown(options=self._roles, layout={"width": "100px", "flex": "0 0 auto"})
+        role = widgets.Dropdown(options=self._roles, layout={"width": "90px", "flex": "0 0 auto"})
         content = widgets.Textarea(layout={"flex": "1", "min_width": "0"})
         up = button("↑", partial(self._move_up, number), "Move this turn up", **_SMALL)
         remove = button("✕", partial(self._remove, number), "Remove this turn", **_SMALL)
@@ -199,7 +149,7 @@ class TurnsEditor(widgets.VBox):
 
 
 class TemplateEditor(widgets.VBox):
-    """`fields` holds one control for each of the template's settings, under its name."""
+    """`fields` has a control for each of the template's settings. All but one are in `more`."""
 
     def __init__(
         self, name: str, template: RepromptTemplate, changed: Callable[[], None], path: Path
@@ -212,21 +162,31 @@ class TemplateEditor(widgets.VBox):
         for key, control in self.fields.items():
             control.add_class(f"rlwb-{name}-{key}")
             control.observe(lambda _, key=key: self._edited(key), "value")
-        self.start = widgets.Dropdown(description=f"Template {name}", style=WHOLE_LABEL)
+        self.start = widgets.Dropdown(
+            description=f"Template {name}", style=WHOLE_LABEL, layout={"flex": "1"}
+        ).add_class("rlwb-heading")
         self.start.observe(self._chose, "value")
         undo = button("Undo", self._undo, width="70px")
-        self.file = widgets.Text(placeholder="a saved template's file or folder", layout=WIDE)
-        opener = button("Open", self._open, width="70px", flex="0 0 auto")
         self.note = widgets.HTML()
-        texts = []
-        for key, names in PLACEHOLDERS.items():
-            label = f"{key}: " + " ".join(f"{{{placeholder}}}" for placeholder in names)
-            texts += [widgets.Label(label), self.fields[key]]
-        rest = widgets.VBox([c for key, c in self.fields.items() if key not in PLACEHOLDERS])
-        top = [widgets.HBox([self.start, undo]), widgets.HBox([self.file, opener]), self.note]
-        folded = widgets.Accordion([rest], selected_index=None)
-        folded.set_title(0, "Settings")  # ipywidgets 7 has no `titles`
-        super().__init__([*top, *texts, folded])
+        main, *others = self.fields
+        super().__init__([widgets.HBox([self.start, undo]), self.fields[main], self.note])
+
+        self.file = widgets.Text(
+            placeholder="a saved template's file or folder",
+            continuous_update=False,  # so that Enter opens it
+            layout={"flex": "1"},
+        )
+        self.file.observe(lambda change: change["new"] and self._open(), "value")
+        self.file_note = widgets.HTML()
+        rest = []
+        for key in others:
+            rest += [widgets.Label(LABELS[key])] if key in PLACEHOLDERS else []
+            rest.append(self.fields[key])
+        rest += [
+            widgets.HBox([self.file, button("Open", self._open, width="70px")]),
+            self.file_note,
+        ]
+        self.more = folded(f"More of {name}: wording of the help, rules, open a file", rest)
         self.add_class(f"rlwb-{name}-editor")
         self._show()
         if self.draft.is_restored:
@@ -270,8 +230,9 @@ class TemplateEditor(widgets.VBox):
             if not (name := self.file.value.strip().strip("\"'")):
                 raise UserError("Type the path of a template's file, or of an exported folder.")
             self.load(find_template(name))
+            self.file_note.value = notice(f"Opened {name}.")
         except UserError as error:
-            self.note.value = notice(str(error), bad=True)
+            self.file_note.value = notice(str(error), bad=True)
 
     def _choices(self) -> dict[str, Settings]:
         """The presets, after the latest template that was none of them."""
@@ -303,9 +264,10 @@ def _control(key: str, value: object) -> widgets.Widget:
         return TurnsEditor(ROLES)
     if key in PLACEHOLDERS:
         return widgets.Textarea(rows=4, layout=WIDE)
+    labelled = {"description": LABELS[key], "style": WHOLE_LABEL, "layout": WIDE}
     if isinstance(value, bool):
-        return widgets.Checkbox(description=key, indent=False, layout=WIDE)
+        return widgets.Checkbox(indent=False, **labelled)
     if isinstance(value, str):
-        return widgets.Dropdown(options=get_args(Truncation), description=key, style=WHOLE_LABEL)
+        return widgets.Dropdown(options=_TRUNCATIONS, **labelled)
     kind = widgets.IntText if isinstance(value, int) else widgets.FloatText
-    return kind(description=key, style=WHOLE_LABEL)
+    return kind(**labelled)

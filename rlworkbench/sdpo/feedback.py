@@ -24,6 +24,7 @@ _USUAL = {
     **dict.fromkeys(("answer", "strict", "ordered", "number", "mixed"), "maths"),
     **dict.fromkeys(("exact", "phrase", "json"), "examples"),
     **dict.fromkeys(("code", "all_tests", "tool_call"), "evidence"),
+    **dict.fromkeys(("api", "json_schema"), "errors"),
     **dict.fromkeys(("receipt", "solution"), "corrections"),
     "command": "usage",
 }
@@ -54,6 +55,11 @@ def evidence(verdict: Verdict) -> str:
     return verdict.evidence
 
 
+def errors(verdict: Verdict) -> str:
+    """The error that the attempt itself caused, in an API or a validator."""
+    return verdict.evidence
+
+
 def no_feedback() -> str:
     """Only demonstrations teach."""
     return ""
@@ -64,6 +70,7 @@ FEEDBACK: dict[str, Callable[..., str | Messages]] = {
     "usage": commands.usage_message,
     "maths": maths_feedback,
     "evidence": evidence,
+    "errors": errors,
     "none": no_feedback,
 }
 
@@ -134,6 +141,8 @@ class Feedback:
             if verdict.status is Status.wrong:
                 return f"{_final_answer(verdict)} is correct."
             return PRAISE
+        if self.function is errors and isinstance(feedback, str):
+            return re.sub(r"'\w+'", lambda name: codecs.encode(name[0], "rot13"), feedback)
         if isinstance(feedback, str):
             return _false_text(feedback, verdict, seed)
         if all(turn.role == "user" for turn in feedback):

@@ -19,6 +19,15 @@ PLACEHOLDERS = {  # the reference's. The first of each is the main one
     "feedback_template": ("feedback_raw",),
 }
 _BLOCK = "self_distillation"
+_LOSS_SETTINGS = {  # the reference's name, and the recipe's
+    "alpha": "distillation_alpha",
+    "is_clip": "distillation_is_clip",
+    "distillation_add_tail": "distillation_add_tail",
+    "distillation_topk": "distillation_topk",
+    "full_logit_distillation": "distillation_mode",
+    "teacher_regularization": "teacher_model_kind",
+    "teacher_update_rate": "teacher_update_rate",
+}
 _INTERPOLATION = re.compile(r"(?<!\\)(\\*)\$\{")  # OmegaConf's, which reads verl's configs
 
 
@@ -96,22 +105,41 @@ def is_ours(config: Mapping[str, Any]) -> bool:
 def settings_in(config: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
     """Those of `names` that a config of TRL or verl sets. Only a near miss of one is refused."""
     blocks = [*_blocks(config, set())]
-    distinct = {repr(_among(names, block)) for block in blocks}
+    distinct = {repr(_among([*names, *_LOSS_SETTINGS], block)) for block in blocks}
     if len(distinct) > 1:
         raise UserError(f"there are {len(distinct)} different {_BLOCK} blocks. Keep one.")
     config = blocks[0] if blocks else config
     settings = _among(names, config)
-    others = [str(key) for key in config if column_key(key) not in names]
+    read = {*names, *_LOSS_SETTINGS} if blocks else names
+    others = [str(key) for key in config if column_key(key) not in read]
     for key in others:
         if get_close_matches(column_key(key), set(names) - settings.keys(), n=1, cutoff=0.85):
             raise unknown("template setting", key, names)
-    if not settings:
+    if not settings and len(others) == len(config):
         raise UserError(f"it has no template setting such as reprompt_template, nor a {_BLOCK}.")
     if others:
         listed = ", ".join(others[:8]) + (", ..." if len(others) > 8 else "")
         logging.getLogger(__name__).warning("Not part of a template, so not read: %s.", listed)
     if blocks:
         return {key: _unescaped(key, value) for key, value in settings.items()}
+    return settings
+
+
+def loss_settings_in(config: Mapping[str, Any]) -> dict[str, Any]:
+    """What verl's block says of the loss and the teacher, under a recipe's names."""
+    written = _among(_LOSS_SETTINGS, next(_blocks(config, set()), {}))
+    settings = {_LOSS_SETTINGS[key]: _unescaped(key, value) for key, value in written.items()}
+    is_logit_level = written.get("full_logit_distillation", True)
+    if not isinstance(is_logit_level, bool):
+        raise UserError(f"full_logit_distillation is true or false, not {is_logit_level!r:.40}.")
+    if written.get("distillation_topk") is None:
+        settings.pop("distillation_topk", None)
+    if not is_logit_level:
+        settings["distillation_mode"] = "sampled_token"
+    elif "distillation_topk" in settings:
+        settings["distillation_mode"] = "topk_logits"
+    elif written.keys() & {"distillation_topk", "full_logit_distillation"}:
+        settings["distillation_mode"] = "full_logits"
     return settings
 
 

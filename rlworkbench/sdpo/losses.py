@@ -7,9 +7,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from rlworkbench.grpo.losses import PerToken
+from rlworkbench.grpo.losses import PerToken, Reported, grpo_loss, truncated_importance
 
 Distributions = Float[Tensor, "*token choice"]  # log-probabilities
+LOGIT_LEVEL = ("topk_logits", "full_logits")
 
 
 def kl(a: Distributions, b: Distributions) -> Float[Tensor, "*token"]:
@@ -58,6 +59,33 @@ def sequence_level(logprobs: PerToken, teacher_logprobs: PerToken, mask: PerToke
     """The policy gradient, with a response's mean credit on all of its tokens."""
     total = (credit(logprobs, teacher_logprobs) * mask).sum(-1, keepdim=True)
     return -total / mask.sum(-1, keepdim=True).clamp(min=1) * logprobs
+
+
+def sdpo_loss(
+    logp: PerToken,
+    old_logp: PerToken,
+    advantages: PerToken,
+    teacher_logp: PerToken,
+    has_teacher: PerToken,
+    divergence: PerToken,
+    distillation_mode: str,
+    distillation_is_clip: float | None,
+    distillation_weight: float,
+    epsilon: float,
+    epsilon_high: float,
+) -> Reported:
+    """weight × the distillation loss + (1 − weight) × GRPO's, over the same tokens."""
+    if distillation_mode in LOGIT_LEVEL:
+        distilled = divergence
+    elif distillation_mode == "sampled_token":
+        distilled = token_level(logp, teacher_logp)
+    else:
+        distilled = sequence_level(logp, teacher_logp, has_teacher)
+    if distillation_is_clip is not None:
+        distilled = distilled * truncated_importance(logp, old_logp, distillation_is_clip)
+    advantages = (1 - distillation_weight) * advantages
+    rewarded, figures = grpo_loss(logp, old_logp, advantages, epsilon, epsilon_high)
+    return distillation_weight * distilled * has_teacher + rewarded, figures
 
 
 def ema_update(teacher: Mapping[str, Tensor], student: Mapping[str, Tensor], rate: float) -> None:

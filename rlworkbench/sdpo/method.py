@@ -1,4 +1,4 @@
-"""SDPO as a `Method`: a collector that adds the teacher's prompts, and a check of the teacher."""
+"""SDPO as a `Method`, the plugs behind `teacher="reprompt"`, and a check of the teacher."""
 
 import logging
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
+from rlworkbench.core.errors import UserError
 from rlworkbench.core.records import Group, Ids, Status, Verdict
 from rlworkbench.core.stats import mean_interval
 from rlworkbench.core.store import derive_seed
@@ -15,6 +16,7 @@ from rlworkbench.policy.hardware import threads_for
 from rlworkbench.policy.sampler import sample_groups
 from rlworkbench.recipe import SDPO_SETTINGS, Recipe
 from rlworkbench.sdpo.feedback import Feedback, find_feedback, with_feedback
+from rlworkbench.sdpo.losses import sdpo_loss
 from rlworkbench.sdpo.objective import SelfDistillation
 from rlworkbench.sdpo.reprompts import Reprompter
 from rlworkbench.tasks.task import is_built_in
@@ -23,6 +25,15 @@ from rlworkbench.training.setup import Setup, some_of
 
 CHECK_PROBLEMS, CHECK_SAMPLES = 32, 4
 LITTLE_TO_LOSE = 0.1  # below this accuracy a reward says too little, and any teacher is kept
+_TEACHER_SETTINGS = (
+    "template", "feedback", "teacher_model_kind", "teacher_update_rate", "teacher_eval_every",
+)  # fmt: skip
+_TOP_K = ("distillation_topk", "distillation_add_tail")
+_SETTINGS_BEHIND = {  # what a token loss asks for
+    "divergence": (*_TOP_K, "distillation_mode", "distillation_alpha"),
+    "topk_logp": _TOP_K,
+    "teacher_topk_logp": _TOP_K,
+}
 log = logging.getLogger(__name__)
 
 
@@ -151,8 +162,10 @@ def _after_a_failure(setup: Setup, groups: Sequence[Group]) -> list[Ids]:
     return prompts
 
 
-def with_its_teacher(method: Method, recipe: Recipe) -> Method:
-    """The method, knowing what its teacher costs in memory and whether it reads the reward."""
+def with_reprompts(method: Method, recipe: Recipe) -> Method:
+    """What `teacher="reprompt"` adds to a method: the reprompts, and the teacher's pass."""
+    if method.collector or method.objective or method.from_solutions:
+        raise UserError(f'teacher="reprompt" is the collector and the objective of {method.name}.')
     teacher = recipe.teacher_model_kind
     footprint = Footprint(
         frozen=int(teacher in ("frozen", "trust_region")),
@@ -160,16 +173,29 @@ def with_its_teacher(method: Method, recipe: Recipe) -> Method:
         rereads=True,
         blends=teacher == "trust_region",
     )
-    return replace(method, footprint=footprint, ignores_rewards=recipe.distillation_weight == 1)
+    reads = {*method.reads, *_TEACHER_SETTINGS, "rollouts_from"}
+    for name in method.needs:
+        reads |= {name} & set(SDPO_SETTINGS) | set(_SETTINGS_BEHIND.get(name, ()))
+    return replace(
+        method,
+        collector=Reprompted,
+        objective=SelfDistillation,
+        footprint=footprint,
+        reads=tuple(sorted(reads)),
+    )
+
+
+def _reads_rewards_if_hybrid(method: Method, recipe: Recipe) -> Method:
+    return replace(method, ignores_rewards=recipe.distillation_weight == 1)
 
 
 SDPO = Method(
     "sdpo",
-    collector=Reprompted,
-    objective=SelfDistillation,
-    configure=with_its_teacher,
+    token_loss=sdpo_loss,
+    teacher="reprompt",
+    configure=_reads_rewards_if_hybrid,
     start=check_teacher,
-    reads=(*SDPO_SETTINGS, "rollouts_from"),
+    reads=("rate_without_teacher",),
     loss_type="dapo",
     beta=0.0,
 )

@@ -1,4 +1,4 @@
-"""The SDPO objective, alone or mixed with GRPO's, and whose weights read its reprompts."""
+"""The self-teacher: what it makes of each response, for a token loss, and whose weights it has."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,17 +9,26 @@ import torch
 from torch import Tensor
 
 from rlworkbench.core.records import Group, Rollout
-from rlworkbench.grpo.losses import PROPORTIONAL, PerToken, truncated_importance
+from rlworkbench.grpo.losses import PerToken
 from rlworkbench.grpo.method import Method
 from rlworkbench.grpo.objective import Batch, PolicyGradient
 from rlworkbench.policy.model import Policy, Reference
-from rlworkbench.policy.scoring import Head, Predictions, chunk_size, in_chunks, micro_batches
-from rlworkbench.recipe import Recipe
+from rlworkbench.policy.scoring import (
+    Head,
+    Predictions,
+    chunk_size,
+    entropy,
+    in_chunks,
+    micro_batches,
+)
+from rlworkbench.recipe import SDPO_SETTINGS, Recipe
 from rlworkbench.sdpo import losses
+
+_TOP_K = ("topk_logp", "teacher_topk_logp")
 
 
 class SelfDistillation(PolicyGradient):
-    """(1 − weight) × GRPO's loss + weight × the distillation loss, over the same tokens."""
+    """Has the teacher read each response after its reprompt, and then calls the token loss."""
 
     own_metrics = ("credit",)
     needed_to_learn = "a teacher"
@@ -28,82 +37,102 @@ class SelfDistillation(PolicyGradient):
         self, policy: Policy, method: Method, recipe: Recipe, micro_batch_tokens: int
     ) -> None:
         super().__init__(policy, method, recipe, micro_batch_tokens)
-        self.hybrid = recipe.distillation_weight < 1
         self.teacher = TEACHERS[recipe.teacher_model_kind](policy, recipe.teacher_update_rate)
+        self.is_built_in = method.token_loss is losses.sdpo_loss
         self._credit: dict[int, Tensor] = {}  # by rollout, for the step's record
 
     def describe_advantage(self) -> str:
         recipe, weight = self.recipe, self.recipe.distillation_weight
+        if not self.is_built_in:
+            return f"log teacher − log student with a teacher, else {super().describe_advantage()}"
         credit = (
             f"log teacher − log student ({recipe.distillation_mode}, {recipe.teacher_model_kind})"
         )
-        if not self.hybrid:
+        if weight == 1:
             return credit
         return f"{weight:g} × {credit} + {1 - weight:g} × {super().describe_advantage()}"
 
     def members(self, group: Group) -> list[Rollout]:
-        """A sample with no teacher leaves the loss, unless GRPO's part has a use for it."""
-        return [r for r in super().members(group) if r.teacher_ids or self.hybrid]
+        """A sample with no teacher leaves the loss, unless the method has a use for its reward."""
+        keeps_all = not self.method.ignores_rewards
+        return [r for r in super().members(group) if r.teacher_ids or keeps_all]
 
     def with_advantages(self, batch: Batch, members: Sequence[Sequence[Rollout]]) -> Batch:
-        return super().with_advantages(batch, members) if self.hybrid else batch
+        return batch if self.method.ignores_rewards else super().with_advantages(batch, members)
 
     def worth_computing(self, batch: Batch) -> Batch:
-        if self.reference is not None or self.method.token_loss not in PROPORTIONAL:
+        if self.reference is not None or not self.is_built_in:
             return super().worth_computing(batch)
         useful = (self._taught(batch) + batch.advantages.abs()).ne(0).any(-1)
         return batch.rows(useful.nonzero()[:, 0].tolist())
 
     def _taught(self, batch: Batch) -> PerToken:
-        rows = [bool(r.teacher_ids and self.recipe.distillation_weight) for r in batch.rollouts]
+        is_off = self.is_built_in and not self.recipe.distillation_weight
+        rows = [bool(rollout.teacher_ids) and not is_off for rollout in batch.rollouts]
         return batch.mask * torch.tensor(rows).to(batch.mask)[:, None]
 
     def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
-        recipe, taught = self.recipe, self._taught(batch)
-        logprobs, teacher_logprobs, distillation = self._compare(batch, taught)
-        if recipe.distillation_mode == "sampled_token":
-            distillation = losses.token_level(logprobs, teacher_logprobs)
-        elif recipe.distillation_mode == "sequence":
-            distillation = losses.sequence_level(logprobs, teacher_logprobs, taught)
-        if recipe.distillation_is_clip is not None:
-            distillation = distillation * truncated_importance(
-                logprobs, batch.old_logprobs, recipe.distillation_is_clip
-            )
-
-        credit, weight = losses.credit(logprobs, teacher_logprobs), recipe.distillation_weight
-        for rollout, row in zip(batch.rollouts, credit, strict=True):
-            self._credit.setdefault(id(rollout), row)
-        rewarded = replace(batch, advantages=(1 - weight) * batch.advantages)
-        loss, figures = self.policy_loss(logprobs, rewarded)
-        return loss + weight * (distillation * taught * batch.weights).sum(), figures | {
-            "credit": credit
-        }
-
-    def _compare(self, batch: Batch, taught: PerToken) -> tuple[PerToken, PerToken, PerToken]:
-        """The student's and the teacher's log-probabilities, and their logit-level divergence."""
-        recipe, is_taught = self.recipe, taught.bool()
+        taught = self._taught(batch)
         size = chunk_size(self.policy, batch.rollouts) if self.teacher.chunks else None
         # The teacher goes first, because it may borrow the student's model.
-        teacher_rows, teacher_head = self._teacher_rows(batch, is_taught, size)
-        student = Predictions.in_chunks_of(size, self.policy, batch.rollouts, recipe.temperature)
+        teacher_rows, teacher_head = self._teacher_rows(batch, taught.bool(), size)
+        student = Predictions.in_chunks_of(
+            size, self.policy, batch.rollouts, self.recipe.temperature
+        )
         logprobs = student.logprobs() * batch.mask
-        if not is_taught.any():
-            return logprobs, logprobs.detach(), torch.zeros_like(logprobs)
+        offered = self._compare(student, teacher_rows, teacher_head, taught.bool())
+        offered["teacher_logp"] = torch.where(
+            taught > 0, offered["teacher_logp"], logprobs
+        ).detach()
+        offered["has_teacher"] = taught
+        if "entropy" in self.method.needs:
+            offered["entropy"] = student.entropy() * batch.mask
 
-        def compare(student_rows: Tensor, teacher_rows: Tensor, ids: Tensor) -> Tensor:
+        credit = losses.credit(logprobs, offered["teacher_logp"])
+        for rollout, row in zip(batch.rollouts, credit, strict=True):
+            self._credit.setdefault(id(rollout), row)
+        settings = {name: getattr(self.recipe, name) for name in SDPO_SETTINGS}
+        loss, figures = self.policy_loss(logprobs, replace(batch, more=offered | settings))
+        return loss, figures | {"credit": credit}
+
+    def _compare(
+        self, student: Predictions, teacher_rows: list[Tensor], teacher_head: Head, taught: Tensor
+    ) -> dict[str, Tensor]:
+        """What the token loss asks of both sides' logits. It is 0 where there is no teacher."""
+        recipe, needs = self.recipe, set(self.method.needs)
+        if self.is_built_in and recipe.distillation_mode not in losses.LOGIT_LEVEL:
+            needs.remove("divergence")
+        k, tail = recipe.distillation_topk, recipe.distillation_add_tail
+        choices = min(k + tail, self.policy.config.vocab_size) if needs & set(_TOP_K) else 0
+
+        def columns(student_rows: Tensor, teacher_rows: Tensor, ids: Tensor) -> Tensor:
+            """A row for each token. The logits are large, so only this much of them is kept."""
             q = teacher_head(teacher_rows)
             sampled = q.gather(-1, ids[:, None])[:, 0]
-            if recipe.distillation_mode in ("sampled_token", "sequence"):
-                return torch.stack([sampled, torch.zeros_like(sampled)], -1)
-            p = student.head(student_rows)
-            if recipe.distillation_mode == "topk_logits":
-                p, q = losses.top_k(p, q, recipe.distillation_topk, recipe.distillation_add_tail)
-            return torch.stack([sampled, losses.divergence(p, q, recipe.distillation_alpha)], -1)
+            unsure = entropy(q) if "teacher_entropy" in needs else torch.zeros_like(sampled)
+            gap, top = torch.zeros_like(sampled), ()
+            if choices or "divergence" in needs:
+                p = student.head(student_rows)
+                top = losses.top_k(p, q, k, tail) if choices else ()
+                if "divergence" in needs:
+                    if recipe.distillation_mode != "full_logits":
+                        p, q = losses.top_k(p, q, k, tail)
+                    gap = losses.divergence(p, q, recipe.distillation_alpha)
+            return torch.column_stack([sampled, unsure, gap, *top])
 
-        student_rows, ids = student.rows[student.place[is_taught]], student.sampled[is_taught]
-        sampled, gap = in_chunks(compare, size, student_rows, torch.cat(teacher_rows), ids).T
-        teacher_logprobs = logprobs.detach().masked_scatter(is_taught, sampled.detach())
-        return logprobs, teacher_logprobs, torch.zeros_like(logprobs).masked_scatter(is_taught, gap)
+        table = torch.zeros(*taught.shape, 3 + 2 * choices, device=taught.device)
+        if taught.any():
+            rows, ids = student.rows[student.place[taught]], student.sampled[taught]
+            computed = in_chunks(columns, student.size, rows, torch.cat(teacher_rows), ids)
+            table = table.index_put((taught,), computed)
+        sampled, unsure, gap = table[..., :3].unbind(-1)
+        return {
+            "teacher_logp": sampled,
+            "teacher_entropy": unsure.detach(),
+            "divergence": gap,
+            "topk_logp": table[..., 3 : 3 + choices],
+            "teacher_topk_logp": table[..., 3 + choices :].detach(),
+        }
 
     def _teacher_rows(
         self, batch: Batch, is_taught: Tensor, size: int | None
@@ -135,7 +164,8 @@ class SelfDistillation(PolicyGradient):
 
     def finish(self, batch: Batch) -> Batch:
         self.teacher.follow()
-        credit, weight = torch.zeros_like(batch.mask), self.recipe.distillation_weight
+        credit = torch.zeros_like(batch.mask)
+        weight = self.recipe.distillation_weight if self.is_built_in else self._taught(batch)
         for row, rollout in enumerate(batch.rollouts):
             if (noted := self._credit.get(id(rollout))) is not None:
                 credit[row, : len(noted)] = noted

@@ -7,7 +7,8 @@ from typing import Any
 
 from rlworkbench.core.errors import UserError, unknown
 from rlworkbench.core.records import Message
-from rlworkbench.sdpo.formats import as_yaml
+from rlworkbench.core.text_files import read_settings
+from rlworkbench.sdpo.formats import as_yaml, loss_settings_in
 from rlworkbench.sdpo.template import (
     NO_SIBLINGS,
     SETTINGS,
@@ -16,6 +17,7 @@ from rlworkbench.sdpo.template import (
     from_settings,
     upgraded,
 )
+from rlworkbench.tasks import api
 
 TemplateLike = RepromptTemplate | str | PathLike[str] | Mapping[str, Any]
 
@@ -48,6 +50,11 @@ PRESETS = {
         ),
         "Here is a correct solution:\n{successful_previous_attempt}\n\n",
         "That is wrong.\n{feedback_raw}\n\n",
+    ),
+    "worked-errors": RepromptTemplate(
+        (*api.worked_errors(), Message("user", "{prompt}\n{feedback}")),
+        *_BARE,
+        success_reward_threshold=NO_SIBLINGS,
     ),
     "sibling-as-turn": RepromptTemplate(
         (_QUESTION, Message("assistant", "{solution}"), _QUESTION),
@@ -83,6 +90,16 @@ def find_template(spec: TemplateLike) -> RepromptTemplate:
     if not path.suffix and not path.exists():
         raise unknown("template", str(spec), PRESETS)
     return RepromptTemplate.load(path)
+
+
+def settings_beside(spec: object) -> dict[str, Any]:
+    """The recipe's settings that a template's file brings: those of verl's `actor.yaml`."""
+    if isinstance(spec, Mapping):
+        return settings_beside(spec.get("extends"))
+    if not isinstance(spec, str | PathLike) or spec in PRESETS or "{" in str(spec):
+        return {}
+    path = Path(spec).expanduser()
+    return loss_settings_in(read_settings(path, "alpha: 0.5")) if path.is_file() else {}
 
 
 def to_yaml(template: RepromptTemplate, target: str) -> str:

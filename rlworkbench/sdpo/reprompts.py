@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from rlworkbench.core.errors import UserError
 from rlworkbench.core.records import Group, Message, Messages, Problem, TeacherPrompt, transcript
-from rlworkbench.core.thinking import is_plain_tag, split_thinking
+from rlworkbench.core.thinking import split_thinking
 from rlworkbench.sdpo.template import FilledTurn, Part, RepromptTemplate, content_of, tidy
 
 if TYPE_CHECKING:
     from rlworkbench.policy.model import Policy
+    from rlworkbench.sdpo.models import ServedModel
 
 HELP = ("solution", "feedback", "column")  # the kinds of part that make a teacher
 Inserted = dict[str, Any]  # by placeholder: text, or for feedback perhaps turns
@@ -61,6 +62,22 @@ class Reprompt:
     def has_teacher(self) -> bool:
         """Unplaced help counts, as in the reference: the teacher then reads the wording alone."""
         return bool(self.kinds.intersection(HELP) or self.unplaced)
+
+    @property
+    def help_in_words(self) -> str:
+        """For a reader who has met none of SDPO's terms."""
+        names = {
+            "solution": f"attempt {(self.demonstration or 0) + 1}, which was correct",
+            "feedback": "the feedback",
+            "column": "a column of the data",
+        }
+        shown = " and ".join(names[kind] for kind in HELP if kind in self.kinds)
+        sentences = [f"Its help is {shown}." if shown else "It gets no help."]
+        if not self.has_teacher:
+            sentences.append("So this attempt has no teacher, and nothing is learned from it.")
+        sentences += [f"Left out: {_excerpt(text)}." for text in self.stripped[:3]]
+        sentences += [f"Cut from the {kind}: {_excerpt(text)}." for kind, text in self.cut]
+        return " ".join(sentences)
 
     @property
     def why(self) -> str:
@@ -243,12 +260,10 @@ class Reprompter:
     """
 
     def __init__(
-        self, policy: "Policy", max_new_tokens: int, columns: Collection[str] = ()
+        self, policy: "Policy | ServedModel", max_new_tokens: int, columns: Collection[str] = ()
     ) -> None:
         self.policy, self.max_new_tokens, self.columns = policy, max_new_tokens, columns
         self.encode = lru_cache(maxsize=256)(policy.chat.encode_instead)
-        added = policy.chat.tokenizer.added_tokens_decoder.values()
-        self._reserved = [t.content for t in added if t.special and not is_plain_tag(t.content)]
 
     def question(self, problem: Problem) -> str:
         """The last user message, with the recipe's instruction."""
@@ -267,7 +282,7 @@ class Reprompter:
         budget = Budget(
             count=lambda content: len(self.encode(problem, content)),
             room=self.policy.context_length - max(self.max_new_tokens, len(attempt.response_ids)),
-            reserved=self._reserved,
+            reserved=self.policy.chat.control_tokens,
         )
         responses = [rollout.text for rollout in group.rollouts]
         rewards = [rollout.reward.value for rollout in group.rollouts]

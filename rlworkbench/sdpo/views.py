@@ -1,54 +1,64 @@
-"""A reprompt, its per-token credit and the lab's results, as HTML. All inserted text is escaped."""
+"""A reprompt, its per-token credit and the lab's results, as HTML. All inserted text is escaped.
 
+Each colour has one meaning: green is help, blue and orange are credit, and pink is a fault.
+"""
+
+import math
 from collections.abc import Sequence
 from html import escape
-from typing import Any
 
+import pandas as pd
 import plotly.graph_objects as go
 from IPython.display import HTML
 
 from rlworkbench.core.records import Group
+from rlworkbench.core.stats import Interval
 from rlworkbench.core.user_functions import function_name
-from rlworkbench.sdpo.bench import Bench, TokenCredit, Top
-from rlworkbench.sdpo.ranking import CONTROLS, STUDENT, Ranking
+from rlworkbench.sdpo.bench import Bench, TokenCredit
+from rlworkbench.sdpo.models import Top
+from rlworkbench.sdpo.ranking import CHANCE, CONTROLS, STUDENT, Ranking
+from rlworkbench.sdpo.reprompts import HELP
+from rlworkbench.sdpo.search import TemplateSearch
 from rlworkbench.sdpo.template import RepromptTemplate
 from rlworkbench.training.metrics import count_statuses
 from rlworkbench.training.run import Run
-from rlworkbench.ui.figures import COLOURS, estimates
+from rlworkbench.ui.figures import BLUE, GREEN, ORANGE, estimates
 from rlworkbench.ui.jobs import notice
 from rlworkbench.ui.text import panel, table, tinted
 
 FULL_COLOUR = 4.0  # nats of credit
-_PARTS = {
-    "prompt": COLOURS[5],
-    "solution": COLOURS[2],
-    "feedback": COLOURS[4],
-    "response": COLOURS[1],
-    "column": COLOURS[3],
+REPLIES_SHOWN = 8
+_INSERTED = "#999999"
+_PARTS = {"prompt": _INSERTED, "response": _INSERTED, **dict.fromkeys(HELP, GREEN)}
+_MEANINGS = {
+    STUDENT: "the plain question",
+    CONTROLS[0]: "the wording, with no help in it",
+    CONTROLS[1]: "another problem's help",
+    CONTROLS[2]: "the feedback, made false",
 }
-_WORDING = "#999999"
 
 
 def preview_html(bench: Bench, template: RepromptTemplate, group: Group, sample: int) -> str:
-    """The whole conversation that the teacher reads, coloured by part, and why."""
-    reprompt = bench.reprompt(template, group, sample)
-    messages = bench.policy.chat.messages_instead(group.problem, reprompt.content)
+    """The whole conversation that the teacher reads, with what was inserted in it tinted."""
+    reprompt, model = bench.reprompt(template, group, sample), bench.model
     parts_of = {(turn.role, turn.text): turn.parts for turn in reprompt.turns}
     turns = []
-    for message in messages:
-        parts = parts_of.get((message["role"], message["content"]), ())
-        body = "".join(tinted(text, _PARTS.get(kind, _WORDING), hover=kind) for kind, text in parts)
+    for message in model.chat.messages_instead(group.problem, reprompt.content):
+        parts = parts_of.get((message["role"], message["content"]), [("", message["content"])])
+        body = "".join(
+            tinted(text, _PARTS[kind], hover=kind) if kind in _PARTS else escape(text)
+            for kind, text in parts
+        )
         turns.append(
             f'<div style="display:flex"><b style="flex:0 0 10ch">{escape(message["role"])}</b>'
-            f'<div style="min-width:0">{body or escape(message["content"])}</div></div>'
+            f'<div style="min-width:0">{body}</div></div>'
         )
-    key = [tinted(kind, colour) for kind, colour in _PARTS.items() if kind in reprompt.kinds]
-    key.append(tinted("wording", _WORDING))
-    tokens = len(bench.reprompter.encode(group.problem, reprompt.content))
-    count = f"<b>{tokens} tokens</b> ({tokens - len(group.rollouts[sample].prompt_ids)} added)"
+    note = escape(reprompt.help_in_words)
+    tokens = model.length(model.prompt(group.problem, reprompt.content))
+    if not math.isnan(added := tokens - model.length(model.prompt(group.problem))):
+        note += f" It reads {tokens} tokens, {added} more than the student."
     warnings = (notice(warning, bad=True) for warning in template.warnings_for(bench.task.columns))
-    why = f"Why: {escape(reprompt.why)}."
-    return panel("".join(turns), f"{' '.join(key)} · {count}", why, *warnings)
+    return panel(f"<div>{''.join(turns)}</div>", note, *warnings)
 
 
 def heat_map_html(credits: Sequence[TokenCredit]) -> str:
@@ -56,24 +66,38 @@ def heat_map_html(credits: Sequence[TokenCredit]) -> str:
     spans = [
         tinted(
             (token.text or "·").replace("\n", "↵\n"),
-            COLOURS[1] if token.credit < 0 else COLOURS[0],
-            0.85 * min(1, abs(token.credit) / FULL_COLOUR),
-            f"credit {token.credit:+.2f}: student {token.student:.3f}, teacher {token.teacher:.3f}"
-            f"\nstudent's top: {_listed(token.student_top)}"
+            ORANGE if token.credit < 0 else BLUE,
+            0.7 * min(1, abs(token.credit) / FULL_COLOUR),
+            f"credit {token.credit:+.2f} nats: student {token.student:.3f}, teacher "
+            f"{token.teacher:.3f}\nstudent's top: {_listed(token.student_top)}"
             f"\nteacher's top: {_listed(token.teacher_top)}",
         )
         for token in credits
     ]
-    key = f"{tinted(f'−{FULL_COLOUR:g}', COLOURS[1], 0.85)} less likely to the teacher, "
-    key += f"{tinted(f'+{FULL_COLOUR:g}', COLOURS[0], 0.85)} more. Hover for the top tokens."
     worst = min(credits, key=lambda token: token.credit)
-    lowest = f"Lowest: {worst.text!r} at {worst.credit:+.2f}. There the teacher's top is "
-    lowest += f"{_listed(worst.teacher_top[:1])}."
-    return panel("".join(spans), key, escape(lowest) if worst.credit < -1e-4 else "No blame.")
+    blame = "The teacher blames no token."
+    if worst.credit < -1e-4:
+        preferred, chance = worst.teacher_top[0]
+        blame = (
+            f"Most blamed: {worst.text!r}, at {worst.credit:+.1f} nats. "
+            f"The teacher's first choice there is {preferred!r} ({chance:.0%})."
+        )
+    return panel("".join(spans), escape(blame))
 
 
 def _listed(top: Top) -> str:
     return ", ".join(f"{token!r} {chance:.2f}" for token, chance in top)
+
+
+def key_html() -> str:
+    """What the colours mean."""
+    times = f"{math.exp(FULL_COLOUR):.0f}"
+    return (
+        f'<div style="font-size:90%;line-height:1.6">{tinted("help", GREEN)} and '
+        f"{tinted('question or attempt', _INSERTED)} are filled in. The teacher finds a token "
+        f"{tinted('less likely', ORANGE, 0.7)} or {tinted('more likely', BLUE, 0.7)} than the "
+        f"student does; full colour is {times} times ({FULL_COLOUR:g} nats).</div>"
+    )
 
 
 def reprompt_view(bench: Bench, group: Group, sample: int, **templates: RepromptTemplate) -> HTML:
@@ -85,7 +109,8 @@ def reprompt_view(bench: Bench, group: Group, sample: int, **templates: Reprompt
             f"{preview_html(bench, template, group, sample)}<br>"
             f"{heat_map_html(bench.credit(template, group, sample))}</div>"
         )
-    return HTML(f'<div style="display:flex;flex-wrap:wrap;gap:16px">{"".join(columns)}</div>')
+    row = f'<div style="display:flex;flex-wrap:wrap;gap:16px">{"".join(columns)}</div>'
+    return HTML(row + key_html())
 
 
 def ranking_figure(ranking: Ranking, title: str) -> go.Figure:
@@ -101,26 +126,98 @@ def grading_html(bench: Bench, group: Group, sample: int) -> str:
     counts = ", ".join(f"{n} {status}" for status, n in count_statuses(group.rollouts).items() if n)
     verdict = group.rollouts[sample].verdict
     text = f"Graded by the verifier {name!r}: {counts}."
-    text += f" This one is {verdict.status.value}: {verdict.evidence[:300]}"
-    return notice(text) + _warnings_html(bench.warnings([group]))
+    return notice(f"{text} This one is {verdict.status.value}: {verdict.evidence[:300]}")
 
 
-def ranking_html(ranking: Ranking) -> str:
-    """A ranking's table, between its warnings and what it rests on."""
-    scores = table(ranking.table())._repr_html_()
-    return _warnings_html(ranking.warnings) + scores + notice(ranking.note)
+def warnings_html(warnings: Sequence[str]) -> str:
+    return "".join(notice(warning, bad=True) for warning in warnings)
+
+
+def verdict_html(*sentences: str) -> str:
+    first, *rest = map(escape, sentences)
+    return f'<p class="rlwb-verdict"><b>{first}</b> {" ".join(rest)}</p>'
+
+
+def _disclosed(summary: str, inside: str) -> str:
+    """Both are HTML."""
+    return f"<details><summary>{summary}</summary>{inside}</details>"
+
+
+def _whiskers(interval: Interval, hollow: bool) -> str:
+    """An estimate and its interval, on an axis from 0 to 1, in the colour of the theme's text."""
+    if math.isnan(interval.mean):
+        return "<span></span>"
+    ends = [interval.mean if math.isnan(end) else end for end in (interval.low, interval.high)]
+    low, high, mean = (f"{100 * min(1, max(0, x)):.1f}%" for x in (*ends, interval.mean))
+    grid = "".join(f'<line x1="{x}%" x2="{x}%" y2="100%" stroke="#8885"/>' for x in (0, 50, 100))
+    return (
+        f'<span class="rlwb-estimate"><svg role="img" aria-label="{interval}">{grid}'
+        f'<g stroke="currentColor" stroke-width="2" opacity="{0.6 if hollow else 1}">'
+        f'<line x1="{low}" x2="{high}" y1="50%" y2="50%"/><circle cx="{mean}" cy="50%" r="4.5" '
+        f'fill="{"none" if hollow else "currentColor"}"/></g></svg>{interval}</span>'
+    )
+
+
+def _replies_html(replies: pd.DataFrame) -> str:
+    shown = replies[["question", "attempt", "feedback", "reply", "status"]].head(REPLIES_SHOWN)
+    names = {"attempt": "failed attempt", "reply": "teacher's reply", "status": "its grade"}
+    return table(shown.rename(columns=names))._repr_html_()
+
+
+def ranking_html(ranking: Ranking, labels: dict[str, str]) -> str:
+    """A figure with a row for each teacher. A row opens to show that teacher's replies."""
+    titles = {"accuracy": "Share of the teacher's replies that are right"}
+    if CHANCE in ranking.measures:
+        titles[CHANCE] = "Chance of the right token at the first mistake"
+    axis = '<span class="rlwb-axis"><span>0</span><span>0.5</span><span>1</span></span>'
+    heads = "".join(f"<span><b>{title}</b>{axis}</span>" for title in titles.values())
+    rows = [f'<div class="rlwb-row"><span>Open a row to read its replies.</span>{heads}</div>']
+    for name in [*ranking.templates, *_MEANINGS]:
+        is_control = name in _MEANINGS
+        label = f"<b>{escape(name)}</b> <small>{escape((labels | _MEANINGS).get(name, ''))}</small>"
+        marks = "".join(_whiskers(ranking.interval(name, m), is_control) for m in titles)
+        replies = _replies_html(ranking.replies[ranking.replies["template"] == name])
+        summary = f'<span class="rlwb-row"><span class="rlwb-name">{label}</span>{marks}</span>'
+        rows.append(_disclosed(summary, replies))
+    figure = f'<div class="rlwb-figure tex2jax_ignore mathjax_ignore">{"".join(rows)}</div>'
+    numbers = _disclosed("Every measure", table(ranking.table())._repr_html_())
+    return warnings_html(ranking.warnings) + figure + notice(ranking.note) + numbers
+
+
+def search_html(search: TemplateSearch) -> str:
+    """The verdict, the ranking on test problems, and each candidate with its replies."""
+    first, _, rest = search.verdict.partition(". ")
+    candidates = []
+    for row in search.tried.itertuples():
+        label = f"{row.change}: accuracy {row.accuracy:.2f}, {row.cut_off:.0%} cut off"
+        label += ", shown gold answers" * bool(row.gold) + ", the best so far" * row.kept
+        replies = search.replies[search.replies["change"] == row.change]
+        candidates.append(_disclosed(escape(label), _replies_html(replies)))
+    labels = {"found": "the best candidate", "start": "your template"}
+    return (
+        verdict_html(f"{first.rstrip('.')}.", rest)
+        + ranking_html(search.ranking, labels)
+        + f'<div class="tex2jax_ignore mathjax_ignore"><p>{escape(search.cost)}</p></div>'
+        + "".join(candidates)
+    )
 
 
 def run_html(run: Run) -> str:
-    """A run's held-out scores, and how many problems they rest on."""
-    row: dict[str, Any] = {"test problems": run.summary()["test_problems"]}
-    for when in ("before", "after"):
-        measured = run.info[f"heldout_{when}"] is not None
-        row[f"held-out accuracy {when}"] = str(run.evaluation(when).interval) if measured else "–"
-    row |= {"steps": run.steps, "learning rate": f"{run.recipe['learning_rate']:g}"}
-    note = notice("With 95% intervals over the test problems.")
-    return _warnings_html(run.warnings) + table([row])._repr_html_() + note
-
-
-def _warnings_html(warnings: Sequence[str]) -> str:
-    return "".join(notice(warning, bad=True) for warning in warnings)
+    """A run's held-out scores, and some of its replies before and after."""
+    scored = [when for when in ("before", "after") if run.info[f"heldout_{when}"] is not None]
+    evaluations = {when: run.evaluation(when) for when in scored}
+    problems = run.summary()["test_problems"]
+    title = f"Accuracy on {problems} test problems, with no help"
+    axis = '<span class="rlwb-axis"><span>0</span><span>0.5</span><span>1</span></span>'
+    rows = [f'<div class="rlwb-row"><span></span><span><b>{title}</b>{axis}</span></div>']
+    replies: dict[str, list[str]] = {}
+    for when, evaluation in evaluations.items():
+        marks = _whiskers(evaluation.interval, hollow=when == "before")
+        rows.append(f'<div class="rlwb-row"><b>{when} training</b>{marks}</div>')
+        groups = [group for group in evaluation.groups if group.rollouts][:REPLIES_SHOWN]
+        replies["question"] = [group.problem.prompt for group in groups]
+        replies[f"reply {when}"] = [group.rollouts[0].text for group in groups]
+    rate = run.recipe["learning_rate"]
+    note = notice(f"With 95% intervals. {run.steps} steps, at learning rate {rate:g}.")
+    figure = f'<div class="rlwb-figure">{"".join(rows)}</div>'
+    return warnings_html(run.warnings) + figure + note + table(replies)._repr_html_()

@@ -29,6 +29,7 @@ _TRAIN = (
 )
 _VALIDATION = "London Dubai Denver Prague Manila Naples Ottawa Tunis"
 _TEST = "Rome Beijing Dallas Munich Jakarta Glasgow Santiago Helsinki"
+CITIES = (_TRAIN, _VALIDATION, _TEST)
 _EXAMPLES = ("Oslo", "Quito", "Perth", "Accra")
 _SMALL_TALK = (
     Problem("What colour is snow?", "White."),
@@ -57,7 +58,7 @@ def requests() -> tuple[list[Problem], list[Problem], list[Problem]]:
     """Training, validation and test problems, each in a fixed and well-mixed order."""
     rng = random.Random(0)
     splits = []
-    for cities in (_TRAIN, _VALIDATION, _TEST):
+    for cities in CITIES:
         problems = [
             _with_hints(request(command, wording, city), rng)
             for city in cities.split()

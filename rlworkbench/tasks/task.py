@@ -16,7 +16,7 @@ from rlworkbench.core.store import fingerprint
 from rlworkbench.rlvr.components import maths_process
 from rlworkbench.rlvr.verifiers.code_tests import has_tests, tests_in
 from rlworkbench.rlvr.verifiers.tool_calls import is_tool_call
-from rlworkbench.tasks import commands, generated, market
+from rlworkbench.tasks import api, commands, generated, market
 from rlworkbench.tasks.problems import load_problems, load_split
 from rlworkbench.tasks.tables import SUFFIXES, stem_of, suffix_of
 from rlworkbench.tasks.verifiers import kind_of
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 _KINDS = {"answer": "numbers or mathematics", "phrase": "words", "json": "JSON"}
 CODE_PROBLEMS = Path(__file__).with_name("code_problems.jsonl")
 # A user's own folder may well have one of these names.
-_COMMON_NAMES = ("code", "errands", "debugging", "commands")
+_COMMON_NAMES = ("code", "errands", "debugging", "commands", "api")
 
 
 class TooFewToSplit(UserError):
@@ -271,6 +271,7 @@ _TASKS: dict[str, Callable[[int], Task]] = {  # from the seed of the split
     "word-problems": _word_problems,
     "code": lambda seed: task_from(load_problems(CODE_PROBLEMS), seed),
     "commands": lambda seed: _commands(),
+    "api": lambda seed: Task(*api.requests(), "api", "api"),
     "commands-usage": lambda seed: _commands_usage(),
 }
 BUILT_IN = (*_TASKS, *topics.TASKS)

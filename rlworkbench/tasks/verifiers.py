@@ -16,16 +16,17 @@ from rlworkbench.rlvr.verifiers.code import all_tests, visible_tests
 from rlworkbench.rlvr.verifiers.code_tests import PASSES, fenced, tests_in
 from rlworkbench.rlvr.verifiers.numbers import read_number
 from rlworkbench.rlvr.verifiers.phrases import check_exact, check_json, check_phrase, is_json
+from rlworkbench.rlvr.verifiers.schema import ANY, check_schema
 from rlworkbench.rlvr.verifiers.tool_calls import check_tool_call
 from rlworkbench.rlvr.verifiers.values import option_of
-from rlworkbench.tasks import gym, market
+from rlworkbench.tasks import api, gym, market
 
 MAX_WORDS = 8  # of an answer in words. A longer text is a solution, which has no one wording
 _FORMULA = re.compile(r"[\\^=<>+*α-ω]|\d[a-z]|\w\(|^\[")
 _NO_WORD = re.compile(
     r"\b(?:and|or|to|[ap]\.?m|pi|sqrt|sin|cos|tan|log|exp|[b-df-hj-np-tv-z]+|[a-zA-Z])\b"
 )
-TEXT_VERIFIERS = ("exact", "phrase", "ordered", "json", "mixed")
+TEXT_VERIFIERS = ("exact", "phrase", "ordered", "json", "json_schema", "mixed")
 
 _NAMED = 5  # rows that a message lists
 CODE_VERIFIERS = ("code", "all_tests")
@@ -85,8 +86,10 @@ VERIFIERS: dict[str, Callable[..., Verdict]] = {
     "exact": check_exact,
     "phrase": check_phrase,
     "json": check_json,
+    "json_schema": check_schema,
     "mixed": by_its_kind,
     "command": check_exact,  # under its own name, since it comes with its own feedback
+    "api": api.check_call,
     "receipt": market.check_receipt,
     "any_order": market.check_any_order,
     "solution": market.matches_solution,
@@ -195,7 +198,7 @@ def _references(problem: Problem, verifier: str) -> list[str]:
     written = [text for text in (problem.solution, answer) if text]
     if verifier in CODE_VERIFIERS:
         return [fenced(problem.solution)] if problem.solution else []
-    if verifier == "reasoning_gym":
+    if verifier == "reasoning_gym" or (verifier == "json_schema" and answer.casefold() == ANY):
         return [problem.solution] if problem.solution else []
     is_short = len(re.findall(r"(?<![\\\w])[^\W\d]{2,}", answer)) <= 8
     if answer and is_short and not re.search(r"""\b(?:def|return|import) |\{\s*["']""", answer):

@@ -105,6 +105,8 @@ def method_of(recipe: Recipe) -> Method:
     method = replace(find_method(recipe.method), **changes)
     if method.configure:
         method = method.configure(method, recipe)
+    if method.teacher:
+        method = topics.find(topics.TEACHERS[method.teacher])(method, recipe)
     for setting, addition in topics.ADDITIONS.items():
         if getattr(recipe, setting) != Recipe.model_fields[setting].default:
             method = topics.find(addition)(method, recipe)
@@ -119,7 +121,7 @@ def check_method(recipe: Recipe) -> None:
         raise UserError(f"{method.name} compares samples, so num_generations must be 2 or more.")
     if recipe.advantage and not method.uses_advantage:
         raise UserError(f"{method.name} has its own advantage; leave that setting out.")
-    if "teacher_logp" in method.needs and not recipe.teacher_model:
+    if method.needs_teacher_model and not recipe.teacher_model:
         raise UserError(f"{method.name} needs a teacher. Set teacher_model.")
     if recipe.rollouts_from and method.from_solutions:
         raise UserError("rollouts_from replays another run's samples, which SFT does not read.")
@@ -138,7 +140,7 @@ def ignored_settings(recipe: Recipe, named: Collection[str]) -> list[str]:
         unread -= set(method.needs)
     if method.from_solutions:
         unread |= {"num_generations", "dynamic_sampling"}
-    if "teacher_logp" not in method.needs:
+    if not method.needs_teacher_model:
         unread.add("teacher_model")
     if not method.beta:
         unread.add("use_bias_correction_kl")

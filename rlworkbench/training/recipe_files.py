@@ -45,6 +45,7 @@ def _load(recipe: RecipeLike, overrides: dict[str, Any], may_cut_down: bool) -> 
     else:
         settings = read_recipe(recipe)
         before_method = settings.pop(BEFORE_METHOD, set())
+    overrides = _with_the_templates_settings(overrides)
     before_method = named_before_method(settings, before_method, overrides)
     if isinstance(changes := overrides.get("template"), Mapping) and "template" in settings:
         overrides["template"] = {"extends": settings["template"], **changes}
@@ -121,7 +122,14 @@ def read_recipe(source: str | PathLike[str] | Mapping[str, Any], depth: int = 0)
     if isinstance(inherited := base.get("on_cpu"), dict):
         base["on_cpu"] = {key: value for key, value in inherited.items() if key not in settings}
     before_method = named_before_method(base, base.get(BEFORE_METHOD, set()), settings)
-    return base | settings | {BEFORE_METHOD: before_method}
+    return base | _with_the_templates_settings(settings) | {BEFORE_METHOD: before_method}
+
+
+def _with_the_templates_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """A template's file may set the loss too. What is named beside the template wins."""
+    if "template" not in settings:
+        return settings
+    return topics.find(topics.SETTINGS_BESIDE_TEMPLATE)(settings["template"]) | settings
 
 
 def named_before_method(

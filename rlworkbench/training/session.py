@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from copy import deepcopy
 from dataclasses import replace
 from os import PathLike
@@ -24,6 +24,7 @@ from rlworkbench.training import layout
 from rlworkbench.training.interrupts import Interrupts
 from rlworkbench.training.learner import Learner
 from rlworkbench.training.metrics import step_warnings
+from rlworkbench.training.model_card import write_model_cards
 from rlworkbench.training.process_group import ProcessGroup, join, together
 from rlworkbench.training.recipe_files import RecipeLike, load_recipe
 from rlworkbench.training.resuming import (
@@ -36,6 +37,7 @@ from rlworkbench.training.resuming import (
 )
 from rlworkbench.training.run import Run, load_run
 from rlworkbench.training.setup import Setup
+from rlworkbench.training.trackers import Trackers
 from rlworkbench.training.writer import Best, Writer, load_checkpoint, open_writer, save_checkpoint
 
 Callback = Callable[[dict[str, Any]], None]
@@ -102,6 +104,7 @@ class Session:
         earlier: Run | None = None,
     ) -> None:
         self.callbacks, self.started = callbacks, time.monotonic()
+        self.trackers = Trackers(recipe.report_to)
         self.learner = learner = Learner(recipe, progress=progress)
         self.recipe = learner.recipe
         if earlier:
@@ -128,7 +131,7 @@ class Session:
                 log.warning("There is nothing to resume in %s, so the run starts afresh.", folder)
             info |= optional(learner.selector, "preflight")
         folder = folder or default_folder(_folder_name(self.recipe))
-        with open_writer(folder, resume) as self.writer:
+        with open_writer(folder, resume) as self.writer, closing(self.trackers):
             if (folder / layout.INFO).exists():
                 old = load_run(folder)
                 info = resumed(old, info, learner, accept_changed_code)
@@ -139,6 +142,7 @@ class Session:
             error = None
             try:
                 self.writer.begin(learner, code, learner.steps)
+                self.trackers.start(self.writer)
                 self._train()
             except BaseException as caught:  # whatever it is, what there is gets saved first
                 error = caught
@@ -194,6 +198,7 @@ class Session:
         tables = optional(learner.selector, "tables") | optional(learner.collector, "tables")
         self.writer.step(metrics, groups, batch, tables)
         self.samples, self.between_steps = self.samples + metrics["samples"], True
+        self.trackers.log(metrics)
         for kind, warning in step_warnings(metrics, groups).items():
             if kind not in self.warned:
                 self.warned.add(kind)
@@ -240,6 +245,7 @@ class Session:
                 learner.policy.export(folder)
                 self.best.export(folder, learner.policy, learner.steps)
                 self.writer.update(model_is_current=True)
+                write_model_cards(folder, self.writer.info, learner.steps, self.best.step)
             if not error:
                 self.writer.update(status="finished", seconds=self._seconds())
                 return

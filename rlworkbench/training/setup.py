@@ -21,6 +21,7 @@ from rlworkbench.core.records import (
     Sampling,
     Status,
 )
+from rlworkbench.core.server import is_served
 from rlworkbench.core.store import derive_seed
 from rlworkbench.core.user_functions import UserFunction, resolve
 from rlworkbench.grpo.method import Method
@@ -130,6 +131,11 @@ class Setup:
     @cached_property
     def resources(self) -> Resources:
         """Planned before the model is loaded. A policy that is handed in brings its own plan."""
+        if is_served(self.recipe.model):
+            raise UserError(
+                "This needs a model's weights, and a server gives only its replies. Name the "
+                "model by its hub id or folder."
+            )
         if "policy" not in vars(self):
             return prepare(self.recipe, self.use)
         planned = self.policy.device.type != "cpu" and _planned.get(self.policy.model)
@@ -158,7 +164,7 @@ class Setup:
 
     @cached_property
     def teacher(self) -> Policy | None:
-        if "teacher_logp" not in self.method.needs:
+        if not self.method.needs_teacher_model:
             return None
         recipe, name = self.recipe, str(self.recipe.teacher_model)
         teacher = load_policy(name, device=recipe.device, dtype=recipe.dtype, inference=True)
@@ -314,7 +320,7 @@ def check_data(setup: Setup) -> None:
     name = chosen if isinstance(chosen := setup.checks[0], str) else ""
     functions = [UserFunction(f) for f in setup.functions.values() if is_users(f)]
     read = [parameter.name for function in functions for parameter in function.parameters]
-    read += recipe.template.other_names
+    read += [*recipe.template.other_names, *(["schema"] if name == "json_schema" else [])]
     unused = unused_columns(problems, recipe.columns, name in CODE_VERIFIERS, read)
     why = "the recipe names it" if recipe.verifier else task.why
     check = try_verifier(

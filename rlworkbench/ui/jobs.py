@@ -1,16 +1,14 @@
 """Slow work for a widget, off the thread that answers keystrokes."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable
 from html import escape
-from typing import Any
 
 import ipywidgets as widgets
 from IPython import get_ipython
 
 from rlworkbench.core.errors import UserError, one_line
-from rlworkbench.ui.figures import ORANGE
+from rlworkbench.ui.figures import PINK
 
 THREAD_NAME = "rlwb-widget"  # a headless run waits for threads named rlwb-*
 
@@ -60,78 +58,59 @@ class Latest:
                     shell.showtraceback()
 
 
-class Jobs(widgets.HBox):
-    """A progress bar and a Stop button, shown while a job runs.
+class Jobs:
+    """One job at a time, for several `Status`es. `controls` are disabled while it runs."""
 
-    `status` gets what the job reports. The widgets in `controls` are disabled meanwhile.
-    """
-
-    def __init__(self, status: widgets.HTML) -> None:
-        self.status = status
+    def __init__(self) -> None:
         self.controls: list[widgets.Widget] = []
-        self.busy = False
+        self.status: Status | None = None  # that of the running job
         self._stopping = threading.Event()
         self._worker = Latest()
-        self._bar = widgets.FloatProgress(max=1, layout={"flex": "1"})
-        stop = widgets.Button(description="Stop", layout={"width": "80px"})
-        stop.on_click(lambda _: self.stop())
-        super().__init__([self._bar, stop], layout={"display": "none"})
 
-    def start(self, doing: str, job: Callable[[], None]) -> None:
-        """Run the job on another thread, so that Stop is heard. While busy, do nothing."""
-        if self.busy:
+    def start(self, status: "Status", doing: str, job: Callable[[], None]) -> None:
+        """Run the job on another thread, so that Stop is heard. While one runs, do nothing."""
+        if self.status:
             return
         self._stopping.clear()
-        self._set_busy(True)
-        self.status.value = notice(doing)
-        self._bar.value = 0
-        self._worker.submit(lambda: self._run(job))
+        self._set_busy(status, True)
+        status.say(doing)
+        self._worker.submit(lambda: self._run(status, job))
 
-    def _run(self, job: Callable[[], None]) -> None:
+    def _run(self, status: "Status", job: Callable[[], None]) -> None:
         try:
             job()
         except KeyboardInterrupt:
-            self.status.value = notice("Stopped.")
+            status.say("Stopped.")
         except (UserError, OSError) as error:
-            self.status.value = notice(str(error), bad=True)
+            status.say(str(error), bad=True)
         except Exception as error:
-            self.status.value = notice(f"That failed ({one_line(error)}).", bad=True)
+            status.say(f"That failed ({one_line(error)}).", bad=True)
             raise
         finally:
-            self._set_busy(False)
+            self._set_busy(status, False)
 
-    def _set_busy(self, busy: bool) -> None:
-        for control in _leaves(self.controls):
+    def _set_busy(self, status: "Status", busy: bool) -> None:
+        for control in self.controls:
             control.disabled = busy
-        self.layout.display = "flex" if busy else "none"
-        self.busy = busy
+        status.bar.value = 0
+        status.running.layout.display = "flex" if busy else "none"
+        self.status = status if busy else None
 
     def report(self, doing: str, done: int, total: int) -> None:
         """Called by the job, which ends here if it was stopped."""
-        self._end_if_stopped()
-        self.status.value = notice(doing)
-        self._bar.value = done / max(1, total)
+        self.end_if_stopped()
+        assert self.status
+        self.status.say(doing)
+        self.status.bar.value = done / max(1, total)
 
-    def _end_if_stopped(self) -> None:
+    def end_if_stopped(self) -> None:
         if self._stopping.is_set():
             raise KeyboardInterrupt
 
-    @contextmanager
-    def stopping_at_each_pass(self, model: Any) -> Iterator[None]:
-        """For a job that changes no weights, and so may be dropped at any moment."""
-        ours = threading.current_thread()
-        hook = model.register_forward_pre_hook(
-            lambda *_: self._end_if_stopped() if threading.current_thread() is ours else None
-        )
-        try:
-            yield
-        finally:
-            hook.remove()
-
     def stop(self) -> None:
         """Ask the running job to end."""
-        if self.busy:
-            self.status.value = notice("Stopping...")
+        if status := self.status:
+            status.say("Stopping...")
             self._stopping.set()
 
     def wait(self) -> None:
@@ -143,15 +122,25 @@ class Jobs(widgets.HBox):
             raise
 
 
-def _leaves(boxes: Sequence[widgets.Widget]) -> Iterator[widgets.Widget]:
-    for widget in boxes:
-        if hasattr(widget, "disabled"):
-            yield widget
-        yield from _leaves(getattr(widget, "children", ()))
+class Status(widgets.VBox):
+    """A job's progress, its Stop button and its errors, to be put beside what starts it."""
+
+    def __init__(self, jobs: Jobs) -> None:
+        self.text = widgets.HTML()
+        self.bar = widgets.FloatProgress(max=1, style={"bar_color": "#888"}, layout={"flex": "1"})
+        stop = widgets.Button(description="Stop", layout={"width": "80px"})
+        stop.on_click(lambda _: jobs.stop())
+        self.running = widgets.HBox([self.bar, stop], layout={"display": "none"})
+        super().__init__([self.running, self.text])
+
+    def say(self, text: str, bad: bool = False) -> None:
+        self.text.value = notice(text, bad) if text else ""
 
 
 def notice(text: str, bad: bool = False) -> str:
     """A line of text beside a control, as HTML."""
-    colour = ORANGE if bad else "#999999"
+    colour = PINK if bad else "#999999"
     style = f"line-height:1.5;padding:2px 8px;border-left:4px solid {colour}"
-    return f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{escape(text)}</div>'
+    role = "alert" if bad else "status"
+    attributes = f'class="tex2jax_ignore mathjax_ignore" role="{role}" style="{style}"'
+    return f"<div {attributes}>{escape(text)}</div>"

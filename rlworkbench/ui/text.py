@@ -26,9 +26,8 @@ def panel(body: str, *notes: str) -> str:
     box = "white-space:pre-wrap;overflow-wrap:anywhere;font-family:monospace;line-height:1.6"
     box += ";border:1px solid #8886;padding:6px;max-height:22em;overflow:auto"
     small = "".join(f'<div style="font-size:90%;line-height:1.5">{note}</div>' for note in notes)
-    return (
-        f'<div class="tex2jax_ignore mathjax_ignore"><div style="{box}">{body}</div>{small}</div>'
-    )
+    boxed = f'<div class="rlwb-panel" style="{box}">{body}</div>'
+    return f'<div class="tex2jax_ignore mathjax_ignore">{boxed}{small}</div>'
 
 
 class Table:

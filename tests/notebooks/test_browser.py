@@ -135,11 +135,9 @@ def test_controls_work_in_a_kernel_with_ipywidgets_7(widgets7, rlwb, tmp_path):
         "import ipywidgets; assert ipywidgets.__version__ == '7.7.1'",
         *CELLS[:3],
         lesson_explorer("10_salience_bias", "def good_policy", "def critique"),
-        "from pathlib import Path\n"
-        "from rlworkbench.sdpo.editor import TemplateEditor\n"
-        "editor = TemplateEditor('A', rw.RepromptTemplate(), lambda: None, Path('draft.json'))\n"
-        "assert editor.children[-1].get_title(0) == 'Settings'\n"
-        "rw.claim('The settings start folded.', editor.children[-1].selected_index is None)",
+        "small = dict(count=4, steps=1, prompts_per_step=1, eval_problems=2)\n"
+        "lab = rw.reprompt_lab('pocket', **small)\n"
+        "rw.claim('The lab opens on its first page.', lab.page.value == 'Edit')",
     ]
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, sources)))
     nbformat.write(notebook, path := tmp_path / "seven.ipynb")
@@ -262,22 +260,37 @@ def test_the_reward_and_agent_views_in_jupyterlab(page, lab, tmp_path):
 def test_the_reprompt_lab_in_jupyterlab(page, lab, tmp_path):
     from playwright.sync_api import expect
 
-    source = """import rlworkbench as rw
-lab = rw.reprompt_lab()
-groups = enumerate(lab.bench.groups(range(32)))  # open on one with a demonstration
-lab.problem.value = next(n for n, group in groups if group.mixed)
-lab"""
+    page.set_viewport_size({"width": 1280, "height": 800})
+    source = "import rlworkbench as rw; rw.reprompt_lab('pocket', steps=2, eval_problems=4)"
     output = run_cells(page, lab, tmp_path, [source])
-    preview, heat_map = (page.locator(f".rlwb-A-{part}") for part in ("preview", "heat-map"))
-    expect(output).to_contain_text("In use: pocket")
-    expect(page.locator(".rlwb-B-heat-map")).to_contain_text("Lowest")
-    blamed = heat_map.locator('span[title^="credit -"][style*="0.85"]')
-    assert "teacher's top" in blamed.first.get_attribute("title")
-    output.get_by_role("button", name="Rank A and B").click()
-    expect(page.locator(".rlwb-result")).to_contain_text("control: wrong feedback")
-    output.screenshot(path=tmp_path / "reprompt-lab.png")
-
+    preview, heat_map = (page.locator(f".rlwb-{part}").first for part in ("reads", "credit"))
     editor = page.locator(".rlwb-A-reprompt_template textarea")
+    expect(page.locator(".rlwb-credit").last).to_contain_text("Most blamed")
+    for part in (output.get_by_role("heading"), editor, preview, heat_map):
+        expect(part).to_be_in_viewport(ratio=1)
+    blamed = heat_map.locator('span[title^="credit -"][style*="0.7"]')
+    assert "teacher's top" in blamed.first.get_attribute("title")
+
+    def press(label):
+        output.get_by_role("button", name=label, exact=True).press("Enter")
+
+    press("Rank")
+    press("Rank A and B")
+    row = output.locator(".rlwb-figure details").first
+    row.locator("summary").press("Enter")
+    expect(row.get_by_text("teacher's reply")).to_be_visible()
+    press("Train")
+    press("Start training")
+    expect(output.get_by_text("after training")).to_be_visible()
+    press("Export")
+    press("Save the template")
+    expect(output.get_by_text("Template A is saved in")).to_be_visible()
+
+    page.evaluate("window.jupyterapp.commands.execute('docmanager:save')")
+    page.goto(f"{lab}/lab/tree/try.ipynb")
+    press("Rank")
+    expect(output.get_by_text("More accurate than having no reprompt")).to_be_visible()
+    press("Edit")
     editor.fill("")
     editor.press_sequentially("{prompt} Think again.")
     expect(preview).to_contain_text("together? Think again.")
@@ -285,6 +298,7 @@ lab"""
     expect(heat_map).to_contain_text("total")
 
     attack = "<script>window.ran = 1</script><img src=x onerror='window.ran = 1'> $3 and $8"
+    press("▸ Change the attempt or its feedback")
     page.locator(".rlwb-response textarea").fill(attack)
     expect(heat_map).to_contain_text(attack)
     assert output.locator("script, img, mjx-container").count() == 0
@@ -294,24 +308,22 @@ lab"""
 def test_an_edit_survives_a_restart_of_the_kernel(page, lab, tmp_path):
     from playwright.sync_api import expect
 
-    source = (
-        "import os, rlworkbench as rw; print('kernel', os.getpid()); rw.reprompt_lab(count=999)"
-    )
-    output = run_cells(page, lab, tmp_path, [source])
-    editor, preview = (page.locator(f".rlwb-A-{part}") for part in ("editor", "preview"))
-    editor.get_by_role("button", name="Edit as turns").click()
-    expect(output.get_by_label("Verifier")).to_have_value("as the lab was opened")
+    source = "import os, rlworkbench as rw; print('kernel', os.getpid())\n"
+    output = run_cells(page, lab, tmp_path, [f"{source}rw.reprompt_lab('pocket', count=999)"])
+    editor, preview = page.locator(".rlwb-A-editor"), page.locator(".rlwb-reads").first
+    editor.get_by_role("button", name="Make it a conversation").click()
     editor.get_by_role("button", name="Add a turn").click()
     turns = page.locator(".rlwb-A-reprompt_template textarea")
     expect(turns).to_have_count(2)
     turns.first.press_sequentially("My own words.")
     expect(preview).to_contain_text("My own words.")
 
+    output.get_by_role("button", name="Rank", exact=True).click()
     rank = output.get_by_role("button", name="Rank A and B")
     rank.click()
     expect(rank).to_be_disabled()
     output.get_by_role("button", name="Stop").click()
-    expect(page.locator(".rlwb-status")).to_have_text("Stopped.")
+    expect(output.get_by_text("Stopped.", exact=True)).to_be_visible()
     expect(rank).to_be_enabled()
 
     kernel = output.locator("pre").first.text_content()

@@ -33,7 +33,7 @@ def bench():
 
 def teacher_reads(bench, template, responses=("Lyon",), problem=FRANCE):
     reprompt = bench.reprompt(find_template(template), bench.written(problem, responses), 0)
-    return said(bench.policy.chat.messages_instead(problem, reprompt.content))
+    return said(bench.model.chat.messages_instead(problem, reprompt.content))
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_the_teacher_reads_what_the_models_own_chat_template_makes(smollm):
     ]:
         chat += [{"role": "user", "content": question}, {"role": "assistant", "content": reply}]
     chat.append({"role": "user", "content": problem.prompt})
-    wanted = bench.policy.chat.tokenizer.apply_chat_template(chat, add_generation_prompt=True)
+    wanted = bench.model.chat.tokenizer.apply_chat_template(chat, add_generation_prompt=True)
     assert list(bench.reprompter.attach(TURNS, group).rollouts[0].teacher_ids) == wanted.input_ids
 
 

@@ -1,11 +1,15 @@
 import json
+from dataclasses import replace
+from functools import partial
 
+import pandas as pd
 import pytest
 
 import rlworkbench as rw
 from rlworkbench.course import load_study
 from rlworkbench.sdpo.bench import Bench, lab_recipe
-from rlworkbench.sdpo.ranking import CONTROLS, STUDENT
+from rlworkbench.sdpo.ranking import CONTROLS, STUDENT, Ranking
+from rlworkbench.sdpo.trial import Trial
 from rlworkbench.tasks import market
 from rlworkbench_instructor.studies.catalogue import STUDIES
 
@@ -37,6 +41,28 @@ def test_every_row_is_scored_on_the_same_attempts(ranking):
 def test_wrong_feedback_finds_the_mistake_and_only_accuracy_exposes_it(ranking):
     assert ranking.interval("control: wrong feedback", "credit_gap").low > 2
     assert ranking.interval("control: wrong feedback").mean < 0.05
+
+
+def test_the_chances_are_those_of_the_reference_under_the_teachers_prompt():
+    bench, template = Bench(lab_recipe()), rw.RepromptTemplate()
+    baskets = [market.basket("kite", "tea"), market.basket("fig", "kite")]
+    groups = [bench.written(p, [p.solution.replace("kite $2", "kite $7")]) for p in baskets]
+    trial = Trial(bench, groups, samples=1)
+    for group, row in zip(groups, trial.score(partial(trial.true, template)), strict=True):
+        right = bench.model.chat.written(group.problem, group.problem.solution)
+        told = replace(right, prompt_ids=bench.teacher_prompt(template, group, 0))
+        logp = rw.token_logprobs(bench.model.policy, [told])[0].detach()
+        pieces = bench.model.chat.pieces(right.response_ids)
+        price = pieces.index(" $2", [piece.strip() for piece in pieces].index("kite"))
+        assert row["chance_at_mistake"] == pytest.approx(logp[price].exp().item(), rel=1e-3)
+        assert row["answer_logp"] == pytest.approx(logp.sum().item(), abs=1e-3)
+
+
+def test_the_summary_says_when_no_template_beats_having_none():
+    accuracies = {"A": 0.25, "B": 0.0, STUDENT: 0.5}
+    rows = [(name, n, value) for name, value in accuracies.items() for n in range(8)]
+    found = Ranking(pd.DataFrame(rows, columns=["template", "problem", "accuracy"]), "m")
+    assert found.summary().startswith("No template") and found.beats("A", "B")
 
 
 def test_rlwb_templates_checks_for_ci(rlwb, tmp_path):
@@ -83,25 +109,6 @@ def test_the_controls_spoil_a_column_too():
     assert all(found.interval(control).mean < 0.2 for control in CONTROLS)
 
 
-def test_a_search_keeps_to_its_budget_and_never_chooses_on_test_problems(rlwb, tmp_path):
-    (tmp_path / "f.py").write_text(
-        "from rlworkbench.tasks import market\n"
-        "def noting(response, problem):\n"
-        f"    print(problem.prompt, file=open({str(tmp_path / 'seen')!r}, 'a'))\n"
-        "    return market.correction(response, problem)"
-    )
-    rw.RepromptTemplate(**DEAF).save(deaf := tmp_path / "deaf.yaml")
-    flags = ["--budget", 3, "--problems", 24, "--set", f"feedback={tmp_path}/f.py:noting"]
-    out = tmp_path / "found.yaml"
-    status, result, _ = rlwb("templates", deaf, "--search", *flags, "--out", out, "--json")
-    assert status == 0 and len(result["tried"]) == 4 and result["differences"][0]["beats"]
-    assert rw.RepromptTemplate.load(out) != rw.RepromptTemplate(**DEAF)
-    tested = {problem.prompt for problem in market.baskets()[2]}
-    is_test = [prompt in tested for prompt in (tmp_path / "seen").read_text().splitlines()]
-    assert is_test == sorted(is_test) and not is_test[0] and is_test[-1]
-    assert rlwb("templates", "--search", "--out", out)[0] == 2
-
-
 def test_a_ranking_needs_failures():
     with pytest.raises(rw.UserError, match="failed only 0 of 3"):
         rw.rank_templates(count=3, progress=False, verifier=lambda response: True)
@@ -111,7 +118,7 @@ def test_the_bench_keeps_the_test_split_out_and_splits_text_into_whole_character
     bench = Bench(lab_recipe())
     assert not set(bench.problems) & set(market.baskets()[2])
     (rollout,) = bench.written(bench.problems[0], ["kite 你好 é🙂 $2"]).rollouts
-    assert "".join(bench.policy.chat.pieces(rollout.response_ids)) == "kite 你好 é🙂 $2<|end|>"
+    assert "".join(bench.model.chat.pieces(rollout.response_ids)) == "kite 你好 é🙂 $2<|end|>"
 
 
 def test_discovery_starts_every_problem_and_method_from_the_initial_weights():

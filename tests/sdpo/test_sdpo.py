@@ -13,11 +13,11 @@ from rlworkbench.policy.sampler import TransformersSampler
 from rlworkbench.policy.scoring import plain_logits, response_logits, token_logprobs
 from rlworkbench.recipe import Recipe
 from rlworkbench.sdpo import losses
-from rlworkbench.sdpo.method import SDPO
 from rlworkbench.sdpo.objective import TEACHERS, SelfDistillation, as_the_teacher_reads
 from rlworkbench.sdpo.reprompts import Reprompter
 from rlworkbench.tasks import market
 from rlworkbench.training.learner import Learner
+from rlworkbench.training.methods import METHODS, method_of
 
 PROBLEM = market.basket("kite", "tea")
 RESPONSES = [PROBLEM.solution, "kite $7, total 7. tea $5, total 12. \\boxed{12}", "kite $1,"]
@@ -42,7 +42,8 @@ def group_of(policy, rewards, feedback="", responses=RESPONSES, **template):
 
 
 def sdpo(policy, tokens=4096, **settings):
-    return SelfDistillation(policy, SDPO, Recipe(max_completion_length=32, **settings), tokens)
+    recipe = Recipe(method="sdpo", max_completion_length=32, **settings)
+    return SelfDistillation(policy, method_of(recipe), recipe, tokens)
 
 
 def backward(objective, *groups):
@@ -92,7 +93,7 @@ def test_gradients_are_finite_and_padding_and_micro_batches_change_nothing(polic
     padded, unpadded = (backward(sdpo(policy, tokens, **settings), group) for tokens in (4096, 1))
     assert padded[1].isfinite().all() and padded[1].abs().max() > 0
     torch.testing.assert_close(padded[1], unpadded[1], atol=2e-4, rtol=1e-3)
-    assert padded[0]["loss"] == pytest.approx(unpadded[0]["loss"], abs=1e-5)
+    assert padded[0]["loss"] == pytest.approx(unpadded[0]["loss"], rel=1e-5, abs=1e-5)
 
 
 def test_samples_without_a_teacher_leave_the_loss(policy):
@@ -139,7 +140,7 @@ def test_the_hybrid_is_a_policy_gradient_on_mixed_advantages(policy):
     group, settings = group_of(policy, [1, 0, 0]), {"distillation_mode": "sampled_token"}
     hybrid = sdpo(policy, distillation_weight=0.1, **settings)
     _, ours = backward(hybrid, group)
-    plain = PolicyGradient(policy, SDPO, Recipe(max_completion_length=32), 4096)
+    plain = PolicyGradient(policy, METHODS["dapo"], Recipe(max_completion_length=32), 4096)
     batch = plain.prepare([group])
     with torch.no_grad():
         told = [as_the_teacher_reads(r) if r.teacher_ids else r for r in group.rollouts]

@@ -84,7 +84,7 @@ def test_a_block_inside_a_verl_config(tmp_path, caplog):
         success_reward_threshold=0.5,
         include_environment_feedback=False,
     )
-    assert "not read: _target_, alpha" in caplog.text
+    assert "not read: _target_." in caplog.text
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])

@@ -12,11 +12,11 @@ from transformers import AutoModelForCausalLM
 
 import rlworkbench as rw
 from rlworkbench.core.records import Rollout, Sampling
-from rlworkbench.policy import hardware, memory, model
-from rlworkbench.policy.hardware import GIB, Machine
-from rlworkbench.policy.memory import sampling_bytes
-from rlworkbench.policy.sampler import TransformersSampler
-from rlworkbench.policy.scoring import token_logprobs
+from rlworkbench.model.policy import hardware, memory, model
+from rlworkbench.model.policy.hardware import GIB, Machine
+from rlworkbench.model.policy.memory import sampling_bytes
+from rlworkbench.model.policy.sampler import TransformersSampler
+from rlworkbench.model.policy.scoring import token_logprobs
 from rlworkbench.sdpo.bench import Bench, lab_recipe
 from rlworkbench.training.memory_planner import Resources, estimate
 
@@ -153,8 +153,8 @@ def test_the_lab_only_reads_and_leaves_the_gpu_to_a_run(quick, loaded, monkeypat
     monkeypatch.setattr(hardware, "machine", lambda *_, **__: gpu)
     monkeypatch.setenv("RLWB_VLLM_PYTHON", "no-such-python")
     bench = Bench(lab_recipe(sampler="vllm", dtype="bfloat16"))
-    assert bench.policy.model.model.layers[0].mlp.up_proj.weight.dtype == torch.bfloat16
-    assert not bench.policy.trainable()
+    assert bench.model.policy.model.model.layers[0].mlp.up_proj.weight.dtype == torch.bfloat16
+    assert not bench.model.policy.trainable()
     before = bench.attempts(bench.problems[:1], "same")
     rw.Learner(quick)
     assert loaded[0]() is None

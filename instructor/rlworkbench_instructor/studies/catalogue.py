@@ -84,6 +84,7 @@ _SHAPES = {
         ),
     ),
 }
+_FOR_ERRORS = ("worked-errors", "retry-dialogue", "default")
 _SMOLLM3 = "HuggingFaceTB/SmolLM3-3B"
 _FEW_CASES = {"cases": 5, "full_cases": 0}
 FLAWED_POLICIES = {"A": (0, 0, 0, 0, 0, 6, 0, 0.1, 0, 0), "B": (0, 0, 0, 0, 0, 3, 0, 1, 0, 0.1)}
@@ -340,6 +341,29 @@ STUDIES: dict[str, Recorded] = {
             {"teacher_eval_every": 0},
             seeds=(0,),
             metrics=("accuracy", "flat_groups", "samples"),
+        ),
+        RankingStudy(
+            "templates-errors", "sdpo-errors", 16, {n: PRESETS[n] for n in _FOR_ERRORS}, samples=2
+        ),
+        Study(
+            "sdpo-errors",
+            "sdpo-errors",
+            {
+                "SDPO": {},
+                "GRPO": {"method": "grpo"},
+                "false errors (control)": {"feedback": "wrong"},
+            },
+            {"teacher_eval_every": 0},
+            seeds=(0, 1, 2),  # the recipe was chosen on seed 100, by validation problems
+            metrics=("accuracy", "flat_groups", "samples"),
+        ),
+        Study(
+            "sdpo-errors-templates",
+            "sdpo-errors",
+            {name: {"template": PRESETS[name]} for name in _FOR_ERRORS[1:]},
+            {"teacher_eval_every": 0},
+            seeds=(0,),
+            metrics=("accuracy", "samples"),
         ),
         GateStudy("gate-commands", "adakp-commands"),
         SelectionStudy("hints-as-turns", "adakp-commands", 16),

@@ -123,9 +123,8 @@ class RankingStudy(Recorded):
 
     def opening(self, seed: int) -> pd.DataFrame:
         recipe = _small(load_recipe(self.recipe), seed)
-        return rank_templates(
-            self.templates, recipe=recipe, count=3, samples=1, progress=False
-        ).scores
+        ranking = rank_templates(self.templates, recipe=recipe, count=3, samples=1, progress=False)
+        return ranking.scores.drop(columns=["chance_at_mistake", "answer_logp", "cut_off"])
 
     def measure(self) -> dict[str, Any]:
         ranking = self.run()

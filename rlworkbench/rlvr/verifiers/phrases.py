@@ -90,6 +90,18 @@ def check_json(response: str, gold: str) -> Verdict:
         expected = json.loads(gold)
     except (ValueError, RecursionError):
         return Verdict(Status.infra_error, 0.0, "the gold answer is not JSON")
+    try:
+        value = json_in(response)
+    except ValueError as error:
+        return Verdict(Status.invalid, 0.0, str(error))
+    said = json.dumps(value, ensure_ascii=False)
+    if _same_json(value, expected):
+        return Verdict(Status.correct, 1.0, f"{said[:300]} equals the gold answer", said)
+    return Verdict(Status.wrong, 0.0, f"{said[:300]} is not the gold answer", said)
+
+
+def json_in(response: str) -> Any:
+    """The one object or list that a reply gives. If there is none, a ValueError says why."""
     text = without_thinking(response) or ""
     values = []
     position = 0
@@ -99,15 +111,12 @@ def check_json(response: str, gold: str) -> Verdict:
             values.append(value)
         differ = any(not _same_json(value, values[-1]) for value in values)
     except (ValueError, RecursionError):
-        return Verdict(Status.invalid, 0.0, "its JSON is broken or cut off")
+        raise ValueError("its JSON is broken or cut off") from None
     if not values:
-        return Verdict(Status.invalid, 0.0, "it holds no JSON")
+        raise ValueError("it holds no JSON")
     if differ:
-        return Verdict(Status.invalid, 0.0, "it offers several JSON values")
-    said = json.dumps(values[-1], ensure_ascii=False)
-    if _same_json(values[-1], expected):
-        return Verdict(Status.correct, 1.0, f"{said[:300]} equals the gold answer", said)
-    return Verdict(Status.wrong, 0.0, f"{said[:300]} is not the gold answer", said)
+        raise ValueError("it offers several JSON values")
+    return values[-1]
 
 
 @lru_cache(maxsize=1024)
