@@ -1,6 +1,7 @@
 """The lab's pages that rank, search, train and export. Each keeps its own result."""
 
 from collections.abc import Sequence
+from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,7 @@ from rlworkbench.sdpo.ranking import rank
 from rlworkbench.sdpo.search import FOLDER_NAME, Search
 from rlworkbench.training.session import train
 from rlworkbench.ui.jobs import Status, notice
-from rlworkbench.ui.text import table
+from rlworkbench.ui.text import panel, table
 
 if TYPE_CHECKING:
     from rlworkbench.sdpo.lab import RepromptLab
@@ -95,7 +96,8 @@ class RankPage(Page):
         labels = {side: editor.start.value for side, editor in lab.edit.editors.items()}
         with lab.bench.model.working(lab.jobs.end_if_stopped):
             ranking = rank(lab.bench, templates, self.count.value, watch=self._watch)
-        verdict = views.verdict_html(ranking.summary(), ranking.verdict(*SIDES))
+        controls = f"The controls follow A. {ranking.against_controls(SIDES[0])}"
+        verdict = views.verdict_html(ranking.summary(), ranking.verdict(*SIDES), controls)
         return ranking, verdict + views.ranking_html(ranking, labels)
 
 
@@ -148,7 +150,7 @@ class TrainPage(Page):
     def __init__(self, lab: "RepromptLab") -> None:
         self.steps = _number(lab.bench.recipe.steps, "Steps")
         about = (
-            "Train the model by SDPO, with the chosen template's teacher. It is tested before and "
+            "Train the model towards the chosen template's teacher (SDPO). It is tested before and "
             "after, with no help, on problems that it never trains on. Stop keeps the run so far."
         )
         super().__init__(lab, about, [lab.chosen, self.steps], "Start training")
@@ -165,14 +167,15 @@ class TrainPage(Page):
         settings = {"template": lab.template(), "steps": steps, "progress": False}
         with lab.bench.model.lock:  # or an edit would bring the lab's model back to a full GPU
             run = train(lab.bench.recipe, callbacks=[report], **settings)
-        verdict = views.verdict_html(f"Template {side}: {run.status}.", f"It is in {run.folder}.")
+        verdict = views.verdict_html(views.run_verdict(run), f"Template {side}, in {run.folder}.")
         return run, verdict + views.run_html(run)
 
 
 class ExportPage(Page):
     def __init__(self, lab: "RepromptLab") -> None:
         about = (
-            "Save the chosen template for this trainer, and for TRL and verl if they can use it."
+            "Save the chosen template. One that is a single message, with no {response} or column, "
+            "is saved for the trainers TRL and verl too."
         )
         super().__init__(lab, about, [lab.chosen], "Save the template")
 
@@ -186,10 +189,9 @@ class ExportPage(Page):
             folder = default_folder("template").absolute()
             for target in targets:
                 template.save(folder / f"{target}.yaml", target)
-        html = views.verdict_html(
-            f"Template {side} is saved in {folder}.",
-            "To train with it, give that folder as the setting template.",
-        )
+        html = views.verdict_html(f"Template {side} is saved in {folder}.", "To use it:")
+        call = f"rw.train(recipe, template={str(folder)!r})"
+        html += panel(escape(call))
         if why_not:
             html += notice(f"There is no file for TRL or verl: {why_not}.")
         return folder, html + table([files])._repr_html_()

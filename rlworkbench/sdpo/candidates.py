@@ -77,8 +77,12 @@ def propose(
 
 
 def gold_shown(trial: Trial, template: RepromptTemplate) -> str:
-    """Whose gold answers the teacher reads: "its own", "other problems'" or "". It is measured."""
+    """Whose gold answers the teacher reads: "its own", "other problems'" or "".
+
+    It is read off the reprompts. A list of every possible answer gives none of them away.
+    """
     golds = {p.prompt: p.solution or p.answer for p in trial.bench.problems}
+    answers = {group.problem.answer for group in trial.groups}
     own = others = 0
     for index, group in enumerate(trial.groups):
         problem, failure = group.problem, trial.failure(index)
@@ -89,7 +93,7 @@ def gold_shown(trial: Trial, template: RepromptTemplate) -> str:
         if any(q in feedback and q in shown and gold in shown for q, gold in golds.items()):
             others += 1
         elif _has(problem.answer, shown) and not _has(problem.answer, failure.text):
-            own += 1
+            own += len(answers) == 1 or not all(_has(answer, shown) for answer in answers)
     if max(own, others) < len(trial.groups) / 4:  # a short answer may turn up by chance
         return ""
     return "its own" if own > others else "other problems'"

@@ -22,6 +22,11 @@ from rlworkbench.tasks.verifiers import CODE_VERIFIERS
 from rlworkbench.ui.jobs import Jobs, Latest, notice
 
 SIDES = ("A", "B")
+_PLACEHOLDERS = (
+    '<div style="font-size:90%"><b>{prompt}</b> is the question, <b>{response}</b> the attempt, '
+    "and <b>{solution}</b> another attempt that was right, if there is one. <b>{feedback}</b> is "
+    "what a failure is told; alone in a turn, it becomes the feedback's own turns.</div>"
+)
 _HALVES = {"grid_template_columns": "repeat(2, minmax(0, 1fr))", "grid_gap": "0 12px"}
 
 
@@ -53,7 +58,7 @@ class EditPage(widgets.VBox):
                 attempt,
                 self.trouble,
                 widgets.GridBox(cells, layout=_HALVES).add_class("rlwb-sides"),
-                widgets.HTML(views.key_html()),
+                widgets.HTML(views.key_html() + _PLACEHOLDERS),
                 self.difference,
                 widgets.GridBox([editor.more for editor in self.editors.values()], layout=_HALVES),
                 changing_it,
@@ -62,12 +67,12 @@ class EditPage(widgets.VBox):
         self.use(bench)
 
     def _attempt_controls(self) -> tuple[widgets.Widget, widgets.Widget]:
-        narrow, stretched = {"width": "120px", "flex": "none"}, {"flex": "1", "min_width": "0"}
+        narrow, stretched = {"width": "125px", "flex": "none"}, {"flex": "1", "min_width": "0"}
         self.problem = widgets.BoundedIntText(
             1, min=1, description="Problem", style=WHOLE_LABEL, layout=narrow
         )
         self.sample = widgets.Dropdown(description="Attempt", style=WHOLE_LABEL, layout=stretched)
-        self.gold = widgets.HTML(layout={"max_width": "35%"})
+        self.question = widgets.HTML(layout={"flex": "2", "min_width": "0"})
         self.response = widgets.Textarea(rows=2, layout=WIDE).add_class("rlwb-response")
         self.grading = widgets.HTML()
         self.feedback = TurnsEditor(("user", "assistant"), rows=2)
@@ -80,15 +85,15 @@ class EditPage(widgets.VBox):
             widgets.VBox([widgets.Label("Its feedback"), self.feedback]),
         ]
         inside = [widgets.GridBox(halves, layout=_HALVES)]
-        row = widgets.HBox([self.problem, self.sample, self.gold])
+        row = widgets.HBox([self.problem, self.question, self.sample])
         return row, folded("Change the attempt or its feedback", inside)
 
     def introduce(self, restored: Sequence[str]) -> None:
         """The first step, and which choices of the set-up are not the call's own."""
         model = escape(Path(self.bench.recipe.model.partition("@")[0]).name)
         text = (
-            f"<b>Start by typing in a template below.</b> It tells {model} about its own attempt, "
-            "so that it can be its own teacher. Then press <b>Rank</b> to see which is better."
+            f"<b>Start by typing in a template below.</b> Each gives {model} some help, which "
+            "makes it the teacher of its own attempt. Then press <b>Rank</b> to compare the two."
         )
         changed = f" Changed under Set-up: {', '.join(restored)}." if restored else ""
         self.first_step.value = f"<p>{text}{changed}</p>"
@@ -127,7 +132,11 @@ class EditPage(widgets.VBox):
 
     def _show_problem(self) -> None:
         self.group: Group = self.bench.group(self.problem.value - 1)
-        self.gold.value = notice(f"Right answer: {self.group.problem.answer[:80]}")
+        asked, gold = escape(self.group.problem.prompt), escape(self.group.problem.answer)
+        self.question.value = (
+            f'<div class="rlwb-question tex2jax_ignore mathjax_ignore" title="{asked}">'
+            f"<div>{asked}</div><div>Its right answer: {gold}</div></div>"
+        )
         failures = (n for n, rollout in enumerate(self.group.rollouts) if not rollout.correct)
         self._show_sample(next(failures, 0))
 

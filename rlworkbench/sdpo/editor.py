@@ -24,14 +24,14 @@ LABELS = {
     "reprompt_template": "the template",
     "solution_template": "How {solution} is worded",
     "feedback_template": "How {feedback} is worded",
-    "success_reward_threshold": "Least reward for another attempt to be the {solution}",
+    "success_reward_threshold": "Reward that makes a solution (1000: never)",
     "dont_reprompt_on_self_success": "Never show an attempt to itself as the solution",
     "remove_thinking_from_demonstration": "Leave the thinking out of a solution",
     "include_environment_feedback": "Show feedback",
     "environment_feedback_only_without_solution": "Show feedback only if there is no solution",
     "max_reprompt_len": "Most tokens that the teacher reads",
     "reprompt_truncation": "If the help is too long",
-    "fill_response_and_columns": "Fill in {response} and columns",
+    "fill_response_and_columns": "Fill in {response} and the data's columns",
 }
 _TRUNCATIONS = {"cut its end": "right", "cut its start": "left", "stop with an error": "error"}
 

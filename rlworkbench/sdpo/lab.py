@@ -113,8 +113,8 @@ class RepromptLab(widgets.VBox):
         self._in_use = widgets.HTML()
         self.set_up = self._set_up_page()
         self._open(named)
-        self.chosen = widgets.ToggleButtons(
-            options=SIDES, description="Template", style=WHOLE_LABEL | {"button_width": "50px"}
+        self.chosen = widgets.Dropdown(
+            options=SIDES, description="Template", style=WHOLE_LABEL, layout={"width": "130px"}
         )
         self.edit = EditPage(self.bench, templates, self.drafts, self.jobs, self._mark_outdated)
         self.actions = {

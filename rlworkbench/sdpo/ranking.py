@@ -10,7 +10,7 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 from rlworkbench.core.errors import UserError, require_known
-from rlworkbench.core.stats import Paired
+from rlworkbench.core.stats import Interval, Paired
 from rlworkbench.sdpo.bench import Bench, Problems, lab_recipe
 from rlworkbench.sdpo.presets import PRESETS, TemplateLike, find_template
 from rlworkbench.sdpo.template import RepromptTemplate
@@ -83,6 +83,19 @@ class Ranking(Paired):
         rows = self.scores[self.scores["template"] == name].set_index("problem")
         return rows.reindex(columns=list(_COLUMNS))[measure].dropna()
 
+    def interval(self, arm: str, measure: Any = None) -> Interval:
+        found = super().interval(arm, measure)
+        if measure == CHANCE:
+            return Interval(found.mean, max(found.low, 0.0), min(found.high, 1.0))
+        return found
+
+    def difference(self, arm: str, other: str, measure: Any = None) -> Interval:
+        """Two shares differ by 1 at most, though Student's interval does not know it."""
+        gap = super().difference(arm, other, measure)
+        if measure in (None, "accuracy", CHANCE):
+            return Interval(gap.mean, max(gap.low, -1.0), min(gap.high, 1.0))
+        return gap
+
     def beats(self, name: str, other: str) -> bool:
         """Whether its teacher is clearly the more accurate."""
         return self.difference(name, other).low > 0
@@ -114,6 +127,18 @@ class Ranking(Paired):
         if nearer := [name for name in self.templates if self.leads(name, STUDENT)]:
             text += f" The right token at the first mistake is likelier under: {', '.join(nearer)}."
         return text
+
+    def against_controls(self, name: str) -> str:
+        """Where a template's gain comes from, if it is the one that the controls follow."""
+        meanings = (
+            "It does not clearly lead its own wording with no help in it.",
+            "It does not clearly lead the same template with another problem's help, which may teach "
+            "as much.",
+            "It does not clearly lead the same template with false feedback.",
+        )
+        pairs = zip(CONTROLS, meanings, strict=True)
+        doubts = [meaning for control, meaning in pairs if not self.leads(name, control)]
+        return " ".join(doubts) or "It leads all three controls."
 
     def beats_controls(self, name: str) -> bool:
         """Whether it clearly beats every control on accuracy, or every control on the gap."""
@@ -221,7 +246,10 @@ def rank_on(
         warnings += [f"{name}: {warning}" for warning in template.warnings_for(bench.task.columns)]
         if (cut := table["cut_off"][table["template"] == name].mean()) > 0.5:
             limit = bench.recipe.max_completion_length
-            warnings.append(f"{name}: {cut:.0%} of its replies were cut off at {limit} tokens.")
+            warnings.append(
+                f"{name}: {cut:.0%} of its replies were cut off at {limit} tokens. If a right "
+                "reply may be longer, allow more tokens (max_completion_length)."
+            )
     return Ranking(
         table,
         bench.recipe.model,

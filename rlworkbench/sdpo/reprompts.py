@@ -72,7 +72,7 @@ class Reprompt:
             "column": "a column of the data",
         }
         shown = " and ".join(names[kind] for kind in HELP if kind in self.kinds)
-        sentences = [f"Its help is {shown}." if shown else "It gets no help."]
+        sentences = [f"Help: {shown}." if shown else "It gets no help."]
         if not self.has_teacher:
             sentences.append("So this attempt has no teacher, and nothing is learned from it.")
         sentences += [f"Left out: {_excerpt(text)}." for text in self.stripped[:3]]

@@ -24,7 +24,6 @@ from rlworkbench.sdpo.models import find_model
 from rlworkbench.sdpo.presets import PRESETS, TemplateLike, find_template
 from rlworkbench.sdpo.ranking import (
     CHANCE,
-    CONTROLS,
     STUDENT,
     Ranking,
     Templates,
@@ -51,7 +50,7 @@ Row = dict[str, Any]  # a scored candidate, as it is stored
 class TemplateSearch:
     """What a search found, and how that does on problems which did not choose it."""
 
-    found: bool  # whether it leads the start and every control, on test problems
+    found: bool  # whether it leads the start and having no reprompt, on test problems
     template: RepromptTemplate  # what was found, or else the start
     feedback: str | None  # the source that it needs, if that is not the recipe's
     verdict: str
@@ -265,14 +264,14 @@ class Search:
 
     def _result(self, ranking: Ranking, cost: str) -> TemplateSearch:
         leader = START if self.best is self.start else FOUND
-        rivals = [name for name in (START, STUDENT, *CONTROLS) if name != leader]
+        rivals = [name for name in (START, STUDENT) if name != leader]
         unbeaten = [name for name in rivals if not ranking.leads(leader, name)]
         found = leader == FOUND and not unbeaten
         if found:
             verdict = [
-                f"Found a teacher ({self.best.change}) that leads the start and every control on "
-                "test problems.",
-                ranking.verdict(FOUND, START),
+                f"Found a better teacher ({self.best.change}).",
+                f"On test problems, {ranking.verdict(FOUND, START)}",
+                ranking.against_controls(FOUND),
             ]
             if self.best.feedback:
                 verdict.append(f"It needs the setting feedback={self.best.feedback}.")
@@ -283,8 +282,8 @@ class Search:
             ]
         else:
             verdict = ["Nothing was found: no candidate did better than the start."]
-        if not found and all(ranking.leads(START, name) for name in (STUDENT, *CONTROLS)):
-            verdict.append("The start already leads every control, so train with that.")
+        if not found and ranking.leads(START, STUDENT):
+            verdict.append("The start already leads having no reprompt, so train with that.")
         elif not found:
             verdict += self._advice(ranking, leader)
         if whose := self.rows[0]["gold"] if not found else self._best_row["gold"]:
@@ -314,12 +313,7 @@ class Search:
             )
         if self.rows[0]["had_teacher"] < 0.5:
             advice.append("Most failures get no help from the start: set `feedback`.")
-        if ranking.leads(leader, STUDENT):
-            advice.append(
-                "It does lead having no reprompt. Where a control does as well, the gain is from "
-                "its wording or from any problem's help: try feedback about the attempt itself."
-            )
-        elif ranking.difference(leader, STUDENT).mean > LEAST_ACCURACY:
+        if ranking.difference(leader, STUDENT).mean > LEAST_ACCURACY:
             problems = len(ranking.values(leader))
             advice.append(f"Its lead may be luck on {problems} problems: use more.")
         else:

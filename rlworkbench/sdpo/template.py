@@ -237,7 +237,7 @@ class RepromptTemplate:
         if target == "rlworkbench":
             return {"version": VERSION, **settings}
         if why := self.why_not_exportable():
-            raise UserError(f"No export to {target}: {why}. Save it for rlworkbench instead.")
+            raise UserError(f"No export to TRL or verl: {why}. Save it for rlworkbench instead.")
         if names := [*self.fillable(self.other_names)]:
             message = "%s reads {%s} with its braces, even if the data has such a column."
             logging.getLogger(__name__).warning(message, target, names[0])
@@ -247,9 +247,9 @@ class RepromptTemplate:
     def why_not_exportable(self, columns: Collection[str] = ()) -> str:
         """Why TRL and verl cannot express it, for problems with these columns. Or else ""."""
         if self.is_conversation:
-            return "its template is one user message, and this one is a list of turns"
+            return "they take one user message, and this template is a list of turns"
         if names := [*self.fillable(columns)]:
-            return f"its template cannot fill in {{{names[0]}}}"
+            return f"they cannot fill in {{{names[0]}}}"
         return ""
 
 

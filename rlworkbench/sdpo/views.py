@@ -12,7 +12,7 @@ import plotly.graph_objects as go
 from IPython.display import HTML
 
 from rlworkbench.core.records import Group
-from rlworkbench.core.stats import Interval
+from rlworkbench.core.stats import Interval, mean_interval
 from rlworkbench.core.user_functions import function_name
 from rlworkbench.sdpo.bench import Bench, TokenCredit
 from rlworkbench.sdpo.models import Top
@@ -20,7 +20,7 @@ from rlworkbench.sdpo.ranking import CHANCE, CONTROLS, STUDENT, Ranking
 from rlworkbench.sdpo.reprompts import HELP
 from rlworkbench.sdpo.search import TemplateSearch
 from rlworkbench.sdpo.template import RepromptTemplate
-from rlworkbench.training.metrics import count_statuses
+from rlworkbench.training.metrics import Evaluation, count_statuses
 from rlworkbench.training.run import Run
 from rlworkbench.ui.figures import BLUE, GREEN, ORANGE, estimates
 from rlworkbench.ui.jobs import notice
@@ -30,12 +30,13 @@ FULL_COLOUR = 4.0  # nats of credit
 REPLIES_SHOWN = 8
 _INSERTED = "#999999"
 _PARTS = {"prompt": _INSERTED, "response": _INSERTED, **dict.fromkeys(HELP, GREEN)}
-_MEANINGS = {
+_CONTROLS = {  # in the wording of a ranking's first template
     STUDENT: "the plain question",
-    CONTROLS[0]: "the wording, with no help in it",
-    CONTROLS[1]: "another problem's help",
-    CONTROLS[2]: "the feedback, made false",
+    CONTROLS[0]: "{}, with no help in it",
+    CONTROLS[1]: "{}, with another problem's help",
+    CONTROLS[2]: "{}, with its feedback made false",
 }
+_AXIS = '<span class="rlwb-axis"><span>0</span><span>0.5</span><span>1</span></span>'
 
 
 def preview_html(bench: Bench, template: RepromptTemplate, group: Group, sample: int) -> str:
@@ -56,7 +57,7 @@ def preview_html(bench: Bench, template: RepromptTemplate, group: Group, sample:
     note = escape(reprompt.help_in_words)
     tokens = model.length(model.prompt(group.problem, reprompt.content))
     if not math.isnan(added := tokens - model.length(model.prompt(group.problem))):
-        note += f" It reads {tokens} tokens, {added} more than the student."
+        note += f" {tokens} tokens, {added} of them added."
     warnings = (notice(warning, bad=True) for warning in template.warnings_for(bench.task.columns))
     return panel(f"<div>{''.join(turns)}</div>", note, *warnings)
 
@@ -91,12 +92,11 @@ def _listed(top: Top) -> str:
 
 def key_html() -> str:
     """What the colours mean."""
-    times = f"{math.exp(FULL_COLOUR):.0f}"
     return (
-        f'<div style="font-size:90%;line-height:1.6">{tinted("help", GREEN)} and '
-        f"{tinted('question or attempt', _INSERTED)} are filled in. The teacher finds a token "
+        f'<div style="font-size:90%;line-height:1.6">Filled in: {tinted("help", GREEN)}, '
+        f"{tinted('question or attempt', _INSERTED)}. Credit: the teacher finds a token "
         f"{tinted('less likely', ORANGE, 0.7)} or {tinted('more likely', BLUE, 0.7)} than the "
-        f"student does; full colour is {times} times ({FULL_COLOUR:g} nats).</div>"
+        "model does without help.</div>"
     )
 
 
@@ -169,19 +169,26 @@ def ranking_html(ranking: Ranking, labels: dict[str, str]) -> str:
     titles = {"accuracy": "Share of the teacher's replies that are right"}
     if CHANCE in ranking.measures:
         titles[CHANCE] = "Chance of the right token at the first mistake"
-    axis = '<span class="rlwb-axis"><span>0</span><span>0.5</span><span>1</span></span>'
-    heads = "".join(f"<span><b>{title}</b>{axis}</span>" for title in titles.values())
+    heads = "".join(f"<span><b>{title}</b>{_AXIS}</span>" for title in titles.values())
     rows = [f'<div class="rlwb-row"><span>Open a row to read its replies.</span>{heads}</div>']
-    for name in [*ranking.templates, *_MEANINGS]:
-        is_control = name in _MEANINGS
-        label = f"<b>{escape(name)}</b> <small>{escape((labels | _MEANINGS).get(name, ''))}</small>"
+    first = ranking.scores["template"].iloc[0]
+    labels = labels | {name: text.format(first) for name, text in _CONTROLS.items()}
+    for name in [*ranking.templates, *_CONTROLS]:
+        is_control = name in _CONTROLS
+        label = f"<b>{escape(name)}</b> <small>{escape(labels.get(name, ''))}</small>"
         marks = "".join(_whiskers(ranking.interval(name, m), is_control) for m in titles)
         replies = _replies_html(ranking.replies[ranking.replies["template"] == name])
         summary = f'<span class="rlwb-row"><span class="rlwb-name">{label}</span>{marks}</span>'
         rows.append(_disclosed(summary, replies))
     figure = f'<div class="rlwb-figure tex2jax_ignore mathjax_ignore">{"".join(rows)}</div>'
     numbers = _disclosed("Every measure", table(ranking.table())._repr_html_())
-    return warnings_html(ranking.warnings) + figure + notice(ranking.note) + numbers
+    note = ranking.note
+    if CHANCE in titles:
+        note += (
+            " The second column is about one token: the first where the failed attempt leaves the "
+            "right answer. It can show a teacher's worth when no whole reply is right."
+        )
+    return figure + warnings_html(ranking.warnings) + notice(note) + numbers
 
 
 def search_html(search: TemplateSearch) -> str:
@@ -202,20 +209,38 @@ def search_html(search: TemplateSearch) -> str:
     )
 
 
+def run_verdict(run: Run) -> str:
+    """Whether training helped, problem by problem."""
+    if run.heldout_after is None:
+        return f"The run was stopped after {run.steps} steps."
+    before, after = (run.evaluation(when).groups for when in ("before", "after"))
+    pairs = zip(before, after, strict=True)
+    gain = mean_interval(Evaluation([b]).accuracy - Evaluation([a]).accuracy for a, b in pairs)
+    scores = f"from {run.heldout_before:.2f} to {run.heldout_after:.2f}"
+    if gain.low > 0:
+        return f"Training raised its accuracy, {scores}."
+    if gain.high < 0:
+        return f"Training lowered its accuracy, {scores}. Rank the template, or lower the rate."
+    return (
+        f"No clear change after {run.steps} steps: {scores}. Replies often get worse before they "
+        "get better. If the template ranks well, try more steps."
+    )
+
+
 def run_html(run: Run) -> str:
     """A run's held-out scores, and some of its replies before and after."""
     scored = [when for when in ("before", "after") if run.info[f"heldout_{when}"] is not None]
     evaluations = {when: run.evaluation(when) for when in scored}
     problems = run.summary()["test_problems"]
     title = f"Accuracy on {problems} test problems, with no help"
-    axis = '<span class="rlwb-axis"><span>0</span><span>0.5</span><span>1</span></span>'
-    rows = [f'<div class="rlwb-row"><span></span><span><b>{title}</b>{axis}</span></div>']
+    rows = [f'<div class="rlwb-row"><span></span><span><b>{title}</b>{_AXIS}</span></div>']
     replies: dict[str, list[str]] = {}
     for when, evaluation in evaluations.items():
         marks = _whiskers(evaluation.interval, hollow=when == "before")
         rows.append(f'<div class="rlwb-row"><b>{when} training</b>{marks}</div>')
         groups = [group for group in evaluation.groups if group.rollouts][:REPLIES_SHOWN]
         replies["question"] = [group.problem.prompt for group in groups]
+        replies["right answer"] = [group.problem.answer for group in groups]
         replies[f"reply {when}"] = [group.rollouts[0].text for group in groups]
     rate = run.recipe["learning_rate"]
     note = notice(f"With 95% intervals. {run.steps} steps, at learning rate {rate:g}.")

@@ -10,6 +10,7 @@ from rlworkbench.sdpo.bench import Bench, lab_recipe
 from rlworkbench.sdpo.candidates import gold_shown
 from rlworkbench.sdpo.feedback import find_feedback
 from rlworkbench.sdpo.presets import PRESETS
+from rlworkbench.sdpo.ranking import rank_on
 from rlworkbench.sdpo.trial import Trial
 from rlworkbench.tasks import market
 
@@ -46,6 +47,19 @@ def test_with_every_accuracy_0_the_right_tokens_chance_chooses():
     start, mine = found.tried[:2].to_dict("records")
     assert not found.tried["accuracy"].any() and mine["change"] == "yours: mine" and mine["kept"]
     assert mine["chance_at_mistake"] > start["chance_at_mistake"] + 0.5
+
+
+def test_help_that_suits_every_problem_is_said_to_tie_with_the_shuffled_control():
+    def every_price():
+        return " ".join(f"{good} ${market.PRICES[good]}" for good in ("kite", "fig"))
+
+    goods = [("kite", "fig"), ("fig", "kite"), ("kite",), ("fig",)]
+    problems = [market.basket(*basket) for basket in goods]
+    bench = Bench(lab_recipe(feedback=every_price, num_generations=1))
+    groups = [bench.written(p, [p.solution.replace("$", "$1")]) for p in problems * 3]
+    ranking = rank_on({"bare": (Trial(bench, groups, 2), PRESETS["bare"])})
+    assert ranking.against_controls("bare").count("It does not") == 1
+    assert "another problem's help" in ranking.against_controls("bare")
 
 
 def test_a_search_that_finds_nothing_says_why_and_saves_nothing(rlwb, tmp_path):
@@ -108,6 +122,7 @@ def test_another_source_of_feedback_can_win_and_is_named():
         ("examples", PRESETS["examples-as-turns"], "other problems'"),
         (lambda gold: f"It is {gold}.", PRESETS["bare"], "its own"),
         (lambda gold: f"It is {gold}.", rw.RepromptTemplate(**DEAF), ""),
+        (lambda: f"One of {[*range(40)]}.", PRESETS["bare"], ""),
         ("none", rw.RepromptTemplate("{prompt} {column.answer}"), "its own"),
     ],
 )
