@@ -22,7 +22,7 @@ test-gpu: $(READY)  ## on a CUDA GPU; nothing is downloaded
 # vLLM and verl each pin their own libraries, so each gets an environment of its own.
 VLLM := $(if $(RLWB_VLLM_PYTHON),.venv,.venv-gpu)
 test-vllm: $(VLLM)/.installed  ## against a real vLLM engine
-	$(VLLM)/bin/pytest -m vllm tests/scale/test_vllm.py tests/scale/test_families.py
+	$(VLLM)/bin/pytest -m vllm tests/scale/test_vllm.py tests/scale/test_families.py tests/sdpo/test_servers.py
 
 test-verl: .venv-verl/.installed  ## verl reads an export
 	.venv-verl/bin/pytest -m verl tests/scale/test_export.py

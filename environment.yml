@@ -13,6 +13,7 @@ dependencies:
   - ipywidgets>=8.0
   - jaxtyping>=0.2.30
   - joblib>=1.4
+  - jsonschema>=4.18
   - jupyterlab>=4.0
   - numpy>=1.26
   - openai>=1.40

@@ -10,6 +10,7 @@ import time
 import urllib.request
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -120,12 +121,14 @@ def test_transformers_server_agrees_with_the_model_loaded_here(smollm):
 
 @pytest.mark.vllm
 def test_vllms_log_probabilities_agree_with_the_model_loaded_here(smollm):
-    if not (python := os.environ.get("RLWB_VLLM_PYTHON")):
-        pytest.skip("set RLWB_VLLM_PYTHON to an interpreter that has vLLM")
-    command = [Path(python).with_name("vllm"), "serve", smollm, "--enforce-eager"]
+    python = os.environ.get("RLWB_VLLM_PYTHON") or (find_spec("vllm") and sys.executable)
+    if not python:
+        pytest.skip("vLLM is not installed, and RLWB_VLLM_PYTHON names no interpreter that has it")
+    module = "vllm.entrypoints.openai.api_server"
+    command = [python, "-m", module, "--model", smollm, "--enforce-eager"]
     with serving(*command, "--max-model-len", "512") as address:
         served, local = ranked_both_ways(smollm, address, count=10, samples=2)
-    print(served, local, sep="\n")
+    print(served, local, sep="\n")  # shown if it fails
     for measure in ("accuracy", "chance_at_mistake", "credit_wrong"):
         assert_agree(served, local, measure)
     exact = [each.values("examples-as-turns", "answer_logp") for each in (served, local)]
