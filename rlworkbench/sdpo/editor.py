@@ -168,7 +168,7 @@ class TemplateEditor(widgets.VBox):
         self.start.observe(self._chose, "value")
         undo = button("Undo", self._undo, width="70px")
         self.note = widgets.HTML()
-        main, *others = self.fields
+        main, *folded_away = self.fields  # the template itself, and its other settings
         super().__init__([widgets.HBox([self.start, undo]), self.fields[main], self.note])
 
         self.file = widgets.Text(
@@ -176,10 +176,10 @@ class TemplateEditor(widgets.VBox):
             continuous_update=False,  # so that Enter opens it
             layout={"flex": "1"},
         )
-        self.file.observe(lambda change: change["new"] and self._open(), "value")
+        self.file.observe(lambda change: self._open() if change["new"] else None, "value")
         self.file_note = widgets.HTML()
         rest = []
-        for key in others:
+        for key in folded_away:
             rest += [widgets.Label(LABELS[key])] if key in PLACEHOLDERS else []
             rest.append(self.fields[key])
         rest += [

@@ -20,7 +20,7 @@ from rlworkbench.sdpo.bench import Bench, Problems, lab_recipe
 from rlworkbench.sdpo.drafts import Draft
 from rlworkbench.sdpo.editing import SIDES, EditPage
 from rlworkbench.sdpo.editor import WHOLE_LABEL, button
-from rlworkbench.sdpo.presets import PRESETS, TemplateLike, find_template
+from rlworkbench.sdpo.presets import PRESETS, TemplateLike, find_template, settings_beside
 from rlworkbench.sdpo.ranking import Ranking
 from rlworkbench.sdpo.search import TemplateSearch
 from rlworkbench.sdpo.template import RepromptTemplate
@@ -64,6 +64,7 @@ def reprompt_lab(
     """
     if (model, problems, recipe, settings.get("data")) == (None, None, None, None):
         problems = "commands"  # on SmolLM2, to which wording matters
+    settings = settings_beside(template) | settings
     first = lab_recipe(recipe, model, problems, **settings)
     named = {*settings, *(["model"] if model else [])}
     settings.pop("data", None)
@@ -71,7 +72,7 @@ def reprompt_lab(
     def recipe_for(model: str = first.model, **chosen: Any) -> Recipe:
         """Another model gets the settings that suit it, and the same problems."""
         base = first if model == first.model else lab_recipe(recipe, model, first.data, **settings)
-        return lab_recipe(base, **chosen, **({"template": template} if template else {}))
+        return lab_recipe(base, **chosen)
 
     a = find_template(template or first.template)
     b = find_template(other or ("retry-dialogue" if a == PRESETS["default"] else "default"))

@@ -126,7 +126,7 @@ class _ServersChat(Chat):
     """The tokenizer is the server's, so nothing is counted or cut here."""
 
     _shows_tools = False
-    control_tokens: ClassVar[list[str]] = []  # type: ignore[misc]
+    control_tokens: ClassVar[list[str]] = []
 
     def encode_instead(self, problem: Problem, content: str | Messages) -> Ids:
         return ()

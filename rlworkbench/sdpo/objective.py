@@ -110,7 +110,8 @@ class SelfDistillation(PolicyGradient):
             q = teacher_head(teacher_rows)
             sampled = q.gather(-1, ids[:, None])[:, 0]
             unsure = entropy(q) if "teacher_entropy" in needs else torch.zeros_like(sampled)
-            gap, top = torch.zeros_like(sampled), ()
+            gap = torch.zeros_like(sampled)
+            top: tuple[Tensor, ...] = ()
             if choices or "divergence" in needs:
                 p = student.head(student_rows)
                 top = losses.top_k(p, q, k, tail) if choices else ()

@@ -132,9 +132,8 @@ class Ranking(Paired):
         """Where a template's gain comes from, if it is the one that the controls follow."""
         meanings = (
             "It does not clearly lead its own wording with no help in it.",
-            "It does not clearly lead the same template with another problem's help, which may teach "
-            "as much.",
-            "It does not clearly lead the same template with false feedback.",
+            "It does not clearly lead another problem's help, which may teach as much.",
+            "It does not clearly lead false feedback.",
         )
         pairs = zip(CONTROLS, meanings, strict=True)
         doubts = [meaning for control, meaning in pairs if not self.leads(name, control)]

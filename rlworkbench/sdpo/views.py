@@ -15,7 +15,7 @@ from rlworkbench.core.records import Group
 from rlworkbench.core.stats import Interval, mean_interval
 from rlworkbench.core.user_functions import function_name
 from rlworkbench.sdpo.bench import Bench, TokenCredit
-from rlworkbench.sdpo.models import Top
+from rlworkbench.sdpo.models import Prompt, Top
 from rlworkbench.sdpo.ranking import CHANCE, CONTROLS, STUDENT, Ranking
 from rlworkbench.sdpo.reprompts import HELP
 from rlworkbench.sdpo.search import TemplateSearch
@@ -55,8 +55,9 @@ def preview_html(bench: Bench, template: RepromptTemplate, group: Group, sample:
             f'<div style="min-width:0">{body}</div></div>'
         )
     note = escape(reprompt.help_in_words)
-    tokens = model.length(model.prompt(group.problem, reprompt.content))
-    if not math.isnan(added := tokens - model.length(model.prompt(group.problem))):
+    prompts: list[Prompt] = [model.prompt(group.problem, c) for c in (reprompt.content, None)]
+    tokens, plain = map(model.length, prompts)
+    if not math.isnan(added := tokens - plain):
         note += f" {tokens} tokens, {added} of them added."
     warnings = (notice(warning, bad=True) for warning in template.warnings_for(bench.task.columns))
     return panel(f"<div>{''.join(turns)}</div>", note, *warnings)
@@ -75,9 +76,9 @@ def heat_map_html(credits: Sequence[TokenCredit]) -> str:
         )
         for token in credits
     ]
-    worst = min(credits, key=lambda token: token.credit)
+    worst = min(credits, key=lambda token: token.credit, default=None)
     blame = "The teacher blames no token."
-    if worst.credit < -1e-4:
+    if worst and worst.credit < -1e-4:
         preferred, chance = worst.teacher_top[0]
         blame = (
             f"Most blamed: {worst.text!r}, at {worst.credit:+.1f} nats. "

@@ -60,7 +60,7 @@ class MLflow:
         self.mlflow.end_run({"finished": "FINISHED", "failed": "FAILED"}.get(status, "KILLED"))
 
 
-KINDS = {"wandb": WeightsAndBiases, "mlflow": MLflow}
+KINDS: dict[str, type[WeightsAndBiases | MLflow]] = {"wandb": WeightsAndBiases, "mlflow": MLflow}
 
 
 class Trackers:

@@ -98,6 +98,7 @@ def serving(*command):
 
 def ranked_both_ways(model, address, **settings):
     settings |= {"recipe": "sdpo-commands", "num_generations": 1, "progress": False}
+    settings["distillation_weight"] = 1.0  # so that one attempt at each problem is enough
     names = (f"{model}@{address}", model)
     return [rw.rank_templates("examples-as-turns", model=name, **settings) for name in names]
 
