@@ -75,13 +75,18 @@ def worked_errors() -> Messages:
     return tuple(turns)
 
 
+def _request(name: str, wording: str, city: str) -> Problem:
+    call = f'{name}({KEYWORDS[name]}="{city}")'
+    return Problem(wording.format(f'"{city}"'), call, solution=call, kind=name)
+
+
 def requests() -> tuple[list[Problem], list[Problem], list[Problem]]:
     """Training, validation and test problems. No two splits share a city."""
     rng = random.Random(0)
     splits = []
     for cities in CITIES:
         problems = [
-            Problem(wording.format(f'"{city}"'), f'{name}({KEYWORDS[name]}="{city}")', kind=name)
+            _request(name, wording, city)
             for city in cities.split()
             for name, wordings in WORDINGS.items()
             for wording in wordings

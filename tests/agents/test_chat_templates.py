@@ -21,7 +21,7 @@ from rlworkbench.policy.conversation import demonstration
 from rlworkbench.r2po.prompts import Reply
 from rlworkbench.recipe import Recipe
 from rlworkbench.rlvr.verifiers.tool_calls import Call
-from rlworkbench.sdpo.reprompts import Budget, Reprompter, reprompt_for
+from rlworkbench.sdpo.reprompts import Budget, reprompt_for
 from rlworkbench.training.setup import SingleReply
 from rlworkbench_instructor.pretraining.tokenizer import phrase_tokenizer
 
@@ -185,7 +185,7 @@ def test_each_familys_thinking_is_left_out_everywhere(policy, name):
     reply = opened_thinking(prompt) + whole[len(prompt) : whole.index("Say B")] + "Say B"
     assert without_thinking(reply[: reply.index("HMM") + 3]) is None
     assert without_thinking(reply).strip() == Reply(reply).final.strip() == "Say B"
-    budget = Budget(len, reserved=Reprompter(policy, 8)._reserved)
+    budget = Budget(len, reserved=policy.chat.control_tokens)
     shown = reprompt_for(RepromptTemplate(), "?", ["no", reply], [0, 1], 0, budget=budget).text
     assert "Say B" in shown and "HMM" not in shown
 

@@ -29,7 +29,7 @@ def test_built_in_splits_share_nothing_and_their_solutions_pass(name):
     for check in map(find_verifier, (task.verifier, task.evaluator)):
         assert all(check(p.solution, p, False).status == "correct" for p in task.test)
     perfect = {"partial": 1.0, "reasoning": 1.0}
-    no_working = name.startswith(("code", "debugging", "errands", "commands", "countries"))
+    no_working = name.startswith(("code", "debugging", "errands", "commands", "countries", "api"))
     assert no_working or all(task.process(p.solution, p) == perfect for p in task.test)
 
 
