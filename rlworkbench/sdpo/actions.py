@@ -108,7 +108,7 @@ class SearchPage(Page):
             description="Model that proposes wordings",
             placeholder="the same one, or MODEL@URL",
             style=WHOLE_LABEL,
-            layout={"width": "390px"},
+            layout={"width": "440px"},
         )
         about = (
             "From the chosen template, it tries the other one, other shapes, other feedback and "

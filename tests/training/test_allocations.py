@@ -6,17 +6,17 @@ from dataclasses import replace
 
 import pytest
 import torch
-from rlworkbench.model.policy import hardware, memory, model
-from rlworkbench.model.policy.hardware import GIB, Machine
-from rlworkbench.model.policy.memory import sampling_bytes
-from rlworkbench.model.policy.sampler import TransformersSampler
-from rlworkbench.model.policy.scoring import token_logprobs
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from transformers import AutoModelForCausalLM
 
 import rlworkbench as rw
 from rlworkbench.core.records import Rollout, Sampling
+from rlworkbench.policy import hardware, memory, model
+from rlworkbench.policy.hardware import GIB, Machine
+from rlworkbench.policy.memory import sampling_bytes
+from rlworkbench.policy.sampler import TransformersSampler
+from rlworkbench.policy.scoring import token_logprobs
 from rlworkbench.sdpo.bench import Bench, lab_recipe
 from rlworkbench.training.memory_planner import Resources, estimate
 
