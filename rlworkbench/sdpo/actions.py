@@ -36,7 +36,7 @@ class Page(widgets.VBox):
     ) -> None:
         self.lab, self.status = lab, Status(lab.jobs)
         self.result: Any = None
-        self.outdated, self.shown = widgets.HTML(), widgets.HTML().add_class("rlwb-result")
+        self.outdated, self.shown = widgets.HTML(), widgets.HTML()
         self._made_with: dict[str, Any] = {}
         self.go = button(label, self._start).add_class("rlwb-go")
         lab.jobs.controls += [*controls, self.go]
@@ -128,8 +128,8 @@ class SearchPage(Page):
         (other,) = set(SIDES) - {lab.chosen.value}
         own, proposer = {other: lab.template(other)}, self.proposer.value.strip() or None
         search = Search(lab.bench, lab.template(), self.count.value, own=own, proposer=proposer)
-        if not self._stored or self._stored[0] != search.definition():
-            self._stored = search.definition(), default_folder(FOLDER_NAME)
+        if not self._stored or self._stored[0] != search.definition:
+            self._stored = search.definition, default_folder(FOLDER_NAME)
         with lab.bench.model.working(lab.jobs.end_if_stopped):
             result = search.run(self.budget.value, self._stored[1], resume=True, watch=self._watch)
         self._other = other

@@ -131,9 +131,7 @@ class Bench:
         setup.grader.try_on(self.problems[0], recipe.num_generations)
         self.feedback = feedback_of(setup)
         self.model: LocalModel | ServedModel = like.model if like else find_model(recipe)
-        self.reprompter = Reprompter(
-            self.model.for_reprompts, recipe.max_completion_length, self.task.columns
-        )
+        self.reprompter = Reprompter(self.model, recipe.max_completion_length, self.task.columns)
         self.reprompt = self.reprompter.reprompt
         self._groups: dict[int, Group] = {}
         if like and like.recipe.sampling == recipe.sampling:

@@ -58,7 +58,6 @@ class LocalModel:
         self._setup = Setup(untrained, policy=self.policy)
         self.lock = self._guest.lock  # one pass at a time
         self.chat, self.context_length = self.policy.chat, self.policy.context_length
-        self.for_reprompts = self.policy
 
     @property
     def policy(self) -> Policy:
@@ -141,7 +140,6 @@ class ServedModel:
         self.server = Server(recipe.model, if_refused="Is max_completion_length too large for it?")
         self.chat = _ServersChat(None, recipe.system_prompt, recipe.instruction)
         self.lock = threading.RLock()
-        self.for_reprompts = self
         self._watch: Watcher | None = None
         self._lengths: dict[Messages, int] = {}  # as the server counted them
         options = recipe.chat_template_kwargs

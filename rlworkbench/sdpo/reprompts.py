@@ -13,7 +13,7 @@ from rlworkbench.sdpo.template import FilledTurn, Part, RepromptTemplate, conten
 
 if TYPE_CHECKING:
     from rlworkbench.policy.model import Policy
-    from rlworkbench.sdpo.models import ServedModel
+    from rlworkbench.sdpo.models import LocalModel, ServedModel
 
 HELP = ("solution", "feedback", "column")  # the kinds of part that make a teacher
 Inserted = dict[str, Any]  # by placeholder: text, or for feedback perhaps turns
@@ -260,7 +260,10 @@ class Reprompter:
     """
 
     def __init__(
-        self, policy: "Policy | ServedModel", max_new_tokens: int, columns: Collection[str] = ()
+        self,
+        policy: "Policy | LocalModel | ServedModel",
+        max_new_tokens: int,
+        columns: Collection[str] = (),
     ) -> None:
         self.policy, self.max_new_tokens, self.columns = policy, max_new_tokens, columns
         self.encode = lru_cache(maxsize=256)(policy.chat.encode_instead)

@@ -1,9 +1,9 @@
 """Search for a better teacher. Each candidate is stored when it is scored, so a search resumes."""
 
+import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -123,15 +123,12 @@ class Search:
         self.proposer = find_model(Recipe(model=proposer)) if proposer else bench.model
         self.rows: list[Row] = []
         self.proposals: list[str] = []
-
-    def definition(self) -> dict[str, Any]:
-        """All that a stored score depends on."""
-        bench = self.bench
-        return bench.recipe.changed(template=self.start.template).to_dict() | {
+        # All that a stored score depends on.
+        self.definition = bench.recipe.changed(template=start).to_dict() | {
             "data": store.fingerprint([vars(problem) for problem in bench.problems]),
             "code": store.fingerprint(hashes_of(user_code(bench.setup))),
-            "count": self.count,
-            "samples": self.samples,
+            "count": count,
+            "samples": samples,
         }
 
     def run(
@@ -213,9 +210,10 @@ class Search:
             yield from self._proposed(100)
         elif self.bench.recipe.model not in pocket.NAMES:  # which can write only receipts
             yield from self._proposed(OWN_PROPOSALS)
-        endings = (("ending", ending_with, line) for line in candidates.ENDINGS)
-        systems = (("system", with_system, line) for line in candidates.SYSTEM_LINES)
-        yield from (self._reworded(*wording) for wording in chain(endings, systems))
+        for line in candidates.ENDINGS:
+            yield self._reworded("ending", ending_with, line)
+        for line in candidates.SYSTEM_LINES:
+            yield self._reworded("system", with_system, line)
         for name in candidates.OTHER_SHAPES:
             yield Candidate(f"shape: {name}", PRESETS[name], self.best.feedback)
 
@@ -238,26 +236,18 @@ class Search:
                 yield self._reworded("proposed", with_system if number % 2 else ending_with, line)
 
     def _load(self) -> dict[str, Row]:
-        self._definition = self.definition()
         if not (path := self.folder / INFO).exists():
             return {}
         content = store.read_json(path, VERSION)
         if not {"definition", "proposals", "candidates"} <= content.keys():
             raise UserError(f"{path} is damaged. Search again in another folder.")
-        then, now = (
-            {
-                name: store.fingerprint(v) if isinstance(v, dict | list) else v
-                for name, v in d.items()
-            }
-            for d in (content["definition"], self._definition)
-        )
-        now["start"], then["start"] = now.pop("template"), then.pop("template")
-        store.require_same(self.folder, then, now, may_change=("steps", "device"))
+        now = json.loads(json.dumps(self.definition, default=str))  # as it would be stored
+        store.require_same(self.folder, content["definition"], now, may_change=("steps", "device"))
         self.proposals = content["proposals"]
         return dict(content["candidates"])
 
     def _save(self, stored: Mapping[str, Row]) -> None:
-        content = {"definition": self._definition, "proposals": self.proposals}
+        content = {"definition": self.definition, "proposals": self.proposals}
         store.write_json(self.folder / INFO, VERSION, content | {"candidates": stored})
 
     # Reporting

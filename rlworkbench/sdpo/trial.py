@@ -19,8 +19,10 @@ from rlworkbench.sdpo.models import Prompt, Reading
 from rlworkbench.sdpo.template import RepromptTemplate
 from rlworkbench.tasks.verifiers import CODE_VERIFIERS
 
-FROM_LOGPROBS = ("chance_at_mistake", "answer_logp", "credit_wrong", "credit_right", "credit_gap")
-MEASURES = ("accuracy", *FROM_LOGPROBS, "added_tokens", "had_teacher", "cut_off")
+MEASURES = (
+    "accuracy", "chance_at_mistake", "answer_logp", "credit_wrong", "credit_right", "credit_gap",
+    "added_tokens", "had_teacher", "cut_off",
+)  # fmt: skip
 Teaching = Callable[[int, int], Prompt]  # from a group and a sample in it to its teacher's prompt
 
 

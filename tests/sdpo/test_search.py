@@ -90,6 +90,8 @@ def test_a_stopped_search_resumes_to_the_same_result(tmp_path, monkeypatch):
         rw.search_templates(DEAF, **settings)
     with pytest.raises(rw.UserError, match="it has seed=0, not 1"):
         rw.search_templates(DEAF, resume=True, seed=1, **settings)
+    with pytest.raises(rw.UserError, match="it has template="):
+        rw.search_templates("bare", resume=True, **settings)
     resumed = rw.search_templates(DEAF, resume=True, **settings)
     assert resumed.tried.equals(whole.tried) and resumed.template == whole.template
     assert scored.count("start") == 1 and len(scored) == 6
