@@ -15,9 +15,12 @@ test: lint  ## everything, with every lesson and solution
 	$(BIN)/mypy
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
-test-gpu: $(READY)  ## on a CUDA GPU; nothing is downloaded
-	$(BIN)/pytest -m gpu
-	$(BIN)/python benchmarks/step_vs_trl.py --case gpu --at-least 2
+test-gpu: $(READY)  ## every check that needs a CUDA GPU, and the manual's rows; nothing is downloaded
+	export HF_HUB_OFFLINE=1; failed=0; \
+	$(BIN)/pytest -q -m gpu -n 4 tests/scale/test_gpu.py tests/training/test_runs.py || failed=1; \
+	$(BIN)/python benchmarks/full_size_cells.py --card 16gb || failed=1; \
+	$(BIN)/python benchmarks/step_vs_trl.py --case gpu --steps 1 --trl-micro-batches 32 --at-least 2 || failed=1; \
+	exit $$failed
 
 # vLLM and verl each pin their own libraries, so each gets an environment of its own.
 VLLM := $(if $(RLWB_VLLM_PYTHON),.venv,.venv-gpu)

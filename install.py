@@ -47,6 +47,16 @@ def default_torch_is_wasteful() -> bool:
     return platform.system() == "Linux" and not has_gpu
 
 
+def suits_vllm() -> bool:
+    """Its build is for CUDA 13, which needs driver 580 and a GPU no older than the T4."""
+    if platform.system() != "Linux" or not shutil.which("nvidia-smi"):
+        return False
+    query = ["nvidia-smi", "--query-gpu=driver_version,compute_cap", "--format=csv,noheader"]
+    listed = subprocess.run(query, capture_output=True, text=True).stdout
+    gpus = re.findall(r"(?m)^(\d+)[\d.]*, (\d+\.\d+)$", listed)
+    return bool(gpus) and all(int(driver) >= 580 and float(kind) >= 7.5 for driver, kind in gpus)
+
+
 def torch_version(lowest: bool) -> str:
     file = "pyproject.toml" if lowest else "constraints.txt"
     return re.findall(r"\btorch[=>]=([\d.]+)", (ROOT / file).read_text("utf-8"))[0]
@@ -120,13 +130,20 @@ def main() -> None:
     elif sys.version_info < (3, 11, 5):  # one of the tested versions refuses it
         versions = []
 
-    print("Installing torch", flush=True)
-    first = ["--no-deps"] if options.lowest else versions  # or what torch needs would be the newest
-    if not install_torch(uv, pip, [*first, torch], options.torch):
-        sys.exit(NO_TORCH)
-    course = [*versions, torch, "--editable", ".[dev]" if options.dev else "."]
-    if not ((uv and succeeds(uv + course)) or (not options.lowest and succeeds(pip + course))):
-        sys.exit("The course could not be installed; the reason is above.")
+    extras = ["dev"] if options.dev else []
+    has_vllm = False
+    if options.torch == "auto" and not options.lowest and suits_vllm():
+        print("Installing with vLLM, which chooses the versions of torch and others", flush=True)
+        course = ["--editable", f".[{','.join([*extras, 'gpu'])}]"]
+        has_vllm = bool(uv and succeeds(uv + course)) or succeeds(pip + course)
+    if not has_vllm:
+        print("Installing torch", flush=True)
+        first = ["--no-deps"] if options.lowest else versions  # or its needs would be the newest
+        if not install_torch(uv, pip, [*first, torch], options.torch):
+            sys.exit(NO_TORCH)
+        course = [*versions, torch, "--editable", ".[dev]" if options.dev else "."]
+        if not ((uv and succeeds(uv + course)) or (not options.lowest and succeeds(pip + course))):
+            sys.exit("The course could not be installed; the reason is above.")
     if sys.dont_write_bytecode:
         compile_what_lessons_import(python)
 

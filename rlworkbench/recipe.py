@@ -34,7 +34,7 @@ class Recipe(BaseModel):
     model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
     lora_rank: Whole = 0
     device: str = "auto"
-    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     system_prompt: str = ""
     instruction: str = ""
     chat_template_kwargs: dict[str, Any] = {}
@@ -82,6 +82,7 @@ class Recipe(BaseModel):
     # The optimiser
     steps: Whole = 100
     max_samples: Count | None = None
+    patience: Count | None = None
     learning_rate: NonNegative = 1e-5
     critic_learning_rate: NonNegative | None = None
     sft_steps: Whole = 0

@@ -35,6 +35,7 @@ TASKS = {
     "errands-staged": "agents.method:staged_errands_task",
     "errands-open": "agents.method:open_errands_task",
     "debugging": "agents.method:debugging_task",
+    "debugging-large": "agents.method:large_debugging_task",
 }
 
 FIND_TEMPLATE = "sdpo.presets:find_template"

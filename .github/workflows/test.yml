@@ -61,4 +61,4 @@ jobs:
       - run: python install.py
       - run: ${{ matrix.bin }}/rlwb run 00
       - run: python install.py --dev
-      - run: ${{ matrix.bin }}/pytest -q -m "not slow"
+      - run: ${{ matrix.bin }}/pytest -q -m "not slow and not gpu" # these Macs report a GPU that cannot allocate

@@ -13,7 +13,8 @@ from rlworkbench.agents.tools import ToolError, Workspace, as_tool, best_passage
 from rlworkbench.core.records import Problem
 from rlworkbench.rlvr.verifiers.code import code_block, visible_tests
 
-BUGS = Path(__file__).with_name("bugs.json")  # function: [the right text, the wrong text]
+BUGS = Path(__file__).with_name("bugs.json")  # for each function, pairs of right and wrong text
+MORE_BUGS = BUGS.with_name("more_bugs.json")  # one operator, name or number changed by a program
 MAX_PROGRAM = 100_000  # characters
 
 
@@ -22,25 +23,24 @@ def is_bug(problem: Problem) -> bool:
     return isinstance(problem.column("buggy_code"), str)
 
 
-def with_bugs(code_problems: Sequence[Problem]) -> list[Problem]:
-    """The built-in code problems' solutions, each with its bug put in."""
-    bugs = json.loads(BUGS.read_text("utf-8"))
+def with_bugs(code_problems: Sequence[Problem], file: Path = BUGS) -> list[Problem]:
+    """The built-in code problems' solutions, once with each of their bugs put in."""
+    bugs = json.loads(file.read_text("utf-8"))
     problems = []
     for problem in code_problems:
         code = code_block(problem.solution) or ""
-        if (name := re.findall(r"def (\w+)", code)[0]) not in bugs:
-            continue
-        right, wrong = bugs[name]
-        steps = {"read_code": {}, "edit": {"old": wrong, "new": right}, "run_tests": {}}
-        calls = [{"name": tool, "arguments": arguments} for tool, arguments in steps.items()]
-        extra = {
-            **problem.extra,
-            "buggy_code": code.replace(right, wrong),
-            "specification": problem.prompt.replace("Write a Python function", "I asked for"),
-            "calls": calls,
-        }
+        name = re.findall(r"def (\w+)", code)[0]
         prompt = f"The function `{name}` has a bug. Fix it with the tools, then say so."
-        problems.append(replace(problem, prompt=prompt, extra=extra))
+        for right, wrong in bugs.get(name, ()):
+            steps = {"read_code": {}, "edit": {"old": wrong, "new": right}, "run_tests": {}}
+            calls = [{"name": tool, "arguments": arguments} for tool, arguments in steps.items()]
+            extra = {
+                **problem.extra,
+                "buggy_code": code.replace(right, wrong),
+                "specification": problem.prompt.replace("Write a Python function", "I asked for"),
+                "calls": calls,
+            }
+            problems.append(replace(problem, prompt=prompt, extra=extra))
     return problems
 
 

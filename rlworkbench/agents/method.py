@@ -120,3 +120,12 @@ class SeparateCredit(PolicyGradient):
                 turn = group[sample].turns[number]
                 rows[sample, turn.start : turn.end] = value
         return replace(batch, advantages=batch.advantages * batch.mask)
+
+
+def large_debugging_task(seed: int) -> Task:
+    """With every bug. Two functions in five are held out, so that the test can show a gain."""
+    code = load_problems(CODE_PROBLEMS)
+    problems = debugging.with_bugs(code) + debugging.with_bugs(code, debugging.MORE_BUGS)
+    task = task_from(problems, seed)
+    rest = task_from(task.train, seed)
+    return replace(task, train=rest.train, test=[*task.test, *rest.test, *rest.validation])

@@ -129,8 +129,11 @@ class Agent:
         def actor(episodes: Sequence[Episode], contexts: Sequence[Ids]) -> list[Rollout]:
             return sampler.sample(contexts, sampling, derive_seed(seed, next(turn_numbers)))
 
-        max_prompt = prompt_limit(sampler.policy, sampling, max_prompt_length)
         max_context = prompt_limit(sampler.policy, sampling)
+        if self.recipe.sampler == "vllm":  # an episode that outgrows the engine is cut off
+            room = self.recipe.vllm_max_model_length - sampling.max_new_tokens
+            max_context = min(max_context, room)
+        max_prompt = min(max_context, max_prompt_length or max_context)
         return self.groups(actor, problems, size, seed, max_prompt, max_context)
 
     def demonstrate(

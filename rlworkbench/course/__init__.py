@@ -13,7 +13,7 @@ __getattr__, __dir__, __all__ = lazy_names(
         "course.claims": ["claim", "predict", "skip"],
         "course.diagnosis": ["broken_run"],
         "course.launch": ["show_diagrams"],
-        "course.lesson": ["start_lesson"],
+        "course.lesson": ["keep_runs_on_drive", "start_lesson"],
         "course.studies": ["load_study"],
         "experiments": ["hacks"],
         "experiments.hacks": ["coin_flip"],

@@ -4,17 +4,19 @@ from collections.abc import Iterable
 from typing import Any
 
 from rlworkbench.core.records import Group, Problem
-from rlworkbench.policy.model import load_policy
 from rlworkbench.rlvr.grader import Grader, find_rule
 from rlworkbench.tasks import market
 from rlworkbench.tasks.verifiers import find_verifier
 from rlworkbench.training.metrics import Evaluation
 from rlworkbench.training.recipe_files import RecipeLike, load_recipe
-from rlworkbench.training.setup import Setup
 
 
 def sample_heldout(recipe: RecipeLike, **overrides: Any) -> Evaluation:
     """The untrained model's replies to the test problems, with the evaluator's verdicts."""
+    from rlworkbench.training.setup import (
+        Setup,
+    )  # with torch, so a lesson's first cell is spared it
+
     setup = Setup(load_recipe(recipe, **overrides))
     return setup.measure(setup.task.test)
 
@@ -31,5 +33,7 @@ def graded_programs(problem: Problem, responses: Iterable[str]) -> Group:
 
 
 def _written(problem: Problem, responses: Iterable[str]) -> Group:
+    from rlworkbench.policy.model import load_policy
+
     chat = load_policy("pocket", device="cpu").chat
     return Group(problem, tuple(chat.written(problem, text) for text in responses))

@@ -6,6 +6,9 @@ from typing import Any
 
 from rlworkbench import pocket
 from rlworkbench.export.environment import PACKAGE
+from rlworkbench.policy.hardware import dtype_name
+from rlworkbench.policy.memory import text_config
+from rlworkbench.policy.vllm_sampler import BATCHED_TOKENS
 from rlworkbench.recipe import SDPO_SETTINGS, Recipe
 from rlworkbench.sdpo.formats import without_interpolation
 from rlworkbench.tasks.task import Task
@@ -43,6 +46,8 @@ def objection(recipe: Recipe, target: str) -> str:
         return f"only {', '.join(METHODS[target])} can be exported"
     if target == "trl" and (method.advantage_name == "leave_one_out" or method.loss_type == "sum"):
         return "it has no leave-one-out advantage or summed loss"
+    if target == "verl" and recipe.preset == "16gb":
+        return "it computes in bfloat16, which a 16 GB card such as the T4 lacks"
     is_ours = recipe.distillation_mode == "sequence" or recipe.teacher_model_kind == "trust_region"
     if recipe.method == "sdpo" and is_ours:
         return "it has no sequence-level distillation or trust-region teacher"
@@ -92,18 +97,25 @@ def _lost_in_verl(recipe: Recipe) -> Iterator[str]:
         yield "KL bias correction"
     if recipe.lr_scheduler_type != "constant":
         yield "the decay of the learning rate"
-    if not _is_bfloat16(recipe):
-        yield "float32 (it computes in bfloat16)"
+    if _dtype(recipe) != "bfloat16":
+        yield f"{_dtype(recipe)} (it computes in bfloat16)"
     elif recipe.lora_rank:  # its model_dtype would round the adapter too, and lose small updates
         yield "frozen weights in bfloat16 (it stores float32)"
     if recipe.lora_rank and recipe.method == "ppo":  # peft refuses its wrapping of a value head
         yield "the critic's LoRA (it trains the whole critic)"
 
 
-def _is_bfloat16(recipe: Recipe) -> bool:
-    if recipe.dtype == "auto":
-        return recipe.device != "cpu" and recipe.preset != "16gb"
-    return recipe.dtype == "bfloat16"
+def _dtype(recipe: Recipe) -> str:
+    """Without a preset, the card is taken to have bfloat16."""
+    if recipe.dtype != "auto":
+        return recipe.dtype
+    if recipe.device == "cpu":
+        return "float32"
+    if not recipe.preset:
+        return "bfloat16"
+    return dtype_name(
+        "auto", PRESETS[recipe.preset].machine.half, text_config(recipe.model).model_type
+    )
 
 
 def _resources(recipe: Recipe) -> Resources:
@@ -131,7 +143,7 @@ def trl_settings(recipe: Recipe, model: str, with_template: bool = True) -> dict
     largest = _MICRO_BATCH
     if resources.micro_batch_tokens:
         largest = max(1, min(largest, resources.micro_batch_tokens // tokens))
-    half = _is_bfloat16(recipe)
+    dtype = _dtype(recipe)
     config = {name: getattr(recipe, name) for name in _SAME_IN_TRL} | {
         "max_steps": recipe.steps * recipe.num_iterations,
         **batch_settings(recipe.prompts_per_step * recipe.num_generations, largest),
@@ -148,9 +160,10 @@ def trl_settings(recipe: Recipe, model: str, with_template: bool = True) -> dict
         "mask_truncated_completions": method.mask_truncated_completions,
         "disable_dropout": True,
         "use_cpu": recipe.device == "cpu",
-        "bf16": half,
+        "bf16": dtype == "bfloat16",
+        "fp16": dtype == "float16",
         # As in `load_policy`, weights that are trained stay in float32.
-        "model_init_kwargs": {"dtype": "bfloat16" if half and recipe.lora_rank else "float32"},
+        "model_init_kwargs": {"dtype": dtype if recipe.lora_rank else "float32"},
         "gradient_checkpointing": resources.gradient_checkpointing,
         "use_vllm": uses_vllm(recipe),
         "vllm_mode": "colocate",
@@ -186,6 +199,11 @@ def trl_settings(recipe: Recipe, model: str, with_template: bool = True) -> dict
     }
 
 
+def needs_flash_attention(recipe: Recipe) -> bool:
+    """verl's critic runs with nothing else. Other jobs are spared compiling it."""
+    return recipe.method == "ppo"
+
+
 def verl_settings(recipe: Recipe, model: str, task: Task, longest_prompt: int) -> dict[str, Any]:
     """A Hydra config on top of verl's own. Its files are found from the working folder."""
     method, resources = method_of(recipe), _resources(recipe)
@@ -214,6 +232,9 @@ def verl_settings(recipe: Recipe, model: str, task: Task, longest_prompt: int) -
     critic_rate = recipe.critic_learning_rate
     if critic_rate is None:
         critic_rate = recipe.learning_rate
+    attention = {"override_config": {"attn_implementation": "sdpa"}, "use_remove_padding": False}
+    if needs_flash_attention(recipe):
+        attention = {}
     return {
         "hydra": {"searchpath": ["pkg://verl.trainer.config"]},
         "defaults": ["ppo_trainer", "_self_"],
@@ -232,6 +253,7 @@ def verl_settings(recipe: Recipe, model: str, task: Task, longest_prompt: int) -
                 "lora_rank": recipe.lora_rank,
                 "lora_alpha": 2 * recipe.lora_rank,
                 "enable_gradient_checkpointing": resources.gradient_checkpointing,
+                **attention,
             },
             "actor": update
             | {
@@ -250,6 +272,9 @@ def verl_settings(recipe: Recipe, model: str, task: Task, longest_prompt: int) -
                 "temperature": recipe.temperature,
                 "tensor_model_parallel_size": 1,
                 "gpu_memory_utilization": resources.vllm_gpu_memory_utilization,
+                "max_model_len": longest_prompt + recipe.max_completion_length,
+                "max_num_seqs": resources.vllm_sequences,  # the share is planned for these two
+                "max_num_batched_tokens": BATCHED_TOKENS,
                 "calculate_log_probs": True,
                 "load_format": "safetensors",  # which LoRA needs
                 "val_kwargs": {"do_sample": True, "temperature": 1.0, "n": recipe.eval_samples},
@@ -279,6 +304,8 @@ def verl_settings(recipe: Recipe, model: str, task: Task, longest_prompt: int) -
             "total_training_steps": recipe.steps,
             "total_epochs": epochs * (1 + recipe.max_resamples),
             "save_freq": recipe.checkpoint_every,
+            "max_actor_ckpt_to_keep": 1,
+            "max_critic_ckpt_to_keep": 1,
             "test_freq": recipe.eval_every if recipe.eval_every and task.validation else -1,
             "resume_mode": "auto",
         },

@@ -19,7 +19,7 @@ PACKAGE = "package"  # the folder of the copy
 TRL, VERL = "1.20.0", "0.9.1"  # the settings are written for these, and TRL's SDPO is experimental
 # Listed, so that nothing else which lies in a checkout goes along.
 _OWN_FILES = (
-    "**/*.py", "*/recipes/*.yaml", "*/bugs.json", "*/code_problems.jsonl", "pocket/pocket-*/*",
+    "**/*.py", "*/recipes/*.yaml", "*/*bugs.json", "*/code_problems.jsonl", "pocket/pocket-*/*",
 )  # fmt: skip
 _GRADING = ("math-verify", "regex")
 _CHOSEN_BY_VLLM = {"numpy", "torch", "transformers"}  # our versions would clash with its pins
@@ -59,7 +59,7 @@ def requirements(target: str, uses_vllm: bool, imported: Collection[str]) -> str
     names = {*_GRADING, *(name for module in imported for name in owners.get(module, ()))}
     training = {"accelerate", "datasets", "peft", "torch", "transformers"}
     if target == "verl":
-        trainer = [f"verl[vllm,fsdp]=={VERL}"]
+        trainer = [f"verl[vllm]=={VERL}"]
         names -= training | _CHOSEN_BY_VLLM
     elif uses_vllm:
         vllm = next(each for each in _declared() if each.startswith("vllm")).partition(";")[0]

@@ -68,7 +68,7 @@ def _write(folder: Path, setup: Setup, to: str) -> None:
     environment.copy_package(folder)
     for target in targets:
         _write_trainer(folder, setup, target, recipe_file["model"], libraries)
-    (folder / "README.md").write_text(_readme(recipe_file, differences), "utf-8")
+    (folder / "README.md").write_text(_readme(recipe, recipe_file, differences), "utf-8")
     check.check_elsewhere(folder, setup)
 
 
@@ -176,14 +176,14 @@ def _write_trainer(
     task = setup.task
     prompts = min(setup.recipe.prompts_per_step, len(task.train))  # neither repeats one in a step
     recipe = setup.recipe.changed(prompts_per_step=prompts)
+    longest = max(len(setup.policy.chat.encode(problem)) for problem in task.problems)
     if target == "trl":
         settings = configs.trl_settings(recipe, model, with_template=False)
+        settings["config"]["vllm_max_model_length"] = longest + recipe.max_completion_length
         if recipe.eval_every and task.validation:
             every = recipe.eval_every * recipe.num_iterations
             settings["config"] |= {"eval_strategy": "steps", "eval_steps": every}
     else:
-        problems = [*task.train, *task.validation, *task.test]
-        longest = max(len(setup.policy.chat.encode(problem)) for problem in problems)
         settings = configs.verl_settings(recipe, model, task, longest)
     _write_yaml(folder / f"{target}.yaml", settings)
     for name in SCRIPTS[target]:
@@ -202,14 +202,30 @@ _COMMANDS = {
     "trl": "python train_trl.py",
     "verl": 'python -m verl.trainer.main_ppo --config-path "$PWD" --config-name verl',
 }
+_NEEDS = {
+    "trl": "Use a new environment. With vLLM, it needs Linux and NVIDIA's driver 580 or later.",
+    "verl": (
+        "Use a new environment of Python 3.11 or 3.12. It needs Linux, a GPU with bfloat16, and "
+        "NVIDIA's driver 580 or later."
+    ),
+}
+_FLASH_ATTENTION = (
+    "pip install wheel ninja && pip install --no-build-isolation flash-attn==2.8.3"
+    "  # for the critic. It is compiled, with the CUDA 13 toolkit"
+)
 _SCORING = ("evaluator", "max_completion_length", "eval_samples")
 
 
-def _readme(settings: Mapping[str, Any], differences: Mapping[str, Sequence[str]]) -> str:
+def _readme(
+    recipe: Recipe, settings: Mapping[str, Any], differences: Mapping[str, Sequence[str]]
+) -> str:
     """`settings` are those of the export's recipe.yaml. Each target has its `differences`."""
     lines = ["# An exported recipe", "", "Run every command in this folder.", ""]
     for target, lost in differences.items():
-        lines += [f"## {target}", "", f"    pip install -r requirements-{target}.txt"]
+        lines += [f"## {target}", "", _NEEDS[target], ""]
+        lines.append(f"    pip install -r requirements-{target}.txt")
+        if target == "verl" and configs.needs_flash_attention(recipe):
+            lines.append(f"    {_FLASH_ATTENTION}")
         lines += [f"    {_COMMANDS[target]}", "", f"For Slurm, see {target}.sbatch.", ""]
         if lost:
             lines += ["It leaves out:", "", *(f"- {each}" for each in lost), ""]

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -20,6 +21,7 @@ from rlworkbench.grpo.losses import (
 )
 from rlworkbench.grpo.method import Method
 from rlworkbench.policy.hardware import out_of_memory
+from rlworkbench.policy.loss_scaling import scaled_backward
 from rlworkbench.policy.model import Policy, Reference
 from rlworkbench.policy.scoring import Predictions, micro_batches, padded, token_logprobs
 from rlworkbench.recipe import Recipe
@@ -161,12 +163,15 @@ class PolicyGradient:
 
     def backward(self, batch: Batch) -> Counter[str]:
         """Accumulate a gradient, one micro-batch at a time. Returns sums of figures to log."""
+        return scaled_backward(self.networks().values(), partial(self._backward, batch))
+
+    def _backward(self, batch: Batch, loss_scale: float) -> Counter[str]:
         sums = Counter[str]()
         for rows in micro_batches(self.policy, batch.rollouts, self.micro_batch_tokens):
             part = batch.rows(rows)
             with out_of_memory("training", SMALLER):
                 loss, per_token = self.loss(part)
-                loss.backward()
+                (loss_scale * loss).backward()
             figures = {
                 name: _masked(values, part).sum().item() for name, values in per_token.items()
             }
@@ -180,8 +185,8 @@ class PolicyGradient:
             batch = replace(batch, entropy=_masked(predictions.entropy(), batch))
         logprobs = _masked(predictions.logprobs(), batch)
         unmoved = all(rollout.policy_version == self.policy.version for rollout in batch.rollouts)
-        if unmoved and self.method.epsilon < 0.01 and self.policy.compute_dtype != torch.float32:
-            # The ratio is 1, and bfloat16's rounding alone would pass limits as fine as GSPO's.
+        if unmoved and self.method.epsilon < 0.01 and self.policy.rounds:
+            # The ratio is 1, and rounding alone would pass limits as fine as GSPO's.
             batch = replace(batch, old_logprobs=logprobs.detach())
         return self.policy_loss(logprobs, batch)
 

@@ -4,7 +4,7 @@ The taught path:
 
 - `model`: a `Policy`, how it is loaded and saved, and its one forward pass.
 - `chat` and `conversation`: a problem, or a whole written conversation, as token ids.
-- `sampler`: groups of responses to each problem.
+- `sampler` and `decoding`: groups of responses to each problem.
 - `scoring`: the log-probability of each token of a response.
 - `hardware` and `memory`: the device, and what fits on it.
 

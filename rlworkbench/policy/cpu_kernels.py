@@ -1,7 +1,5 @@
-"""Faster linear layers and attention for float32 on a CPU, with the same mathematics."""
+"""Faster linear layers on a CPU, and faster attention for decoding, with the same mathematics."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
 
@@ -10,17 +8,35 @@ from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface
 
 _WIDE = 128  # narrower layers gain nothing
-_MANY_TOKENS = 8  # fewer do not repay a copy of the weights
-_COPY_BYTES = 2**30  # for such copies. Layers that do not fit are read as they are
 _PLAIN_ATTENTION = ("llama", "qwen2", "qwen3")
 
 
-def speed_up(model: Any) -> None:
-    """Swap in these functions wherever they apply."""
+def speed_up(model: Any, in_bfloat16: bool = False) -> None:
+    """Swap in these linear layers wherever they apply, in a model that computes in float32.
+
+    With `in_bfloat16`, the frozen weights under an adapter are stored and multiplied in that.
+    All else stays in float32: the residual stream, attention, the adapter and the logits.
+    """
     for module in model.modules():
         base = getattr(module, "base_layer", module)
-        if type(base) is torch.nn.Linear and _for_onednn(base.weight):
+        is_plain = type(base) is torch.nn.Linear and "forward" not in vars(module)
+        if is_plain and _for_onednn(base.weight):
             module.forward = partial(_linear if module is base else _lora, module)
+            if in_bfloat16 and module is not base:
+                base.weight.data = base.weight.data.bfloat16()
+
+
+def is_wide(config: Any) -> bool:
+    """Whether the model's layers are wide enough for these kernels."""
+    return config.hidden_size >= _WIDE and has_onednn()
+
+
+def is_tuned(layer: Any) -> bool:
+    return getattr(layer.forward, "func", None) in (_linear, _lora)
+
+
+def group_attention(model: Any) -> None:
+    """On any device, for a model whose query heads share their keys."""
     config = model.config
     if (
         config.model_type in _PLAIN_ATTENTION
@@ -68,54 +84,70 @@ def has_onednn() -> bool:
         return False
 
 
+def _times(x: Tensor, weight: Tensor) -> Tensor:
+    """x·Wᵀ from float32 to float32, computed in the weight's precision."""
+    if weight.dtype == torch.float32:
+        return _product(x, weight)
+    if has_bfloat16():
+        return _product(x.bfloat16(), weight).float()
+    return _product(x.bfloat16().float(), weight.float()).bfloat16().float()  # the same, emulated
+
+
 class _Product(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, weight: Tensor) -> Tensor:
         context.save_for_backward(x if weight.requires_grad else None, weight)
-        return _product(x, weight)
+        return _times(x, weight)
 
     @staticmethod
     def backward(context: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None]:
         x, weight = context.saved_tensors
         to_x, to_weight = context.needs_input_grad
-        x_grad = _product(grad, weight.T) if to_x else None
+        x_grad = _times(grad, weight.T) if to_x else None
         return x_grad, _product(grad.T, x.T) if to_weight else None
 
 
 def _for_onednn(weight: Tensor) -> bool:
     wide = weight.ndim == 2 and min(weight.shape) >= _WIDE
-    return wide and weight.is_cpu and weight.dtype == torch.float32 and has_onednn()
+    known = weight.dtype in (torch.float32, torch.bfloat16)
+    return wide and known and weight.is_cpu and has_onednn()
+
+
+def laid_out(weight: Tensor) -> Tensor:
+    """A copy in oneDNN's own layout, for a weight that will be read many times."""
+    is_native = weight.dtype == torch.float32 or has_bfloat16()
+    return _laid_out(weight) if is_native and _for_onednn(weight) else weight
 
 
 def linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """By oneDNN where that applies, and otherwise by torch's public function."""
     if not _for_onednn(weight) or rows.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
         return torch.nn.functional.linear(rows, weight, bias)
-    product = _Product.apply if torch.is_grad_enabled() else _product
+    product = _Product.apply if torch.is_grad_enabled() else _times
     y = product(rows, weight) if len(rows) else rows.new_zeros(0, len(weight))
     return y if bias is None else y + bias
 
 
 def _linear(layer: Any, x: Tensor) -> Tensor:
-    weight = vars(layer).get("laid_out", layer.weight)
-    return linear(x.flatten(end_dim=-2), weight, layer.bias).unflatten(0, x.shape[:-1])
+    return linear(x.flatten(end_dim=-2), layer.weight, layer.bias).unflatten(0, x.shape[:-1])
 
 
 def _lora(layer: Any, x: Tensor) -> Tensor:
     """Adds B·A·x inside the matrix product, where PEFT makes three more passes over the output."""
     base = layer.base_layer
-    if layer.disable_adapters or layer.merged or "laid_out" in vars(base):
-        return _linear(base, x)
+    if layer.disable_adapters or layer.merged:
+        return base(x)
     rows = x.flatten(end_dim=-2)
     y = linear(rows, base.weight, base.bias)
     down, up = rows @ layer.lora_A.default.weight.T, layer.lora_B.default.weight.T
     return y.addmm_(down, up.to(y.dtype), alpha=layer.scaling["default"]).unflatten(0, x.shape[:-1])
 
 
+@cache
 def has_bfloat16() -> bool:
     """Without these instructions, a bfloat16 product takes four times as long as a float32 one."""
     known = hasattr(torch.cpu, "get_capabilities")  # older versions of torch cannot tell
-    return known and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return known and any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
 
 
 def widen_on_use(model: Any) -> None:
@@ -132,26 +164,3 @@ def widen_on_use(model: Any) -> None:
 def _widened(layer: Any, x: Tensor) -> Tensor:
     bias = None if layer.bias is None else layer.bias.float()
     return torch.nn.functional.linear(x, layer.weight.float(), bias)
-
-
-@contextmanager
-def for_decoding(model: Any, tokens: int) -> Iterator[None]:
-    """Decoding reads each weight once a token. So copy them, LoRA merged, in oneDNN's layout."""
-    tuned = [m for m in model.modules() if getattr(m.forward, "func", None) in (_linear, _lora)]
-    spare = _COPY_BYTES if tokens >= _MANY_TOKENS else 0
-    try:
-        for layer in tuned:
-            base = getattr(layer, "base_layer", layer)
-            done = "laid_out" in vars(base)  # by its LoRA layer, which comes first
-            if done or base.weight.nbytes > spare or not _for_onednn(base.weight):
-                continue
-            weight = base.weight.detach()
-            spare -= weight.nbytes
-            if base is not layer and not layer.disable_adapters and not layer.merged:
-                up, down = layer.lora_B.default.weight, layer.lora_A.default.weight
-                weight = weight.addmm(up.detach(), down.detach(), alpha=layer.scaling["default"])
-            base.laid_out = _laid_out(weight)
-        yield
-    finally:
-        for layer in tuned:
-            vars(layer).pop("laid_out", None)

@@ -13,6 +13,7 @@ import torch
 from rlworkbench.core.errors import UserError
 
 GIB = 2**30
+NO_FLOAT16 = ("gemma2", "gemma3", "gemma3_text", "glm4")  # model types that overflow in it
 
 
 def available_devices() -> list[str]:
@@ -32,12 +33,19 @@ def choose_device(name: str = "auto") -> torch.device:
     return torch.device(name)
 
 
-def choose_dtype(name: str, device: torch.device) -> torch.dtype:
-    """For "auto", bfloat16 on a CUDA GPU that has it, and otherwise float32."""
-    if name == "auto":
-        native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        return torch.bfloat16 if native else torch.float32
-    return {"float32": torch.float32, "bfloat16": torch.bfloat16}[name]
+def half_precision(device: torch.device) -> str:
+    """The type of two bytes that a device computes in by default, or "" if it has none."""
+    if device.type != "cuda":
+        return ""
+    return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
+
+
+def dtype_name(name: str, half: str, family: str) -> str:
+    """What "auto" comes to on a device with that `half`, for a model of that type."""
+    if name != "auto":
+        return name
+    overflows = half == "float16" and family in NO_FLOAT16
+    return half if half and not overflows else "float32"
 
 
 def total_bytes(device: torch.device) -> int:
@@ -63,9 +71,15 @@ class Machine:
     def device(self) -> torch.device:
         return torch.device(self.kind)
 
-    def width(self, dtype: str) -> int:
+    @property
+    def half(self) -> str:
+        if self.bfloat16:
+            return "bfloat16"
+        return "float16" if self.kind == "cuda" else ""
+
+    def width(self, dtype: str, config: Any) -> int:
         """Bytes for a number."""
-        return 2 if dtype == "bfloat16" or (dtype == "auto" and self.bfloat16) else 4
+        return 4 if dtype_name(dtype, self.half, config.model_type) == "float32" else 2
 
 
 def machine(name: str = "auto", count_held: bool = False) -> Machine:
@@ -76,7 +90,7 @@ def machine(name: str = "auto", count_held: bool = False) -> Machine:
         held = torch.cuda.memory_allocated(device)
     elif count_held and device.type == "mps":
         held = torch.mps.current_allocated_memory()
-    bfloat16 = choose_dtype("auto", device) == torch.bfloat16
+    bfloat16 = half_precision(device) == "bfloat16"
     host = psutil.virtual_memory().total
     return Machine(device.type, total_bytes(device) / GIB, bfloat16, host / GIB, held / GIB)
 

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import math
 import os
 import threading
 from collections.abc import Callable, Mapping
@@ -11,11 +12,12 @@ from typing import Any
 from weakref import WeakSet
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, LlamaConfig, Qwen2Config, Qwen3Config
+from transformers import AutoModelForCausalLM, LlamaConfig, Qwen2Config, Qwen3Config, SmolLM3Config
 
 from rlworkbench.core.errors import UserError, one_line
+from rlworkbench.policy.decoding import LOOK_EVERY
 from rlworkbench.policy.hardware import GIB, Machine, cache_bytes
-from rlworkbench.policy.model import Policy, source_of
+from rlworkbench.policy.model import Policy, read_config
 
 _FIELDS = (
     "hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads",
@@ -28,10 +30,12 @@ SHAPES: dict[str, tuple[Any, ...]] = {
     "Qwen3-0.6B": (Qwen3Config, 1024, 3072, 28, 16, 8, 151936, True),
     "Qwen2.5-1.5B": (Qwen2Config, 1536, 8960, 28, 12, 2, 151936, True),
     "Qwen3-1.7B": (Qwen3Config, 2048, 6144, 28, 16, 8, 151936, True),
+    "SmolLM3-3B": (SmolLM3Config, 2048, 11008, 36, 16, 4, 128256, True),
     "Qwen3-4B": (Qwen3Config, 2560, 9728, 36, 32, 8, 151936, True),
     "Qwen2.5-7B": (Qwen2Config, 3584, 18944, 28, 28, 4, 152064, False),
 }
 _ON_THE_HUB = {"HuggingFaceTB/SmolLM2-135M-Instruct": "SmolLM2-135M"}
+_ON_THE_HUB |= {"HuggingFaceTB/SmolLM3-3B": "SmolLM3-3B"}
 _ON_THE_HUB |= {f"Qwen/{name}": name for name in SHAPES if name.startswith("Qwen3")}
 _ON_THE_HUB |= {f"Qwen/{name}-Instruct": name for name in SHAPES if name.startswith("Qwen2")}
 TRAINED = 16  # bytes for a trained number: itself, its gradient and Adam's two moments, in float32
@@ -49,14 +53,10 @@ class Size:
 
 def config_of(model: str) -> Any:
     """`model` is a name in SHAPES, or any that a recipe takes."""
-    if shape := SHAPES.get(_ON_THE_HUB.get(model, model)):
+    if shape := SHAPES.get(_ON_THE_HUB.get(model, model.removeprefix("Qwen/"))):
         config_class, *values = shape
         return config_class(**dict(zip(_FIELDS, values, strict=True)))
-    source = source_of(model)
-    try:
-        return AutoConfig.from_pretrained(source, trust_remote_code=False)
-    except Exception as error:  # the hub client and each architecture have their own
-        raise UserError(f"Cannot read the shape of {model!r} ({one_line(error)}).") from error
+    return read_config(model)
 
 
 @cache
@@ -130,7 +130,8 @@ def sampling_bytes(config: Any, width: int, rows: int, prompt: int, reply: int) 
     cache = cache_bytes(config, width)
     reading = prompt * (cache + passing_bytes(config, width))
     copied = cache // config.num_hidden_layers  # a layer's cache is copied as it grows
-    return int(rows * max(reading, (prompt + reply) * (cache + copied) + 16 * config.vocab_size))
+    longest = prompt + LOOK_EVERY * math.ceil((reply - 1) / LOOK_EVERY)
+    return int(rows * max(reading, longest * (cache + copied) + 16 * config.vocab_size))
 
 
 def memory(

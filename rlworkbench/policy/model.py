@@ -16,7 +16,7 @@ import torch
 from safetensors import safe_open
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.utils import logging as transformers_logging
 
@@ -24,8 +24,14 @@ from rlworkbench import pocket
 from rlworkbench.core.errors import UserError, one_line
 from rlworkbench.core.store import atomic, fingerprint
 from rlworkbench.policy.chat import Chat
-from rlworkbench.policy.cpu_kernels import has_bfloat16, speed_up, widen_on_use
-from rlworkbench.policy.hardware import choose_device, choose_dtype, out_of_memory
+from rlworkbench.policy.cpu_kernels import (
+    group_attention,
+    has_bfloat16,
+    is_wide,
+    speed_up,
+    widen_on_use,
+)
+from rlworkbench.policy.hardware import choose_device, dtype_name, half_precision, out_of_memory
 
 
 @dataclass(eq=False)
@@ -37,6 +43,7 @@ class Policy:
     adapter: Any = None  # the PEFT wrapper, under LoRA
     compute_dtype: torch.dtype = torch.float32
     version: int = 0  # optimiser steps taken
+    loss_scale: float = 4.0**7  # in float16. It falls when a gradient overflows
     packs: bool | None = None  # whether scoring may share prefixes; found on first use
     caches: bool | None = None  # likewise, whether sampling may pad and use a cache
     chunks: bool | None = None  # and whether its logits are just its output layer's
@@ -77,6 +84,12 @@ class Policy:
         """A hash. Models that share it can read each other's tokens."""
         return fingerprint(self.chat.tokenizer.get_vocab())
 
+    @cached_property
+    def rounds(self) -> bool:
+        """Whether any of its products are in half precision."""
+        is_half = any(w.dtype == torch.bfloat16 for w in self.model.parameters())
+        return self.compute_dtype != torch.float32 or is_half
+
     def trainable(self) -> dict[str, Tensor]:
         """The weights that get a gradient, by name."""
         return {name: p for name, p in self.model.named_parameters() if p.requires_grad}
@@ -112,8 +125,9 @@ class Policy:
 
     def precision(self) -> torch.autocast:
         """The context in which the model runs: autocast, unless it computes in float32."""
-        mixed = self.compute_dtype != torch.float32
-        return torch.autocast(self.device.type if mixed else "cpu", torch.bfloat16, mixed)
+        if self.compute_dtype == torch.float32:
+            return torch.autocast("cpu", enabled=False)
+        return torch.autocast(self.device.type, self.compute_dtype)
 
     @property
     def adapter_is_on(self) -> bool:
@@ -190,9 +204,17 @@ def load_policy(
     With `inference` it will not be trained, so its weights are kept in `dtype`, with no gradient.
     """
     torch_device = choose_device(device)
-    compute_dtype = choose_dtype(dtype, torch_device)
-    # A bfloat16 weight cannot register a small update. So trained weights stay in float32, and a
-    # merged adapter is taken out again before the rest is rounded.
+    on_cpu = torch_device.type == "cpu"
+    config = read_config(str(model))
+    family = config.get_text_config().model_type
+    compute_dtype = getattr(torch, dtype_name(dtype, half_precision(torch_device), family))
+    # On a CPU only the frozen weights gain from bfloat16. By default they must be in it already.
+    suits = dtype == "auto" and has_bfloat16() and config.dtype == torch.bfloat16
+    frozen_in_bfloat16 = on_cpu and bool(lora_rank) and (suits or dtype == "bfloat16")
+    if frozen_in_bfloat16 and is_wide(config.get_text_config()):
+        compute_dtype = torch.float32
+    # A weight in half precision cannot register a small update. So trained weights stay in
+    # float32, and a merged adapter is taken out again before the rest is rounded.
     merged = adapter_merged_into(Path(source_of(str(model))))
     if merged and (lora_rank or not inference):
         compute_dtype = torch.float32
@@ -206,7 +228,7 @@ def load_policy(
     if lora_rank:
         from peft import LoraConfig, get_peft_model
 
-        config = LoraConfig(
+        lora = LoraConfig(
             r=lora_rank,
             lora_alpha=2 * lora_rank,
             target_modules="all-linear",
@@ -214,20 +236,21 @@ def load_policy(
         )
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            adapter = get_peft_model(network, config)
-    on_cpu = torch_device.type == "cpu"
+            adapter = get_peft_model(network, lora)
     if on_cpu and inference and stored_dtype == torch.bfloat16 and not has_bfloat16():
         widen_on_use(network)
         compute_dtype = torch.float32
     if on_cpu and compute_dtype == torch.float32:
-        speed_up(network)
-    if (
-        torch_device.type == "cuda"
-    ):  # cuDNN's attention plans anew for each length, so at every token
+        speed_up(network, frozen_in_bfloat16 and not merged)
+    group_attention(network)
+    if torch_device.type == "cuda":  # cuDNN's attention plans anew for each length
         torch.backends.cuda.enable_cudnn_sdp(False)
     if gradient_checkpointing:
         _checkpoint_layers(network)
-    chat = Chat(tokenizer, system_prompt, instruction, chat_template_kwargs or {}, hint_format)
+    options = dict(chat_template_kwargs or {})
+    if "chat_template" in options:  # on the tokenizer, so that it is saved with the weights
+        tokenizer.chat_template = options.pop("chat_template")
+    chat = Chat(tokenizer, system_prompt, instruction, options, hint_format)
     with out_of_memory("loading the model", "the model's size, or set lora_rank"):
         return Policy(network.to(torch_device).eval(), chat, adapter, compute_dtype)
 
@@ -282,6 +305,14 @@ def _require_current(folder: Path) -> None:
                 f"{record.parent} has not saved a model of its last steps: it is still training, "
                 "or it was killed. Repeat its command with --resume."
             )
+
+
+def read_config(name: str) -> Any:
+    source = source_of(name)
+    try:
+        return AutoConfig.from_pretrained(source, trust_remote_code=False)
+    except Exception as error:  # the hub client and each architecture have their own
+        raise UserError(f"Cannot load the model {name!r} ({one_line(error)}).") from error
 
 
 def _load(name: str, dtype: torch.dtype) -> tuple[Any, Any]:

@@ -12,7 +12,7 @@ from torch import Tensor
 from rlworkbench.core.errors import UserError
 from rlworkbench.core.records import TOO_LONG, Group, Ids, Problem, Rollout, Sampling
 from rlworkbench.policy import small_llama
-from rlworkbench.policy.cpu_kernels import for_decoding
+from rlworkbench.policy.decoding import decode, ready_to_decode
 from rlworkbench.policy.hardware import out_of_memory, sampling_rows
 from rlworkbench.policy.model import Policy
 from rlworkbench.policy.scoring import entropy, plain_logits
@@ -82,7 +82,7 @@ def sample_groups(
 
 
 class TransformersSampler:
-    """Samples that agree so far share one row of the cache, so a prompt is run once per group.
+    """The built-in sampler. A prompt is run once for its whole group.
 
     It draws from the plain softmax, and never calls `generate`, whose checkpoint defaults
     (top-k, repetition penalty) would sample from a distribution that scoring does not see.
@@ -128,13 +128,15 @@ class TransformersSampler:
     def _with_top(
         self, prompts: Sequence[Ids], uniforms: Tensor, sampling: Sampling, cached: bool, top: int
     ) -> list[TopLogprobs]:
-        largest, entropies = torch.zeros(*uniforms.shape, top), torch.zeros(uniforms.shape)
+        largest = torch.zeros(*uniforms.shape, top, device=self.policy.device)
+        entropies = torch.zeros(uniforms.shape, device=self.policy.device)
 
         def record(step: int, live: Tensor, row: Tensor, logprobs: Tensor) -> None:
-            largest[live.cpu(), step] = logprobs.topk(top).values[row].cpu()
-            entropies[live.cpu(), step] = entropy(logprobs)[row].cpu()
+            largest[live, step] = logprobs.topk(top).values[row]
+            entropies[live, step] = entropy(logprobs)[row]
 
         ids, _, lengths = self._decode_quickly(prompts, uniforms, sampling, cached, record)
+        largest, entropies = largest.cpu(), entropies.cpu()
         return [
             TopLogprobs(
                 tuple(ids[index][:length]), largest[index, :length], entropies[index, :length]
@@ -146,13 +148,13 @@ class TransformersSampler:
     def _cache_agrees(self) -> bool:
         """Try it. A model that fails, such as a recurrent one, gets no cache and no padding."""
         policy = self.policy
-        uniforms = torch.linspace(0.1, 0.9, 9).view(3, 3)
+        uniforms, sampling = torch.linspace(0.1, 0.9, 9).view(3, 3), Sampling(3)
         try:
-            rollouts = self._rollouts([(1, 2, 3, 4), (5, 6), (5, 6)], uniforms, Sampling(3), True)
+            rollouts = self._rollouts([(1, 2, 3, 4), (5, 6), (5, 6)], uniforms, sampling, True)
         except Exception:  # each architecture fails in its own way
             return False
         logits, place = plain_logits(policy, rollouts)
-        tolerance = 1e-2 if policy.compute_dtype == torch.float32 else 0.5
+        tolerance = 0.5 if policy.rounds else 1e-2
         return all(
             abs(logits[place[row, column]].log_softmax(-1)[token] - r.logprobs[column]) < tolerance
             for row, r in enumerate(rollouts)
@@ -181,70 +183,11 @@ class TransformersSampler:
         cached: bool,
         on_step: OnStep | None = None,
     ) -> Decoded:
-        """What `_decode` gives, by the quickest way that this model allows."""
+        """By the quickest way that this model allows."""
         if cached and small_llama.supports(self.policy):
             return small_llama.decode(self.policy, prompts, uniforms, sampling, on_step)
-        with for_decoding(self.policy.model, sampling.max_new_tokens):
-            return self._decode(prompts, uniforms, sampling, cached, on_step)
-
-    @torch.inference_mode()
-    def _decode(
-        self,
-        prompts: Sequence[Ids],
-        uniforms: Tensor,
-        sampling: Sampling,
-        cached: bool,
-        on_step: OnStep | None = None,
-    ) -> Decoded:
-        policy, device = self.policy, self.policy.device
-        uniforms = uniforms.to(device)
-        distinct = {prompt: row for row, prompt in enumerate(dict.fromkeys(prompts))}
-        width = max(map(len, distinct))
-        ids = torch.tensor([(0,) * (width - len(p)) + p for p in distinct], device=device)
-        mask = torch.tensor(
-            [[0] * (width - len(p)) + [1] * len(p) for p in distinct], device=device
-        )
-        stops = torch.tensor(
-            [*policy.stop_ids, *sampling.stop_ids], dtype=torch.long, device=device
-        )
-
-        live = torch.arange(len(prompts), device=device)  # the unfinished samples
-        row = torch.tensor([distinct[p] for p in prompts], device=device)  # each one's cache row
-        tokens, logprobs = torch.zeros_like(uniforms, dtype=torch.long), torch.zeros_like(uniforms)
-        lengths = torch.zeros_like(live)
-        cache = None
-        for step in range(sampling.max_new_tokens):
-            rows = torch.arange(len(ids), device=device)
-            logits, cache = policy.forward(
-                (rows, torch.full_like(rows, -1)),
-                cache,
-                input_ids=ids,
-                attention_mask=mask,
-                position_ids=(mask.cumsum(-1) - 1).clamp(min=0)[:, -ids.shape[1] :],
-                use_cache=cached,
-            )
-            scores = (logits / sampling.temperature).log_softmax(-1)
-            token = _draw(scores, row, uniforms[live, step])
-            tokens[live, step], logprobs[live, step] = token, scores[row, token]
-            lengths[live] += 1
-            if on_step:
-                on_step(step, live, row, scores)
-
-            going = ~torch.isin(token, stops)
-            live = live[going]
-            if len(live) == 0 or step + 1 == sampling.max_new_tokens:
-                break
-            vocabulary = scores.shape[-1]
-            branches, row = (row * vocabulary + token)[going].unique(return_inverse=True)
-            parents, newest = branches // vocabulary, branches[:, None] % vocabulary
-            mask = torch.cat([mask[parents], torch.ones_like(newest)], dim=1)
-            if cache is None or not cached:
-                ids, cache = torch.cat([ids[parents], newest], dim=1), None
-            else:
-                ids = newest
-                if not torch.equal(parents, rows):
-                    cache.reorder_cache(parents)
-        return tokens.tolist(), logprobs.tolist(), lengths.tolist()
+        with ready_to_decode(self.policy, sampling.max_new_tokens):
+            return decode(self.policy, prompts, uniforms, sampling, cached, on_step)
 
 
 def as_rollout(policy: Policy, prompt: Ids, response: Ids, logprobs: list[float]) -> Rollout:
@@ -270,12 +213,3 @@ def _uniforms(seed: Seeds, samples: int, tokens: int) -> Float[Tensor, "sample t
     for row, own_seed in zip(uniforms, seed, strict=True):
         row.uniform_(generator=generator.manual_seed(own_seed))
     return uniforms
-
-
-def _draw(logprobs: Tensor, row: Tensor, uniforms: Tensor) -> Tensor:
-    """Inverse-CDF sampling: one uniform number picks one token."""
-    cdf = logprobs.exp().cumsum(-1)[row]
-    if not cdf[:, -1].isfinite().all():
-        raise UserError("The model's logits are not finite. Lower the learning rate.")
-    token = torch.searchsorted(cdf, uniforms[:, None] * cdf[:, -1:], right=True)
-    return token[:, 0].clamp(max=cdf.shape[-1] - 1)

@@ -201,7 +201,7 @@ def _packing_agrees(policy: Policy) -> bool:
         return False
     one, other = (logits[places[1]] for logits, places in packed)
     logits, place = plain_logits(policy, probes[0])
-    tolerance = 1e-4 if policy.compute_dtype == torch.float32 else 5e-2
+    tolerance = 5e-2 if policy.rounds else 1e-4
     close = (one - logits[place[1, :4]]).abs().max() <= tolerance * one.abs().max()
     return bool(close) and torch.allclose(one, other, rtol=1e-5, atol=1e-6)
 

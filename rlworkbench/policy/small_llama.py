@@ -18,6 +18,7 @@ from rlworkbench.core.records import Ids, Sampling
 from rlworkbench.policy.model import Policy
 
 WIDEST = 256  # hidden size. In a wider model the sums cost more
+NOT_FINITE = "The model's logits are not finite. Lower the learning rate, or set dtype=float32."
 _PLAIN_MODULES = ("torch.nn.modules.", "transformers.", "rlworkbench.policy.cpu_kernels")
 
 
@@ -146,7 +147,7 @@ def _rotated(heads: Tensor, rotations: Tensor) -> Tensor:
 
 # The tuned sampling path for a small Llama on a CPU.
 #
-# It draws what `TransformersSampler._decode` draws. The cache is made once, and a row of it is
+# It draws what `decoding.decode` draws. The cache is made once, and a row of it is
 # copied only when its samples part ways.
 
 OnStep = Callable[[int, Tensor, Tensor, Tensor], None]  # step, samples, their rows, log-probs
@@ -247,7 +248,7 @@ def _draw(chance: Tensor, row: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
     size = chance.shape[1]
     cdf = chance.flatten().cumsum(0, dtype=torch.float64).numpy()
     if not np.isfinite(cdf[-1]):
-        raise UserError("The model's logits are not finite. Lower the learning rate.")
+        raise UserError(NOT_FINITE)
     edges = np.concatenate([[0], cdf[size - 1 :: size]])
     place = cdf.searchsorted(edges[row] + uniforms * (edges[row + 1] - edges[row]), side="right")
     return np.minimum(place - row * size, size - 1)

@@ -36,7 +36,9 @@ class Engine:
         from vllm import LLM
 
         if self.llm is None:
-            self.llm = LLM(weights, **options)
+            # The model's path is in the key of vLLM's compile cache. A relative one never changes.
+            os.chdir(os.path.dirname(weights))
+            self.llm = LLM(os.path.basename(weights), **options)
         elif weights != self.weights:
             self.llm.collective_rpc("reload_weights", kwargs={"weights_path": weights})
         changed = self.weights and (weights, adapter) != (self.weights, self.adapter)

@@ -199,7 +199,7 @@ def load_model(model: str, settings: CommonSettings) -> Policy:
 def estimate(model: str, machine: hardware.Machine, dtype: str = "auto") -> memory.Estimate:
     """The memory that `LocalModel` needs for this model."""
     config = memory.text_config(model)
-    width = machine.width(dtype)
+    width = machine.width(dtype, config)
     weights = width * memory.size_of(model).parameters
     cache = _CACHED_TOKENS * hardware.cache_bytes(config, width)
     sampling = cache + CHUNK * memory.passing_bytes(config, width)

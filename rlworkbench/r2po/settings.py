@@ -65,7 +65,7 @@ class CommonSettings(BaseModel):
     answers: Literal["text", "choices"] = "text"  # whether a local model writes or chooses
     timeout: Annotated[float, Field(gt=0, le=86_400)] = 300
     device: str = "auto"
-    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
 
     @classmethod
     def checked(cls, **values: Any) -> Self:
@@ -112,6 +112,6 @@ class ChoiceSettings(ProbeSettings):
     # Later cases get only the main conditions, which are a third of the work. None: no limit.
     full_cases: Annotated[int, Field(ge=0, le=100_000)] | None = None
     steps_shown: Annotated[int, Field(ge=2, le=1000)] = 4
-    dtype: Literal["auto", "float32", "bfloat16"] = "bfloat16"
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "bfloat16"
 
     margin: ClassVar[float] = 0.04  # on CartPole, that is the paper's τ_c

@@ -8,6 +8,7 @@ from pathlib import Path
 from rlworkbench.rlvr.verifiers.answer import gold_answer
 from rlworkbench.tasks.tables import read_table
 
+LONG = "gsm8k-long"  # the same data, with only its longest solutions for training
 _CALCULATION = re.compile(r"<<[^<>=]{0,200}=([^<>=]{1,40})>>")
 
 
@@ -25,6 +26,11 @@ def source() -> str:
 def intermediate_values(solution: str) -> tuple[str, ...]:
     """The results that a GSM8K solution marks as `<<a*b=c>>`."""
     return tuple(_CALCULATION.findall(solution))
+
+
+def without_calculator_notes(solution: str) -> str:
+    """The marks were meant for a calculator, and SFT would teach a model to write them."""
+    return _CALCULATION.sub("", solution) if "####" in solution else solution
 
 
 @dataclass(frozen=True)

@@ -175,7 +175,7 @@ def exported_problem(info: Any) -> Problem | None:
 
 
 def _rows(source: str, split: str, header: Header, encoding: str | None) -> Iterable[Row] | None:
-    path = Path(gsm8k.source() if source == "gsm8k" else source).expanduser()
+    path = Path(gsm8k.source() if source in ("gsm8k", gsm8k.LONG) else source).expanduser()
     if path.is_dir():
         files = sorted(
             file

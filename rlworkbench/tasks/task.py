@@ -16,7 +16,7 @@ from rlworkbench.core.store import fingerprint
 from rlworkbench.rlvr.components import maths_process
 from rlworkbench.rlvr.verifiers.code_tests import has_tests, tests_in
 from rlworkbench.rlvr.verifiers.tool_calls import is_tool_call
-from rlworkbench.tasks import api, commands, generated, market
+from rlworkbench.tasks import api, commands, generated, gsm8k, market
 from rlworkbench.tasks.problems import load_problems, load_split
 from rlworkbench.tasks.tables import SUFFIXES, stem_of, suffix_of
 from rlworkbench.tasks.verifiers import kind_of
@@ -69,6 +69,8 @@ def load_task(
     seed: int = 0,
 ) -> Task:
     """A built-in task, or a file, folder or hub id. `eval_data` replaces the test split."""
+    if data == gsm8k.LONG:
+        return _with_long_solutions(load_task("gsm8k", eval_data, columns, encoding, seed))
     test = task_to_score(eval_data, columns, encoding, seed).test if eval_data else None
     if is_built_in(data):
         task = _built_in(data, seed)
@@ -80,6 +82,15 @@ def load_task(
         train, validation, _ = _split(task.train, seed, with_test=False)
         return suited(replace(task, train=train, validation=validation))
     return task_from(problems, seed)
+
+
+def _with_long_solutions(task: Task) -> Task:
+    """To train and validate on problems with four hints or more. The test split stays whole."""
+    train, validation = (
+        [problem for problem in problems if len(problem.knowledge_points) >= 4]
+        for problems in (task.train, task.validation)
+    )
+    return replace(task, train=train, validation=validation)
 
 
 def task_to_score(

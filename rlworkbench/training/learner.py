@@ -18,7 +18,8 @@ from rlworkbench.core.records import Group, Problem, Rollout
 from rlworkbench.core.user_functions import optional
 from rlworkbench.grpo.objective import SMALLER, Batch, PolicyGradient
 from rlworkbench.grpo.supervised import Supervised
-from rlworkbench.policy.hardware import choose_device, choose_dtype, out_of_memory, threads_for
+from rlworkbench.policy.hardware import choose_device, half_precision, out_of_memory, threads_for
+from rlworkbench.policy.loss_scaling import scaled_backward
 from rlworkbench.policy.model import adapter_merged_into, source_of
 from rlworkbench.policy.scoring import logprobs_in_pieces, padded
 from rlworkbench.recipe import Recipe
@@ -311,7 +312,11 @@ class Learner(Setup):
             raise UserError("The loss should be one number, made from learner.logprobs(batch).")
         self._start_step()
         with threads_for(self.policy.model), out_of_memory("training", SMALLER):
-            loss.backward()
+            may_repeat = self.policy.compute_dtype == torch.float16
+            networks = self.objective.networks().values()
+            scaled_backward(
+                networks, lambda scale: (scale * loss).backward(retain_graph=may_repeat)
+            )
             if all(weight.grad is None for weight in self.policy.trainable().values()):
                 raise UserError("That loss is not this learner's. Make it from its own logprobs.")
             norm = self.descend()
@@ -347,10 +352,11 @@ def _require_method(plug: Any, role: str, name: str) -> Any:
 
 def _in_float32_if_needed(recipe: Recipe) -> Recipe:
     """As `load_policy` will have it, so that the plan for memory and the run's record agree."""
-    is_half = choose_dtype(recipe.dtype, choose_device(recipe.device)) != torch.float32
+    by_default = recipe.dtype == "auto" and half_precision(choose_device(recipe.device))
+    is_half = by_default or recipe.dtype in ("bfloat16", "float16")
     if not (is_half and adapter_merged_into(Path(source_of(recipe.model)))):
         return recipe
     log.warning(
-        "bfloat16 would round away what %s has learned, so this uses float32.", recipe.model
+        "Half precision would round away what %s has learned, so this uses float32.", recipe.model
     )
     return recipe.changed(dtype="float32")

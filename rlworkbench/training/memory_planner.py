@@ -44,11 +44,16 @@ class Resources:
     vllm_gpu_memory_utilization: float = 0.3
     sampler: str = "builtin"
 
+    @property
+    def vllm_sequences(self) -> int:
+        """How many replies vLLM samples at once."""
+        return min(self.generation_batch_size or 64, vllm_sampler.MAX_SEQUENCES)
+
 
 def estimate(
     recipe: Recipe, resources: Resources, machine: Machine, use: Use = "training"
 ) -> Estimate:
-    size, width, lora = size_of(recipe.model), machine.width(recipe.dtype), recipe.lora_rank
+    size, width, lora = size_of(recipe.model), _width(recipe, machine), recipe.lora_rank
     stored = size.parameters * (width if lora or use == "inference" else 4)
     needs: dict[str, float] = {"weights": stored}
     passes: dict[str, float] = {}  # these take turns, so only the largest counts
@@ -69,14 +74,15 @@ def estimate(
         needs[busiest] = passes[busiest]
     objection = ""
     if resources.sampler == "vllm":
-        share, least = resources.vllm_gpu_memory_utilization, vllm_share(recipe, machine, rows=0)
+        share = resources.vllm_gpu_memory_utilization
+        least = vllm_share(recipe, machine, resources.vllm_sequences, least=True)
         needs["vLLM"] = share * machine.gib * GIB + _CONTEXT
         kept += _PROCESS
         passing = max(passing, _vllm_width(recipe, machine) * size.parameters)  # handed over
         if share < least:
             objection = f"vLLM cannot start in a share of {share:g}: it needs at least {least:g}."
         family = text_config(recipe.model).model_type
-        if machine.kind == "cuda" and not machine.bfloat16 and family in vllm_sampler.NO_FLOAT16:
+        if machine.kind == "cuda" and not machine.bfloat16 and family in hardware.NO_FLOAT16:
             objection = f"This GPU has no bfloat16, and vLLM refuses float16 for {family} models."
     engine = _PROCESS * (
         resources.sampler == "vllm"
@@ -86,25 +92,26 @@ def estimate(
     )
 
 
-def vllm_share(recipe: Recipe, machine: Machine, rows: int) -> float:
-    """The part of the card in which vLLM can start, and then sample `rows` replies at once."""
-    config, size, width = (
-        text_config(recipe.model),
-        size_of(recipe.model),
-        _vllm_width(recipe, machine),
-    )
+def vllm_share(recipe: Recipe, machine: Machine, sequences: int, least: bool = False) -> float:
+    """The part of the card in which vLLM samples so many replies at once, or at `least` starts."""
+    config, size = text_config(recipe.model), size_of(recipe.model)
+    width = _vllm_width(recipe, machine)
     weights = width * (size.parameters + recipe.lora_rank * size.per_rank)
-    tokens = min(rows, vllm_sampler.MAX_SEQUENCES) * sum(_lengths(recipe))
+    tokens = 0 if least else sequences * sum(_lengths(recipe))
     cache = hardware.cache_bytes(config, width) * max(tokens, recipe.vllm_max_model_length)
     # It tries its largest step as it starts, and sorts each sequence's logits.
     profile = vllm_sampler.BATCHED_TOKENS * passing_bytes(config, width)
-    profile += 32 * vllm_sampler.MAX_SEQUENCES * config.vocab_size
+    profile += 32 * sequences * config.vocab_size
     return math.ceil(100 * (weights + cache + profile + _GRAPHS) / (machine.gib * GIB)) / 100
+
+
+def _width(recipe: Recipe, machine: Machine) -> int:
+    return machine.width(recipe.dtype, text_config(recipe.model))
 
 
 def _vllm_width(recipe: Recipe, machine: Machine) -> int:
     """It runs in half precision under LoRA, and on a card with no bfloat16."""
-    return 2 if recipe.lora_rank or not machine.bfloat16 else machine.width(recipe.dtype)
+    return 2 if recipe.lora_rank or not machine.bfloat16 else _width(recipe, machine)
 
 
 def _lengths(recipe: Recipe) -> tuple[int, int]:
@@ -129,7 +136,7 @@ def _networks(recipe: Recipe, width: int) -> dict[str, float]:
 
 
 def _backward_pass(recipe: Recipe, resources: Resources, machine: Machine) -> float:
-    config, width = text_config(recipe.model), machine.width(recipe.dtype)
+    config, width = text_config(recipe.model), _width(recipe, machine)
     (prompt, reply), footprint = _lengths(recipe), method_of(recipe).footprint
     budget = resources.micro_batch_tokens or hardware.micro_batch_tokens(config, machine.device)
     step = recipe.prompts_per_step * (prompt + recipe.num_generations * reply)
@@ -162,7 +169,7 @@ def _sampling(recipe: Recipe, resources: Resources, machine: Machine) -> float:
     evaluated = (recipe.eval_problems or 1024) * recipe.eval_samples
     rows = min(rows, max(recipe.prompts_per_step * recipe.num_generations, evaluated))
     caches = 2 if footprint.blends else 1
-    return caches * sampling_bytes(config, machine.width(recipe.dtype), rows, prompt, reply)
+    return caches * sampling_bytes(config, _width(recipe, machine), rows, prompt, reply)
 
 
 log = logging.getLogger(__name__)
@@ -234,7 +241,7 @@ def _choices(recipe: Recipe, machine: Machine, sampler: str) -> Iterator[Resourc
     for base in bases:
         resources = replace(resources_of(recipe, base), sampler=sampler)
         if sampler == "vllm" and machine.kind == "cuda" and not recipe.vllm_gpu_memory_utilization:
-            share = vllm_share(recipe, machine, resources.generation_batch_size or 0)
+            share = vllm_share(recipe, machine, resources.vllm_sequences)
             resources = replace(resources, vllm_gpu_memory_utilization=share)
         yield resources
 

@@ -136,3 +136,31 @@ def step_warnings(metrics: Mapping[str, Any], groups: Sequence[Group]) -> dict[s
     if reason := Evaluation(groups).ungraded:
         warnings["ungraded"] = f"At step {metrics['step']}, {reason}"
     return warnings
+
+
+def time_left(seconds: float, step: float) -> str:
+    return (
+        f"At {step:.3g} s a step, this run needs about {seconds / 60:.0f} more minutes, with its "
+        "scoring. An interrupt saves it, and it can be resumed."
+    )
+
+
+def nothing_to_learn(steps: Sequence[Mapping[str, Any]]) -> str:
+    """Why a run was stopped, from the metrics of its last steps, in which it learned nothing."""
+    accuracy = fmean(step["accuracy"] or 0 for step in steps)
+    if accuracy > 0.9:
+        advice = "The model solves these problems already. Try harder ones, or a smaller model."
+    elif fmean(step["truncated"] or 0 for step in steps) > 0.5:
+        advice = "Most replies were cut off. Raise max_completion_length."
+    elif accuracy < 0.1:
+        advice = (
+            "Almost nothing passed. Read run.rollouts to check the verifier, and then try easier "
+            "problems, a larger model, or sft_steps."
+        )
+    else:
+        advice = "The samples of each problem all scored alike. Raise the temperature."
+    return (
+        f"Stopped at step {steps[-1]['step']}: the last {len(steps)} steps had nothing to learn "
+        f"from, at a training accuracy of {accuracy:.2f}. {advice} To go on anyway, resume with "
+        "patience=null."
+    )

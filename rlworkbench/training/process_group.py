@@ -21,7 +21,7 @@ from rlworkbench.core.errors import UserError, one_line
 from rlworkbench.core.records import Ids, Rollout, Sampling
 from rlworkbench.core.store import derive_seed
 from rlworkbench.grpo.objective import Batch, PolicyGradient
-from rlworkbench.policy.hardware import threads_for
+from rlworkbench.policy.hardware import choose_device, threads_for
 from rlworkbench.policy.sampler import Sampler, Seeds, TopLogprobs
 from rlworkbench.training.interrupts import SIGNALS
 
@@ -33,12 +33,21 @@ def join() -> tuple[int, int]:
     if int(os.environ.get("WORLD_SIZE", 1)) < 2:
         return 0, 1
     if not dist.is_initialized():
-        if torch.cuda.is_available():
+        if torch.cuda.is_available():  # a launcher may show each process only its own GPU
             torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
         backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
         dist.init_process_group(backend, timeout=_PATIENCE)
         atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
     return dist.get_rank(), dist.get_world_size()
+
+
+def require_a_gpu_each(device: str) -> None:
+    """NCCL refuses two processes on one GPU."""
+    processes = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    if choose_device(device).type == "cuda" and processes > (gpus := torch.cuda.device_count()):
+        raise UserError(
+            f"This machine has {processes} processes for {gpus} GPUs. Start at most {gpus}."
+        )
 
 
 def shares(prompts: Sequence[Ids], costs: Sequence[int], count: int) -> list[list[int]]:

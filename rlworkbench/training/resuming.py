@@ -88,7 +88,8 @@ def describe(setup: Setup, trained: int) -> dict[str, Any]:
 # These do not change what the steps so far did.
 _MAY_CHANGE = {
     "name", "max_samples", "checkpoint_every", "eval_every", "teacher_eval_every", "device",
-    "check_data", "score_cache", "gate", "rate_without_teacher", "report_to", *HARDWARE_SETTINGS,
+    "patience", "check_data", "score_cache", "gate", "rate_without_teacher", "report_to",
+    *HARDWARE_SETTINGS,
 }  # fmt: skip
 _MAY_MOVE = {"model", "teacher_model", "data", "eval_data"}  # these are known by their content
 _CONTENT = {

@@ -30,7 +30,12 @@ class Run:
     info: dict[str, Any]  # run.json
 
     def __repr__(self) -> str:
-        return f"<Run {self.folder.name}: {self.status}, {self.steps} steps>"
+        text = f"{self.folder.name}: {self.status}, {self.steps} steps"
+        if self.heldout_before is not None and self.heldout_after is not None:
+            text += (
+                f", held-out accuracy from {self.heldout_before:.2f} to {self.heldout_after:.2f}"
+            )
+        return f"<Run {text}>"
 
     @property
     def status(self) -> str:

@@ -8,6 +8,7 @@ from copy import deepcopy
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from safetensors import SafetensorError
@@ -23,9 +24,9 @@ from rlworkbench.recipe import Recipe
 from rlworkbench.training import layout
 from rlworkbench.training.interrupts import Interrupts
 from rlworkbench.training.learner import Learner
-from rlworkbench.training.metrics import step_warnings
+from rlworkbench.training.metrics import nothing_to_learn, step_warnings, time_left
 from rlworkbench.training.model_card import write_model_cards
-from rlworkbench.training.process_group import ProcessGroup, join, together
+from rlworkbench.training.process_group import ProcessGroup, join, require_a_gpu_each, together
 from rlworkbench.training.recipe_files import RecipeLike, load_recipe
 from rlworkbench.training.resuming import (
     describe,
@@ -41,6 +42,7 @@ from rlworkbench.training.trackers import Trackers
 from rlworkbench.training.writer import Best, Writer, load_checkpoint, open_writer, save_checkpoint
 
 Callback = Callable[[dict[str, Any]], None]
+FIRST_STEPS = 3  # after which a run says how long it will take
 log = logging.getLogger(__name__)
 
 
@@ -62,6 +64,7 @@ def train(
     first, folder = join()[0] == 0, None
     with together():
         settings = load_recipe(recipe, **overrides)
+        require_a_gpu_each(settings.device)
         if first:  # a folder is refused before the wait for a model
             folder = known_folder(out, _folder_name(settings), layout.INFO, resume)
         earlier = load_run(folder) if folder and (folder / layout.INFO).exists() else None
@@ -116,6 +119,9 @@ class Session:
         _ = learner.objective, learner.collector, learner.selector, learner.evaluator
         self.best, self.interrupts, self.warned = Best(), Interrupts(), set[str]()
         self.samples, self.saved_step = 0, 0
+        self.idle: list[
+            dict[str, Any]
+        ] = []  # the metrics of the last steps, if none taught anything
         self.between_steps = True  # only then is there a state to save
 
     def run(
@@ -156,9 +162,11 @@ class Session:
 
     def _train(self) -> None:
         learner, recipe = self.learner, self.recipe
+        began, seconds = time.monotonic(), []
         record_start(
             Setup(recipe, learner.task) if learner.steps else learner, self.writer, learner.progress
         )
+        scoring = time.monotonic() - began
         hidden = not learner.progress
         bar = tqdm(total=recipe.steps, initial=learner.steps, desc=recipe.name, disable=hidden)
         with bar, self.interrupts.deferred():
@@ -167,15 +175,33 @@ class Session:
                 shown = "loss" if metrics["reward"] is None else "reward"
                 bar.set_postfix({shown: metrics[shown]}, refresh=False)
                 bar.update()
+                seconds.append(metrics["seconds"])
+                if len(seconds) == FIRST_STEPS and learner.progress:
+                    self._say_how_long(fmean(seconds[1:]), scoring)  # the first step warms up
                 for callback in self.callbacks:
                     callback(metrics)
                 if learner.steps % recipe.checkpoint_every == 0 or self._done():
                     self._save_checkpoint()
         if self.interrupts.received:
             raise KeyboardInterrupt
+        if self._is_stuck() and learner.steps < recipe.steps:
+            self.writer.update(notices=[*self.writer.info["notices"], nothing_to_learn(self.idle)])
         record_end(learner, self.writer, self.best)
 
+    def _say_how_long(self, step: float, scoring: float) -> None:
+        """`scoring` is what the test split took. The validation split takes its share of that."""
+        task, every = self.learner.task, self.recipe.eval_every
+        steps = self.recipe.steps - self.learner.steps
+        validations = steps // every * len(task.validation) / len(task.test) if every else 0
+        if (seconds := steps * step + (1 + validations) * scoring) > 120:
+            log.warning("%s", time_left(seconds, step))
+
+    def _is_stuck(self) -> bool:
+        return len(self.idle) == self.recipe.patience
+
     def _done(self) -> bool:
+        if self._is_stuck():
+            return True
         budget = self.recipe.max_samples
         return self.learner.steps >= self.recipe.steps or bool(budget and self.samples >= budget)
 
@@ -192,6 +218,9 @@ class Session:
                     optional(plug, "load_state_dict", position)
                 self.between_steps = True
             raise
+        has_no_advantage = learner.method.uses_advantage and not batch.advantages.any()
+        is_idle = has_no_advantage or not metrics["grad_norm"]  # a KL penalty teaches nothing new
+        self.idle = [*self.idle, metrics] if is_idle and self.recipe.patience else []
         if every and learner.steps % every == 0 and learner.task.validation:
             metrics["validation_accuracy"] = learner.evaluate("validation")
             self.best.observe(learner.steps, metrics["validation_accuracy"], learner.policy)

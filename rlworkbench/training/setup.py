@@ -33,6 +33,7 @@ from rlworkbench.policy.vllm_sampler import VllmSampler, why_unavailable
 from rlworkbench.recipe import Function, Recipe
 from rlworkbench.rlvr.grader import Grader, Verifier, find_rule
 from rlworkbench.rlvr.rewards import RewardMapping
+from rlworkbench.tasks.gsm8k import without_calculator_notes
 from rlworkbench.tasks.problems import unused_columns
 from rlworkbench.tasks.task import Task, fault_under, is_built_in, load_task, question_of
 from rlworkbench.tasks.variations import augmented
@@ -76,7 +77,8 @@ class SingleReply:
 
     def _written(self, problem: Problem) -> Group:
         """One that does not fit is left out whole: a cut one would teach the model not to stop."""
-        reply = {"role": "assistant", "content": problem.solution or problem.answer}
+        solution = without_calculator_notes(problem.solution) or problem.answer
+        reply = {"role": "assistant", "content": solution}
         chat = self.policy.chat
         messages = [*chat.messages(problem), *problem.tool_turns, reply]
         rollouts = demonstration(self.policy, messages, **chat.tool_options(problem))
@@ -159,7 +161,7 @@ class Setup:
         )
         _planned[policy.model] = self.resources
         if self.recipe.sampler == "vllm" and (reason := why_unavailable(policy.device.type)):
-            log.warning("%s, so the built-in sampler is in use.", reason)
+            log.warning("The built-in sampler is in use: %s.", reason)
         return policy
 
     @cached_property
@@ -189,7 +191,8 @@ class Setup:
         """An engine holds one set of weights, so a blend of two policies is sampled here."""
         if self.uses_vllm and type(policy) is Policy:
             share = self.resources.vllm_gpu_memory_utilization
-            return VllmSampler(policy, share, self.recipe.vllm_max_model_length)
+            length, sequences = self.recipe.vllm_max_model_length, self.resources.vllm_sequences
+            return VllmSampler(policy, share, length, sequences)
         return TransformersSampler(policy, self.resources.generation_batch_size)
 
     @property

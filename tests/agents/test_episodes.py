@@ -201,3 +201,36 @@ def test_every_bug_fails_its_tests_and_the_experts_edit_fixes_it(policy):
         assert visible_tests(idle.result, problem).status is Status.wrong, problem.prompt
         (group,) = groups(scripted(Dialect(policy), expert), [problem], 1, 0, 10**4, 10**4)
         assert all_tests(group.rollouts[0].text, problem).status is Status.correct
+
+
+def test_the_large_debugging_task_has_real_bugs_and_holds_whole_functions_out():
+    def passes(code, problem):
+        try:
+            exec("\n".join([code, *problem.extra["tests"]]), {})  # our own programs
+        except AssertionError:
+            return False
+        return True
+
+    task = load_task("debugging-large")
+    assert len(task.test) > 50 and not {p.prompt for p in task.test} & {
+        p.prompt for p in task.train
+    }
+    for problem in task.problems:
+        code, edit = problem.extra["buggy_code"], problem.extra["calls"][1]["arguments"]
+        assert code.count(edit["old"]) == 1 and not passes(code, problem)
+        assert passes(code.replace(edit["old"], edit["new"]), problem)
+
+
+def test_an_episode_that_would_outgrow_vllm_is_cut_off():
+    learner = rw.Learner("agent-market")
+    problems, sampling = learner.task.train[:8], learner.recipe.sampling
+    whole = learner.environment.sample_groups(learner.sampler, problems, 2, sampling, 0)
+    room = max(len(group.rollouts[0].prompt_ids) for group in whole) + sampling.max_new_tokens
+    recipe = learner.recipe.changed(sampler="vllm", vllm_max_model_length=room)
+    agent = replace(learner.environment, recipe=recipe)
+    cut = agent.sample_groups(learner.sampler, problems, 2, sampling, 0)
+    longest = [
+        max(len(r.prompt_ids + r.response_ids) for group in groups for r in group.rollouts)
+        for groups in (cut, whole)
+    ]
+    assert longest[0] <= room < longest[1]

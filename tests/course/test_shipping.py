@@ -268,3 +268,31 @@ def test_the_site_works_from_its_files_alone(tmp_path, monkeypatch, rlwb):
         page.locator(".sidebar-search").press("Enter")
         expect(page.locator("#search-results")).to_contain_text("Reward hacking")
     assert faults == []
+
+
+@pytest.mark.parametrize(
+    ("listed", "suits"),
+    [
+        ("580.65.06, 7.5\n", True),
+        ("550.54.15, 7.5\n", False),
+        ("580.65.06, 9.0\n580.65.06, 7.0\n", False),
+        ("NVIDIA-SMI has failed\n", False),
+    ],
+)
+def test_vllm_comes_only_where_the_driver_and_the_cards_suit_it(monkeypatch, listed, suits):
+    suits_vllm = runpy.run_path(str(MATERIAL / "install.py"))["suits_vllm"]
+    monkeypatch.setattr(
+        "subprocess.run", lambda *_, **__: subprocess.CompletedProcess([], 0, listed)
+    )
+    monkeypatch.setattr("platform.system", lambda: "Linux")
+    monkeypatch.setattr("shutil.which", lambda name: True)
+    assert suits_vllm() == suits
+
+
+def test_the_first_lessons_set_up_loads_no_heavy_library():
+    cells = nbformat.read(lessons()[0], 4).cells
+    set_up = [cell.source for cell in cells if cell.cell_type == "code"][1:3]
+    heavy = "{'torch', 'transformers', 'gymnasium'}"
+    script = "\n".join([*set_up, "import sys", f"print({heavy} & sys.modules.keys())"])
+    assert "start_lesson(" in script
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).endswith("set()\n")

@@ -1,6 +1,5 @@
 """The regression tests: every lesson and solution, offline, with every claim holding."""
 
-import re
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -9,6 +8,7 @@ import pandas as pd
 import pytest
 from safetensors.torch import load_file
 
+import rlworkbench as rw
 from rlworkbench import RepromptTemplate, train
 from rlworkbench.course.launch import MATERIAL, lessons
 from rlworkbench.course.lesson import start_lesson
@@ -26,7 +26,9 @@ def _offline_on_one_core(monkeypatch):
 @pytest.mark.slow
 @each_lesson
 @pytest.mark.usefixtures("no_sandbox")  # as on Windows
-def test_lesson_and_solutions(rlwb, tmp_path, lesson):
+def test_lesson_and_solutions(rlwb, tmp_path, monkeypatch, lesson):
+    monkeypatch.setenv("PYTHONSTARTUP", str(Path(__file__).with_name("count_runs.py")))
+    monkeypatch.setenv("RUNS_COUNTED_IN", str(counted := tmp_path / "counted"))
     status, result, _ = rlwb(
         "run", lesson.name.partition("_")[0], "--solutions", "--out", tmp_path, "--json"
     )
@@ -36,6 +38,9 @@ def test_lesson_and_solutions(rlwb, tmp_path, lesson):
         assert len(notebook["claims"]) >= 3
         assert Path(notebook["executed"]).stat().st_size < 1_000_000
     assert (status, len(result["notebooks"])) == (0, 2)
+    # At the gpu tier these would be pretrained runs, and the last cell makes one more.
+    runs = counted.read_text().split()
+    assert runs.count("tier") == (lesson.name[:3] in ("00_", "13_")), runs
 
 
 @pytest.mark.slow
@@ -105,21 +110,22 @@ def test_the_full_size_cell_trains_a_small_model(lesson, tmp_path, request):
     (cell,) = [
         c for c in nbformat.read(lesson, 4).cells if "full-size" in c.metadata.get("tags", ())
     ]
-    if asks := re.search("full_size_(search|probe)", cell.source):
-        model, searches = request.getfixturevalue("smollm"), asks[1] == "search"
-        namespace = {"lesson": start_lesson("gpu", llm=model, model=model, steps=2 - searches)}
-        exec(cell.source, namespace)
+    if "lesson.critic()" in cell.source:
+        model = request.getfixturevalue("smollm")
+        namespace = {"rw": rw, "lesson": start_lesson("gpu", model=model), "tier": "gpu", "seed": 0}
+        exec(cell.source, namespace := namespace | {"steps": 1 if "search" in cell.source else 2})
         found = namespace["full_run"].summary()
         assert (found["answered_by"], found["skipped"]) == (model, 0)
         return
     small = {"model": "pocket", "data": DATA / "problems.csv", "steps": 2, "instruction": ""}
+    small |= {"prompts_per_step": 4, "eval_problems": 4}
     if "adakp" in cell.source:
-        small |= {"data": tmp_path / "hinted.csv", "gate": "warn"}
+        small |= {"data": tmp_path / "hinted.csv", "hint_samples": 2}
         rows = pd.read_csv(DATA / "problems.csv")
         rows.assign(hints="tea $5\npear $3").to_csv(small["data"], index=False)
     if "agent" in cell.source:
         small |= {"model": "pocket-agent", "data": "errands", "sft_steps": 1}
-    namespace = {"lesson": start_lesson("gpu", max_completion_length=16, **small)}
+    namespace = {"rw": rw, "lesson": start_lesson("gpu", max_completion_length=16, **small)}
     namespace["lab"] = SimpleNamespace(template=RepromptTemplate)  # lesson 05 trains the lab's
     exec(cell.source, namespace)
     assert namespace["full_run"].metrics["tokens_trained"].sum() > 0

@@ -7,7 +7,7 @@ from tokenizers.processors import TemplateProcessing
 
 from rlworkbench import Problem, UserError, check_answer, load_policy
 from rlworkbench.core.records import Rollout, Sampling
-from rlworkbench.policy import cpu_kernels, scoring, small_llama
+from rlworkbench.policy import cpu_kernels, decoding, scoring, small_llama
 from rlworkbench.policy.chat import Chat
 from rlworkbench.policy.sampler import TransformersSampler
 
@@ -71,7 +71,7 @@ def test_the_small_decoder_draws_what_the_plain_sampler_draws(small, seed):
     sampling = Sampling(12, 0.3 + seed / 2, frozenset(range(0, 400, 7)))
     prompts, uniforms = PROMPTS * 3, torch.rand(3 * len(PROMPTS), 12)
     ids, logprobs, lengths = small_llama.decode(small, prompts, uniforms, sampling)
-    plain = TransformersSampler(small)._decode(prompts, uniforms, sampling, True)
+    plain = decoding.decode(small, prompts, uniforms, sampling, True)
     assert (ids, lengths) == (plain[0], plain[2])
     assert len(set(lengths)) > 1
     torch.testing.assert_close(logprobs, plain[1], atol=2e-4, rtol=0)
@@ -133,7 +133,7 @@ def test_the_cpu_linear_layers_equal_pefts(tiny_model, monkeypatch, length):
     shape = {"hidden_size": 128, "intermediate_size": 128, "attention_bias": True}
     folder, ids = tiny_model("llama", **shape), torch.arange(2 * length).view(2, -1)
     tuned = load_policy(folder, lora_rank=4, device="cpu")
-    monkeypatch.setattr("rlworkbench.policy.model.speed_up", lambda model: None)
+    monkeypatch.setattr("rlworkbench.policy.model.speed_up", lambda *_: None)
     plain, results = load_policy(folder, lora_rank=4, device="cpu"), []
     for policy in (tuned, tuned.copy(), plain):
         torch.manual_seed(0)
@@ -177,7 +177,7 @@ def test_the_tuned_path_samples_and_learns_as_the_plain_one(tiny_model, monkeypa
     """Tuned kernels, merged LoRA, shared prefixes and chunks, against one padded pass."""
     folder = tiny_model("llama", hidden_size=128, intermediate_size=128)
     tuned = load_policy(folder, lora_rank=lora_rank, device="cpu")
-    monkeypatch.setattr("rlworkbench.policy.model.speed_up", lambda model: None)
+    monkeypatch.setattr("rlworkbench.policy.model.speed_up", lambda *_: None)
     monkeypatch.setattr("rlworkbench.policy.scoring.CHUNK", 5000)
     plain = load_policy(folder, lora_rank=lora_rank, device="cpu")
     for policy in (tuned, plain):
@@ -288,3 +288,66 @@ def test_smollm_prompts_stop_and_score_as_transformers_has_them(smollm):
     (cold,) = TransformersSampler(policy).sample([prompt], Sampling(8, 1e-4), 0)
     greedy = policy.model.generate(torch.tensor([prompt]), max_new_tokens=8, do_sample=False)
     assert list(cold.response_ids) == greedy[0, len(prompt) :].tolist()
+
+
+@pytest.mark.parametrize("widest", [0, 1000], ids=["shared rows", "few looks"])
+def test_long_replies_equal_an_unpadded_pass(tiny_model, monkeypatch, widest):
+    monkeypatch.setattr(decoding, "WIDEST", widest)
+    policy = load_policy(tiny_model("qwen2", **SMALL), lora_rank=2, device="cpu")
+    for weight in policy.trainable().values():
+        weight.data.normal_(std=0.1)
+    sampling = Sampling(40, 0.5, frozenset(range(0, 400, 19)))
+    rollouts = TransformersSampler(policy).sample(PROMPTS * 3, sampling, 0)
+    lengths = [len(r.response_ids) for r in rollouts]
+    assert min(lengths) < decoding.LOOK_EVERY and max(lengths) > 2 * decoding.LOOK_EVERY
+    for r in rollouts:
+        logits = policy.model(torch.tensor([r.prompt_ids + r.response_ids])).logits[0]
+        logprobs = (logits[len(r.prompt_ids) - 1 : -1] / 0.5).log_softmax(-1)
+        alone = logprobs[range(len(r.response_ids)), r.response_ids].tolist()
+        assert r.logprobs == pytest.approx(alone, abs=1e-4)
+        assert not (sampling.stop_ids | policy.stop_ids) & set(r.response_ids[:-1])
+
+
+@pytest.mark.parametrize("native", [True, False], ids=["oneDNN", "emulated"])
+def test_frozen_weights_in_bfloat16_give_nearly_float32s_gradient(tiny_model, monkeypatch, native):
+    if native and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        pytest.skip("oneDNN has no bfloat16 on this processor")
+    monkeypatch.setattr(cpu_kernels, "has_bfloat16", lambda: native)
+    monkeypatch.setattr("rlworkbench.policy.model.has_bfloat16", lambda: True)
+    folder = tiny_model("llama", hidden_size=128, intermediate_size=128)
+    assert not load_policy(folder, lora_rank=4, device="cpu").rounds  # its weights are float32
+    model = load_policy(folder, device="cpu").model
+    for weight in model.parameters():
+        weight.data *= 0.2 if weight.ndim == 2 else 1
+    model.bfloat16().save_pretrained(folder)
+    half, full = (
+        load_policy(folder, lora_rank=4, device="cpu", dtype=d) for d in ("auto", "float32")
+    )
+    assert half.model.model.layers[0].mlp.up_proj.weight.dtype == torch.bfloat16
+    assert half.fingerprint() == full.fingerprint() and (half.rounds, full.rounds) == (True, False)
+    for policy in (half, full):
+        torch.manual_seed(0)
+        for weight in policy.trainable().values():
+            weight.data.normal_(std=0.05)
+    rollouts = TransformersSampler(half).sample([(5, 6, 7)] * 4, Sampling(12), 0)
+    assert half.caches and scoring.can_pack(half)
+    scores = [scoring.token_logprobs(policy, rollouts) for policy in (half, full)]
+    assert scores[1][0].tolist()[:12] == pytest.approx(rollouts[0].logprobs, abs=0.03)
+    found, wanted = (
+        torch.cat([g.flatten() for g in torch.autograd.grad(x.sum(), [*p.trainable().values()])])
+        for x, p in zip(scores, (half, full), strict=True)
+    )
+    assert 0 < (found - wanted).norm() < 0.02 * wanted.norm()
+
+
+def test_a_layer_whose_adapter_is_switched_off_while_decoding_leaves_it_out(tiny_model):
+    policy = load_policy(tiny_model("llama", hidden_size=128, intermediate_size=128), lora_rank=2)
+    ids = torch.arange(5, 9, device=policy.device)[None]
+    with torch.no_grad():
+        initial = policy.model(ids).logits
+        for weight in policy.trainable().values():
+            weight.normal_(std=0.1)
+        with decoding.ready_to_decode(policy, 99):
+            assert not torch.allclose(policy.model(ids).logits, initial, atol=0.01)
+            with policy.adapter.disable_adapter():
+                torch.testing.assert_close(policy.model(ids).logits, initial, atol=1e-3, rtol=0)

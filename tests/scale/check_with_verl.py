@@ -15,7 +15,7 @@ from verl.utils.dataset.rl_dataset import RLHFDataset
 def paths(node, prefix=""):
     for key, value in node.items():
         yield prefix + key
-        if isinstance(value, dict) and key != "apply_chat_template_kwargs":
+        if isinstance(value, dict) and key not in ("apply_chat_template_kwargs", "override_config"):
             yield from paths(value, f"{prefix}{key}.")
 
 
@@ -32,6 +32,8 @@ unknown = {*paths(OmegaConf.to_container(config))} - {*paths(OmegaConf.to_contai
 validate_config(config, need_reference_policy(config), need_critic(config))
 for part in (config.algorithm, config.actor_rollout_ref.rollout):
     omega_conf_to_dataclass(part)
+model = omega_conf_to_dataclass(config.actor_rollout_ref.model) if not need_critic(config) else None
+assert model is None or model.hf_config._attn_implementation == "sdpa"
 config.data.filter_overlong_prompts = True
 data = RLHFDataset(
     config.data.train_files, hf_tokenizer(config.actor_rollout_ref.model.path), config.data

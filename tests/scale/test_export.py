@@ -81,7 +81,7 @@ def test_a_users_reward_and_columns_travel_with_the_folder(tmp_path, rlwb, unche
     assert rw.load_reward(job)("?", pd.read_parquet(job / "train.parquet")["extra_info"][0]) == 7
     assert OmegaConf.load(job / "verl.yaml").data.apply_chat_template_kwargs.note == hostile
     assert (
-        yaml.safe_load((job / "trl.yaml").read_text())["config"]["max_steps"] == 300
+        yaml.safe_load((job / "trl.yaml").read_text())["config"]["max_steps"] == 64
     )  # not a trial
 
 
@@ -91,6 +91,7 @@ def test_a_users_reward_and_columns_travel_with_the_folder(tmp_path, rlwb, unche
         ("adakp-hard", {}, "Only this trainer has hints"),
         ("agent-market", {}, "Only this trainer has tools"),
         ("sdpo-hard", {"to": "verl"}, "No export to verl"),
+        ("grpo-market", {"to": "verl", "preset": "16gb"}, "T4 lacks"),
         ("grpo-market", {"to": "tlr"}, "trl"),
         ("grpo-market", {"reward": lambda response: 1}, "put it in a file"),
     ],
@@ -206,13 +207,14 @@ def test_a_format_1_test_file_is_read():
     [
         ({"preset": "24gb"}, "bfloat16", True),
         ({"preset": "80gb", "lora_rank": 0}, "float32", True),
-        ({"preset": "16gb"}, "float32", False),
+        ({"preset": "16gb"}, "float16", False),
     ],
 )
 def test_trl_keeps_the_dtype_and_the_importance_correction(settings, stored, autocast):
     recipe = at_full_size("grpo-gsm8k", vllm_importance_sampling_cap=1.5, **settings)
     config = configs.trl_settings(recipe, recipe.model)["config"]
     assert (config["model_init_kwargs"]["dtype"], config["bf16"]) == (stored, autocast)
+    assert config["fp16"] != autocast
     assert config["vllm_importance_sampling_mode"] == "token_truncate"
     assert config["vllm_importance_sampling_clip_max"] == 1.5
 
@@ -230,6 +232,21 @@ def test_trl_keeps_the_dtype_and_the_importance_correction(settings, stored, aut
 def test_differences_are_listed(recipe, target, with_it, without, lost):
     assert lost in str(configs.differences(at_full_size(recipe, **with_it), target))
     assert lost not in str(configs.differences(at_full_size(recipe, **without), target))
+
+
+@pytest.mark.parametrize("method", ["grpo", "ppo"])
+def test_a_job_asks_for_what_it_will_use(tmp_path, unchecked, method):
+    job = tmp_path / "job"
+    rw.export_recipe("grpo-market", job, method=method, train_problems=40, preset="24gb")
+    verl = OmegaConf.load(job / "verl.yaml")
+    rollout, length = verl.actor_rollout_ref.rollout, verl.data.max_prompt_length + 32
+    assert (rollout.max_model_len, rollout.max_num_seqs) == (length, 128)
+    assert (rollout.max_num_batched_tokens, verl.trainer.max_actor_ckpt_to_keep) == (2048, 1)
+    needs_flash = "override_config" not in verl.actor_rollout_ref.model
+    assert needs_flash == (method == "ppo") == ("flash-attn" in (job / "README.md").read_text())
+    assert "fsdp" not in (job / "requirements-verl.txt").read_text()
+    if method == "grpo":
+        assert OmegaConf.load(job / "trl.yaml").config.vllm_max_model_length == length
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs bash")

@@ -1,12 +1,13 @@
 """On a CUDA GPU: `make test-gpu`. Nothing here is downloaded."""
 
+import warnings
+
 import pytest
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import rlworkbench as rw
-from rlworkbench import pocket
-from rlworkbench.policy.memory import config_of
+from rlworkbench.core.records import Sampling
+from rlworkbench.policy.sampler import TransformersSampler
 
 pytestmark = [pytest.mark.gpu, pytest.mark.slow]
 
@@ -17,32 +18,32 @@ def _needs_a_gpu(lacking):
         lacking("gpu", "no CUDA GPU")
 
 
-@pytest.mark.parametrize("recipe", ["grpo-market", "sdpo-hard", "adakp-hard", "agent-market"])
-def test_the_pocket_recipes_learn(recipe):
-    run = rw.train(recipe, device="cuda", eval_every=0, progress=False)
+@pytest.mark.parametrize(
+    ("recipe", "dtype"),
+    [
+        ("grpo-market", "float16"),
+        ("sdpo-hard", "auto"),
+        ("adakp-hard", "auto"),
+        ("agent-market", "auto"),
+    ],
+)
+def test_the_pocket_recipes_learn(recipe, dtype):
+    run = rw.train(recipe, device="cuda", dtype=dtype, eval_every=0, progress=False)
     assert run.heldout_after > run.heldout_before + 0.3
 
 
-@pytest.mark.parametrize(
-    "settings", [{}, {"gradient_checkpointing": True}, {"method": "sdpo"}], ids=str
-)
-def test_a_full_size_architecture_trains_in_the_estimated_memory(tmp_path, settings):
-    """Its weights are random, so its replies run to the limit, and a hash stands for a reward."""
-    folder, config = tmp_path / "model", config_of("Qwen2.5-1.5B")
-    with torch.device("cuda"):
-        AutoModelForCausalLM.from_config(config).bfloat16().save_pretrained(folder)
-    AutoTokenizer.from_pretrained(pocket.FOLDER).save_pretrained(folder)
-    how = {"model": folder, "data": "market", "sampler": "builtin", "steps": 2, "eval_problems": 2}
-    recipe = rw.load_recipe(
-        "grpo-gsm8k",
-        reward=lambda response: hash(response) % 2,
-        max_prompt_length=64,
-        **how | settings,
-    )
-    torch.cuda.empty_cache()
-    torch.cuda.reset_peak_memory_stats()
-    run = rw.train(recipe, progress=False)
-    assert run.metrics["length"].min() > 500 and run.metrics["grad_norm"].min() > 0
-    estimate = rw.estimate_memory(recipe)
-    peak = torch.cuda.max_memory_allocated() / 2**30
-    assert estimate.total - estimate.parts["runtime"] == pytest.approx(peak, rel=0.2)
+def test_the_sampler_seldom_waits_for_the_gpu(tiny_model):
+    folder = tiny_model("qwen2", intermediate_size=64, num_key_value_heads=1)
+    policy = rw.load_policy(folder, lora_rank=4, device="cuda")
+    policy.stop_ids = frozenset()
+    sampler, prompts = TransformersSampler(policy), [(5, 6, 7), (5, 6, 7), (8,)]
+    sampler.sample(prompts, Sampling(2), 0)
+    assert policy.caches
+    torch.cuda.set_sync_debug_mode("warn")
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            sampler.sample(prompts, Sampling(512), 0)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert 0 < sum("synchroniz" in str(warning.message) for warning in caught) <= 512 / 8

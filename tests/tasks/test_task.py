@@ -16,7 +16,11 @@ def write(path, prompts):
 
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(n, marks=[pytest.mark.slow] * (n in ("code", "debugging"))) for n in BUILT_IN],
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * (name in ("code", "debugging")))
+        for name in BUILT_IN
+        if name != "debugging-large"  # its solutions are those of "code"
+    ],
 )
 def test_built_in_splits_share_nothing_and_their_solutions_pass(name):
     task = load_task(name)
@@ -79,3 +83,9 @@ def test_test_problems_leave_the_training_data(tmp_path):
         load_task(data, data)
     with pytest.raises(UserError, match="Too few"):
         load_task(write(tmp_path / "c.jsonl", "aa"))
+
+
+def test_the_long_gsm8k_trains_on_problems_with_a_choice_of_hints(gsm8k_dir):
+    task = load_task("gsm8k-long")
+    assert min(len(p.knowledge_points) for p in [*task.train, *task.validation]) == 4
+    assert len(task.train) > 1000 and len(task.test) == 1319

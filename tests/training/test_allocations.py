@@ -50,7 +50,8 @@ class Peak(TorchDispatchMode):
 
 @pytest.fixture
 def qwen(tiny_model, monkeypatch):
-    monkeypatch.setattr(model, "speed_up", lambda _: None)  # a GPU has none of the CPU's kernels
+    monkeypatch.setattr(model, "speed_up", lambda *_: None)  # a GPU has none of the CPU's kernels
+    monkeypatch.setattr(model, "is_wide", lambda _: False)
     return str(tiny_model("qwen3", **QWEN))
 
 

@@ -1,23 +1,24 @@
 """The planner, on machines that are described and not present."""
 
 import re
+import sys
 from pathlib import Path
 from types import SimpleNamespace
-from unittest.mock import MagicMock
 
-import nbformat
+import gpu_estimates
 import pytest
 
 import rlworkbench as rw
-from rlworkbench.course import start_lesson
+from rlworkbench.core.store import runs_folder
+from rlworkbench.course import keep_runs_on_drive, start_lesson
 from rlworkbench.course.launch import lessons
 from rlworkbench.policy import hardware, memory, vllm_sampler
 from rlworkbench.policy.hardware import Machine
 from rlworkbench.r2po import local_model
 from rlworkbench.r2po.settings import CommonSettings
-from rlworkbench.sdpo.template import RepromptTemplate
 from rlworkbench.training import memory_planner
 from rlworkbench.training.memory_planner import PRESETS, plan
+from rlworkbench.training.recipe_files import at_full_size
 from rlworkbench.training.setup import Setup
 
 MACHINES = {
@@ -40,62 +41,19 @@ def on(monkeypatch):
 
     monkeypatch.delenv(vllm_sampler.PYTHON, raising=False)
     monkeypatch.setattr(vllm_sampler, "find_spec", lambda _: True)
+    monkeypatch.setattr(vllm_sampler, "version", lambda _: "0.32.0")
+    monkeypatch.setattr(vllm_sampler, "driver_version", lambda: 580)
     monkeypatch.setattr(memory, "free_memory", lambda: None)
     monkeypatch.setattr("rlworkbench.policy.model._load", lambda *_: pytest.fail("a download"))
     return pretend
 
 
-@pytest.fixture
-def asked(monkeypatch):
-    """What the lessons would have run."""
-    calls = []
-
-    def record(first, **settings):
-        calls.append(settings.get("llm") or rw.load_recipe(first))
-        return SimpleNamespace(status="not run")
-
-    for name in (
-        "training.session.train",
-        "r2po.search.search_policy",
-        "r2po.probe.probe_salience",
-    ):
-        monkeypatch.setattr(f"rlworkbench.{name}", record)
-    monkeypatch.setattr("rlworkbench.ui.LivePlot", MagicMock())
-    return calls
-
-
-def entry(model, found, how=""):
-    assert found.fits, found
-    name = re.sub(r".*/|-Instruct", "", model)
-    return f"{name}{how}: {found.total:.1f} + {found.host:.1f}"
-
-
-def test_every_full_size_cell_fits_every_machine_as_the_docs_say(on, asked, capsys, caplog):
-    rows = {}
-    for name in MACHINES:
-        machine = on(name)
-        lesson = start_lesson("gpu")
-        for path in lessons():
-            cells = [c.source for c in nbformat.read(path, 4).cells if c.cell_type == "code"]
-            (cell,) = [source for source in cells if "lesson.full_size" in source]
-            capsys.readouterr(), caplog.clear()
-            exec(cell, {"lesson": lesson, "lab": SimpleNamespace(template=RepromptTemplate)})
-            ran, said = asked.pop(), capsys.readouterr().out + caplog.text
-            if isinstance(model := ran, str):
-                text = entry(model, local_model.estimate(model, machine))
-            else:
-                model, found = ran.model, plan(ran, machine)
-                text = entry(model, found.estimate, ", vLLM" * (found.resources.sampler == "vllm"))
-                assert ("this is a trial" in said) == (name == "Mac")
-            assert model in cell or (model in said and re.search("Cut down|a trial", said))
-            rows.setdefault(path.name.split("_")[0], []).append(text)
-        lab = lesson.on("sdpo").model_copy(update={"lora_rank": 0, "sampler": "builtin"})
-        text = entry(lab.model, plan(lab, machine, "inference").estimate)
-        rows.setdefault("05's lab", []).append(text)
-    alike = {}
-    for label, row in rows.items():
-        alike.setdefault(" | ".join(row), []).append(label)
-    table = "\n".join(f"| {', '.join(labels)} | {row} |" for row, labels in alike.items())
+def test_every_full_size_cell_fits_every_machine_and_an_hour_as_the_docs_say():
+    found = gpu_estimates.entries()
+    assert len(found) == len(lessons())
+    assert all(entry.memory.fits for by_card in found.values() for entry in by_card.values())
+    assert all(max(by_card["T4"].minutes) < 60 for by_card in found.values())
+    table = gpu_estimates.table(found)
     manual = (Path(__file__).parents[2] / "docs" / "scaling.md").read_text("utf-8")
     assert table in manual, f"docs/scaling.md should hold:\n{table}"
 
@@ -103,10 +61,20 @@ def test_every_full_size_cell_fits_every_machine_as_the_docs_say(on, asked, caps
 @pytest.mark.parametrize(
     ("name", "recipe", "settings", "advice"),
     [
-        ("T4", "sdpo-code", {}, {"model": "Qwen/Qwen3-1.7B"}),
-        ("24 GB", "grpo-gsm8k", {"lora_rank": 0}, {"lora_rank": 16}),
-        ("T4", "grpo-gsm8k", {"micro_batch_tokens": 65536}, {"micro_batch_tokens": None}),
-        ("24 GB", "sdpo-code", {memory_planner._SHARE: 0.3}, {memory_planner._SHARE: None}),
+        (
+            "T4",
+            "sdpo-code",
+            {"model": "Qwen/Qwen3-4B", "dtype": "float32"},
+            {"model": "Qwen/Qwen3-1.7B"},
+        ),
+        ("24 GB", "sft-gsm8k", {"lora_rank": 0}, {"lora_rank": 16}),
+        (
+            "T4",
+            "grpo-gsm8k",
+            {"micro_batch_tokens": 65536, "gradient_checkpointing": False},
+            {"micro_batch_tokens": None, "gradient_checkpointing": None},
+        ),
+        ("24 GB", "sdpo-code", {memory_planner._SHARE: 0.1}, {memory_planner._SHARE: None}),
         ("Mac", "grpo-gsm8k", {"model": "Qwen/Qwen3-4B"}, {"model": "Qwen/Qwen3-1.7B"}),
     ],
 )
@@ -127,16 +95,16 @@ def test_host_ram_is_counted():
 
 
 def test_vllm_gets_a_share_that_holds_its_model_or_gives_way_and_is_closed(on, caplog, monkeypatch):
-    closed = []
+    closed, large = [], "Qwen/Qwen3-4B"
     monkeypatch.setattr(memory_planner, "close_engine", lambda: closed.append(True))
     on("80 GB")
-    how = memory_planner.prepare(rw.load_recipe("sdpo-code"), "training")
+    how = memory_planner.prepare(rw.load_recipe("sdpo-code", model=large), "training")
     assert how.sampler == "vllm" and how.vllm_gpu_memory_utilization * 79 > 7.49 + 0.56
     closed.clear()
-    memory_planner.prepare(rw.load_recipe("sdpo-code", seed=1), "training")
+    memory_planner.prepare(rw.load_recipe("sdpo-code", model=large, seed=1), "training")
     assert not closed
     on("T4")
-    how = memory_planner.prepare(rw.load_recipe("sdpo-code", model="Qwen/Qwen3-1.7B"), "training")
+    how = memory_planner.prepare(rw.load_recipe("sdpo-code", model=large), "training")
     assert how.sampler == "builtin" and "vLLM cannot run this here" in caplog.text and closed
 
 
@@ -168,22 +136,62 @@ def test_a_cpu_is_never_refused_and_its_settings_are_left_alone():
 
 def test_the_local_critic_is_refused_before_its_download(on):
     on("T4")
-    with pytest.raises(rw.UserError, match=r"set llm=Qwen/Qwen3-1\.7B"):
-        local_model.LocalModel("Qwen/Qwen3-4B", CommonSettings(environment="CartPole-v1"))
+    with pytest.raises(rw.UserError, match=r"set llm=Qwen/Qwen2\.5-1\.5B"):
+        local_model.LocalModel(
+            "Qwen/Qwen2.5-7B-Instruct", CommonSettings(environment="CartPole-v1")
+        )
 
 
-def test_a_named_setting_beats_the_trial_and_a_smaller_model(on, asked):
+def test_a_mac_gets_the_trial_and_a_smaller_critic(on):
     on("Mac")
-    lesson = start_lesson("gpu")
-    lesson.full_size("grpo-gsm8k", steps=300, may_shrink=False)
-    lesson.full_size("grpo-gsm8k", steps=300, may_shrink=True)
-    assert [recipe.steps for recipe in asked] == [300, 4]
+    assert [rw.load_recipe("grpo-gsm8k", **named).steps for named in ({}, {"steps": 64})] == [4, 64]
+    assert start_lesson("gpu").critic() == "Qwen/Qwen3-1.7B"
     on("T4")
-    lesson.full_size("sdpo-code", model="Qwen/Qwen3-4B", may_shrink=False)
-    assert asked[-1].model == "Qwen/Qwen3-4B"
+    assert start_lesson("gpu").critic() == "HuggingFaceTB/SmolLM3-3B"
+    assert start_lesson("pocket").critic() is None
 
 
-def test_a_search_keeps_every_none_but_that_of_its_model(monkeypatch):
-    monkeypatch.setattr("rlworkbench.r2po.search.search_policy", lambda _, **given: given)
-    given = start_lesson("laptop", llm="any").full_size_search("Any", llm=None, warmup=None)
-    assert "SmolLM2" in given["llm"] and given["warmup"] is None
+@pytest.mark.parametrize(
+    ("driver", "installed", "reason"),
+    [
+        (550, "0.32.0", "driver 580 or later, and this one is 550"),
+        (550, None, "driver 580"),
+        (550, "0.32.0+cu129", None),
+        (580, "0.32.0", None),
+        (580, None, 'pip install "vllm'),
+    ],
+)
+def test_vllm_is_used_or_offered_only_where_the_driver_suits(
+    on, monkeypatch, capsys, driver, installed, reason
+):
+    on("T4")
+    monkeypatch.setattr(vllm_sampler, "driver_version", lambda: driver)
+    monkeypatch.setattr(vllm_sampler, "find_spec", lambda _: installed)
+    monkeypatch.setattr(vllm_sampler, "version", lambda _: installed)
+    start_lesson("gpu")
+    said = capsys.readouterr().out
+    assert reason in said if reason else "vLLM" not in said
+    assert plan(rw.load_recipe("grpo-gsm8k"), MACHINES["T4"]).resources.sampler == (
+        "builtin" if reason else "vllm"
+    )
+
+
+def test_an_engine_on_a_large_card_samples_a_step_in_one_wave():
+    recipe = at_full_size("grpo-gsm8k")
+    resources = plan(recipe, MACHINES["80 GB"], elsewhere=True).resources
+    assert resources.vllm_sequences >= recipe.prompts_per_step * recipe.num_generations
+
+
+def test_in_colab_runs_can_be_kept_on_drive(on, monkeypatch, capsys, tmp_path):
+    on("T4")
+    mounted = []
+    colab = SimpleNamespace(drive=SimpleNamespace(mount=mounted.append))
+    monkeypatch.setitem(sys.modules, "google.colab", colab)
+    monkeypatch.setenv("COLAB_RELEASE_TAG", "any")
+    monkeypatch.setattr("rlworkbench.course.lesson._DRIVE", drive := tmp_path / "drive")
+    start_lesson("gpu")
+    assert "keep_runs_on_drive" in capsys.readouterr().out
+    keep_runs_on_drive()
+    start_lesson("gpu")
+    assert "keep_runs_on_drive" not in capsys.readouterr().out
+    assert mounted == [str(drive)] and runs_folder().is_relative_to(drive / "MyDrive")

@@ -12,16 +12,19 @@ from rlworkbench.recipe import Recipe
 from rlworkbench.training.methods import METHODS
 
 
-@pytest.mark.parametrize("recipe", ["grpo-gsm8k", "adakp-gsm8k", "sft-gsm8k", "agent-debugging"])
+@pytest.mark.parametrize(
+    "recipe", ["grpo-gsm8k", "adakp-gsm8k", "sft-gsm8k", "agent-debugging", "sdpo-code"]
+)
 def test_the_gpu_recipes_fit_every_preset(recipe):
     assert all(rw.estimate_memory(recipe, preset=p).fits for p in ("16GB", "24gb", "80gb"))
 
 
 def test_an_estimate_counts_the_weights_and_says_what_does_not_fit(rlwb):
     assert size_of("Qwen/Qwen3-4B").parameters == 4_022_468_096  # as its model card has it
-    status, found, _ = rlwb("memory", "sdpo-code", "--preset", "16gb", "--json")
+    large = ["--model", "Qwen/Qwen2.5-7B-Instruct"]
+    status, found, _ = rlwb("memory", "sdpo-code", *large, "--preset", "16gb", "--json")
     assert (status, found["fits"]) == (1, False)
-    assert found["parts"]["weights and optimiser"] > 4 * 4e9 / 2**30  # a T4 has no bfloat16
+    assert found["parts"]["weights and optimiser"] > 2 * 7.6e9 / 2**30
     assert rlwb("memory", "sdpo-code", "--preset", "80gb")[0] == 0
 
 
@@ -59,7 +62,10 @@ def test_without_vllm_the_built_in_sampler_trains_and_says_so(quick, finished, m
     monkeypatch.delenv(vllm_sampler.PYTHON, raising=False)
     monkeypatch.setattr(vllm_sampler, "find_spec", lambda _: None)
     run = rw.train(quick, sampler="vllm", progress=False)
-    assert caplog.text.count("vLLM is not installed") == 1 and run.info["sampler"] == "builtin"
+    assert (
+        caplog.text.count("The built-in sampler is in use") == 1
+        and run.info["sampler"] == "builtin"
+    )
     assert run.metrics["reward"].tolist() == finished.metrics["reward"].tolist()
 
 

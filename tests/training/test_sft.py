@@ -98,3 +98,20 @@ def test_the_calculator_counts_what_training_really_holds(quick, rank):
         0 if reference is learner.policy else sum(p.nbytes for p in reference.model.parameters())
     )
     assert memory(size, "grpo", rank)["reference"] == copied
+
+
+def test_sft_gsm8k_teaches_what_its_prompt_asks_and_saves_its_template(tiny_model, tmp_path):
+    rows = [
+        {"question": f"Twice {n}?", "answer": f"It is <<2*{n}={2 * n}>>{2 * n}.\n#### {2 * n}"}
+        for n in range(10)
+    ]
+    (data := tmp_path / "mine.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    model = tiny_model("qwen2", "{{ 'unused' }}", intermediate_size=32, num_key_value_heads=2)
+    how = {"steps": 1, "max_completion_length": 4, "device": "cpu", "progress": False}
+    run = rw.train("sft-gsm8k", model=model, data=data, **how)
+    group, chat = run.step_groups(1)[0], rw.load_policy(run.folder).chat
+    (rollout,), answer = group.rollouts, group.problem.answer
+    assert chat.decode(rollout.prompt_ids).endswith("write #### and the final answer.\nAnswer:\n")
+    assert chat.decode(rollout.response_ids[:-1]) == f"It is {answer}.\n#### {answer}"
+    assert rollout.response_ids[-1] == chat.tokenizer.eos_token_id
+    assert chat.render(group.problem) == f"Question: {group.problem.prompt}\nAnswer:\n"

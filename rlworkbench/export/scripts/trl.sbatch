@@ -1,6 +1,7 @@
 #!/bin/bash
-# An example: add your partition and account. In this folder, once:
-#   python -m venv .venv-trl && .venv-trl/bin/pip install -r requirements-trl.txt
+# An example: add your partition and account. In this folder, once, run
+#   python -m venv .venv-trl && source .venv-trl/bin/activate
+# and install as README.md says.
 # Then `sbatch trl.sbatch`. Submit it again to resume from the last checkpoint.
 #SBATCH --job-name=rlworkbench-trl
 #SBATCH --nodes=1

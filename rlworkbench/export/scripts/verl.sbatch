@@ -1,6 +1,7 @@
 #!/bin/bash
-# An example: add your partition and account. In this folder, once:
-#   python -m venv .venv-verl && .venv-verl/bin/pip install -r requirements-verl.txt
+# An example: add your partition and account. In this folder, once, run
+#   python -m venv .venv-verl && source .venv-verl/bin/activate
+# and install as README.md says.
 # Then `sbatch verl.sbatch`. Submit it again to resume from the last checkpoint.
 #SBATCH --job-name=rlworkbench-verl
 #SBATCH --nodes=1
