@@ -27,8 +27,10 @@ import torch
 from filelock import FileLock
 from gpu_estimates import call_in, full_size_cells
 from random_model import save_random_model
+from transformers import AutoTokenizer
 
 import rlworkbench as rw
+from rlworkbench import pocket
 from rlworkbench.policy import hardware, memory, model
 from rlworkbench.policy.hardware import GIB
 from rlworkbench.policy.vllm_sampler import why_unavailable
@@ -63,7 +65,8 @@ def use_random_weights(models: Path) -> None:
             if not (models / name).exists():
                 command = [sys.executable, __file__, name, "--make", "--models", str(models)]
                 subprocess.run(command, check=True)
-        return load(str(models / name), dtype)
+        network, _ = load(str(models / name), dtype)
+        return network, AutoTokenizer.from_pretrained(pocket.FOLDER)  # not as Qwen's class reads it
 
     model._load, model.read_config = load_random, memory.config_of
 

@@ -122,7 +122,7 @@ def training_seconds(recipe: Recipe, resources: Resources, card: Card) -> float:
     step = rounds * sampled(recipe.prompts_per_step, size)
     if method.from_solutions:
         step, size = 0, 1
-    tokens = recipe.prompts_per_step * (2 * prompt + size * turns * MEAN_LENGTH * limit)
+    tokens = recipe.prompts_per_step * (min(2, size) * prompt + size * turns * MEAN_LENGTH * limit)
     passes = recipe.num_iterations * (2.3 + resources.gradient_checkpointing)  # logits come twice
     passes += method.has_reference + (resources.sampler == "vllm") + 4 * method.footprint.rereads
     step += passes * pass_seconds(recipe.model, card, tokens)

@@ -184,8 +184,8 @@ class Session:
                     self._save_checkpoint()
         if self.interrupts.received:
             raise KeyboardInterrupt
-        if self._is_stuck() and learner.steps < recipe.steps:
-            self.writer.update(notices=[*self.writer.info["notices"], nothing_to_learn(self.idle)])
+        ends_early = self._is_stuck() and learner.steps < recipe.steps
+        self.writer.update(stopped_early=nothing_to_learn(self.idle) if ends_early else "")
         record_end(learner, self.writer, self.best)
 
     def _say_how_long(self, step: float, scoring: float) -> None:

@@ -1,11 +1,12 @@
 import random
 import sys
 import time
+from dataclasses import replace
 from fractions import Fraction
 
 import pytest
 
-from rlworkbench import Problem, Status, UserError
+from rlworkbench import Learner, Problem, Status, UserError
 from rlworkbench.agents import errands
 from rlworkbench.agents.dialect import Dialect
 from rlworkbench.agents.episode import NOT_A_GOAL, OFF_GOAL, Action, Episode
@@ -222,7 +223,7 @@ def test_the_large_debugging_task_has_real_bugs_and_holds_whole_functions_out():
 
 
 def test_an_episode_that_would_outgrow_vllm_is_cut_off():
-    learner = rw.Learner("agent-market")
+    learner = Learner("agent-market")
     problems, sampling = learner.task.train[:8], learner.recipe.sampling
     whole = learner.environment.sample_groups(learner.sampler, problems, 2, sampling, 0)
     room = max(len(group.rollouts[0].prompt_ids) for group in whole) + sampling.max_new_tokens

@@ -47,7 +47,7 @@ def test_the_pretend_device_notices_mixing(monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize(("recipe", "settings"), RECIPES, ids=str)
 def test_each_full_size_recipe_trains_on_a_pretend_t4(tiny_model, monkeypatch, recipe, settings):
-    model = tiny_model("qwen2", TEMPLATE, **QWEN)
+    model = tiny_model("qwen3", TEMPLATE, head_dim=16, **QWEN)
     settings = {"data": "word-problems", "gradient_checkpointing": True} | SHORT | settings
     with pretend_cuda(monkeypatch, has_bfloat16=False):
         run = rw.train(recipe, model=model, reward=noise, progress=False, **settings)

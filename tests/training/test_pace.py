@@ -1,6 +1,7 @@
 """A run says how long it will take, and stops when it has nothing to learn."""
 
 import re
+from itertools import cycle
 from types import SimpleNamespace
 
 import pytest
@@ -27,11 +28,10 @@ def test_a_run_with_nothing_to_learn_stops_with_advice_and_can_go_on(quick, sett
 
 
 def test_a_step_that_teaches_renews_the_patience(quick):
-    paid = iter([0] * 64 + [0, 1] * 32 + [0] * 1000)
-    steps = []
+    steps, paid = [], cycle([0, 1])
 
     def reward(response):
-        return next(paid) if steps else 0
+        return next(paid) if len(steps) == 2 else 0
 
     def note(metrics):
         steps.append(metrics["grad_norm"] > 0)

@@ -106,7 +106,7 @@ def test_sft_gsm8k_teaches_what_its_prompt_asks_and_saves_its_template(tiny_mode
         for n in range(10)
     ]
     (data := tmp_path / "mine.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    model = tiny_model("qwen2", "{{ 'unused' }}", intermediate_size=32, num_key_value_heads=2)
+    model = tiny_model("llama", "{{ 'unused' }}", intermediate_size=32, num_key_value_heads=2)
     how = {"steps": 1, "max_completion_length": 4, "device": "cpu", "progress": False}
     run = rw.train("sft-gsm8k", model=model, data=data, **how)
     group, chat = run.step_groups(1)[0], rw.load_policy(run.folder).chat
