@@ -5,7 +5,7 @@ Each result file also holds the study's recipes, seeds and hardware.
 
 import io
 import shutil
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,16 @@ from rlworkbench.core.store import read_json, runs_folder
 VERSION = 1
 FOLDER = Path(__file__).with_name("recorded")
 Content = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class RecordedRun:
+    """One long run, as tables."""
+
+    steps: pd.DataFrame  # its metrics
+    samples: pd.DataFrame  # each training sample's verdict, length and advantage
+    heldout: pd.DataFrame  # each test reply, "before" and "after". The first few have their text
+    recorded: str = ""
 
 
 def load_study(name: str) -> Any:
@@ -51,6 +61,13 @@ def _comparison(content: Content) -> Any:
     results = pd.DataFrame(content["results"])
     replies = pd.DataFrame(content.get("replies"))
     return Comparison(results, _table(content["curves"]), {}, label, replies)
+
+
+def _run(content: Content) -> RecordedRun:
+    names = ("steps", "samples", "heldout")
+    tables = {name: _table(content[name], keep_default_na=False) for name in names}
+    model = Path(_first_recipe(content)["model"]).name
+    return RecordedRun(**tables, recorded=_label(content, model))
 
 
 def _ranking(content: Content) -> Any:
@@ -110,6 +127,7 @@ def _critiques(content: Content) -> pd.DataFrame:
 
 _READERS = {
     "comparison": _comparison,
+    "run": _run,
     "ranking": _ranking,
     "gate": _gate,
     "selection": _selection,

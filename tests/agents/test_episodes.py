@@ -230,8 +230,9 @@ def test_an_episode_that_would_outgrow_vllm_is_cut_off():
     recipe = learner.recipe.changed(sampler="vllm", vllm_max_model_length=room)
     agent = replace(learner.environment, recipe=recipe)
     cut = agent.sample_groups(learner.sampler, problems, 2, sampling, 0)
-    longest = [
-        max(len(r.prompt_ids + r.response_ids) for group in groups for r in group.rollouts)
+    needed = [
+        max(len(r.prompt_ids) + r.turns[-1].start for group in groups for r in group.rollouts)
+        + sampling.max_new_tokens
         for groups in (cut, whole)
     ]
-    assert longest[0] <= room < longest[1]
+    assert needed[0] <= room < needed[1]

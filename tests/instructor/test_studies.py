@@ -20,7 +20,7 @@ from rlworkbench_instructor.studies.searching import (
     ProbeStudy,
     SearchStudy,
 )
-from rlworkbench_instructor.studies.training import GateStudy, SelectionStudy, Study
+from rlworkbench_instructor.studies.training import GateStudy, RunStudy, SelectionStudy, Study
 
 
 @pytest.mark.parametrize("study", STUDIES.values(), ids=STUDIES)
@@ -30,6 +30,9 @@ def test_recorded_studies_are_current(study):
     if isinstance(study, Study | SearchStudy):
         assert all(list(found.values(arm).index) == list(study.seeds) for arm in found.arms)
         assert set(found.arms) >= set(study.arms if isinstance(study, Study) else study.variants)
+    elif isinstance(study, RunStudy):
+        recipe = rw.load_recipe(study.recipe)
+        assert (len(found.steps), len(found.heldout)) == (recipe.steps, 2 * recipe.eval_problems)
     elif isinstance(study, HarmStudy):
         counts = found.groupby(["condition", "keep_first"])["case"].nunique()
         assert list(counts[["median", "worst"]]) == [study.settings["cases"]] * 4

@@ -19,7 +19,13 @@ from rlworkbench_instructor.studies.searching import (
     ProbeStudy,
     SearchStudy,
 )
-from rlworkbench_instructor.studies.training import GateStudy, RankingStudy, SelectionStudy, Study
+from rlworkbench_instructor.studies.training import (
+    GateStudy,
+    RankingStudy,
+    RunStudy,
+    SelectionStudy,
+    Study,
+)
 
 
 def _one_at_a_time(*changes: tuple[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
@@ -395,6 +401,7 @@ STUDIES: dict[str, Recorded] = {
             seeds=(0, 1),
             metrics=("accuracy", "flat_groups", "hints_shown"),
         ),
+        RunStudy("reasoning", "grpo-reasoning"),
         SelectionStudy("hints-by-region", "adakp-commands", 8, _COUNTRIES),
         ChoiceStudy("choice-smollm3", _SMOLLM3, {"full_cases": 4}),
         ChoiceStudy("choice-granite", "ibm-granite/granite-3.3-2b-instruct", _FEW_CASES),

@@ -15,7 +15,8 @@ from rlworkbench.adakp.gate import Gate
 from rlworkbench.adakp.method import gate
 from rlworkbench.adakp.online import top_share
 from rlworkbench.core.records import Problem
-from rlworkbench.core.store import derive_seed
+from rlworkbench.core.store import derive_seed, runs_folder
+from rlworkbench.course.studies import RecordedRun
 from rlworkbench.experiments.comparison import Comparison, compare
 from rlworkbench.experiments.hacks import coin_flip
 from rlworkbench.policy.hardware import threads_for
@@ -26,6 +27,7 @@ from rlworkbench.sdpo.template import RepromptTemplate
 from rlworkbench.training.learner import Learner
 from rlworkbench.training.methods import method_of
 from rlworkbench.training.recipe_files import load_recipe
+from rlworkbench.training.session import train
 from rlworkbench_instructor.studies.recording import Recorded, as_csv
 
 
@@ -98,6 +100,48 @@ class Study(Recorded):
         curves = comparison.curves.reindex(columns=["arm", "seed", "step", *self.metrics])
         results = comparison.results.round(5).to_dict("records")
         return {"results": results, "curves": as_csv(curves), "replies": replies}
+
+
+@dataclass(frozen=True)
+class RunStudy(Recorded):
+    """One long run, with the length and verdict of every sample. It goes on from its folder."""
+
+    kind = "run"
+    recipe: str
+    replies: int = 12  # held-out problems whose text is kept
+
+    def run(self) -> RecordedRun:
+        return RecordedRun(**self._tables())
+
+    def definition(self) -> dict[str, Any]:
+        return {"recipes": {"run": _settings(load_recipe(self.recipe))}}
+
+    def opening(self, seed: int) -> pd.DataFrame:
+        return Study(self.name, self.recipe, {"run": {}}).opening(seed)
+
+    def measure(self) -> dict[str, Any]:
+        return {name: as_csv(table) for name, table in self._tables().items()}
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        run = train(self.recipe, out=runs_folder() / "studies" / self.name, resume=True)
+        heldout = pd.DataFrame(
+            {
+                "when": when,
+                "problem": number,
+                "kind": group.problem.kind,
+                "status": rollout.verdict.status.value,
+                "tokens": len(rollout.response_ids),
+                "truncated": rollout.truncated,
+                "prompt": group.problem.prompt if number < self.replies else "",
+                "reply": rollout.text if number < self.replies else "",
+            }
+            for when in ("before", "after")
+            for number, group in enumerate(run.evaluation(when).groups)
+            for rollout in group.rollouts
+        )
+        figures = ["step", "accuracy", "length", "truncated", "flat_groups", "entropy", "seconds"]
+        columns = ["step", "group", "status", "tokens", "truncated", "advantage"]
+        return {"steps": run.metrics[figures], "samples": run.rollouts[columns], "heldout": heldout}
 
 
 @dataclass(frozen=True)
