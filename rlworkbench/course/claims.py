@@ -46,4 +46,4 @@ def predict(guess: float | str | None, outcome: float | str) -> None:
     """Show the reader's guess beside what happened. A wrong guess fails nothing."""
     shown = f"{outcome:.2f}" if isinstance(outcome, float) else outcome
     guessed = "You made no guess" if guess is None else f"You guessed {guess}"
-    note("Prediction:", f"{guessed}. The run says {shown}.", None, kind="prediction")
+    note("Prediction:", f"{guessed}, and the answer is {shown}.", None, kind="prediction")

@@ -49,7 +49,8 @@ def gspo_loss(
 ) -> Reported:
     """One ratio for a response, the geometric mean of its tokens' (GSPO, Zheng et al. 2025)."""
     length = mask.sum(-1, keepdim=True).clamp(min=1)
-    mean, old_mean = logp.sum(-1, keepdim=True) / length, old_logp.sum(-1, keepdim=True) / length
+    mean = (logp * mask).sum(-1, keepdim=True) / length
+    old_mean = (old_logp * mask).sum(-1, keepdim=True) / length
     return grpo_loss(mean, old_mean, advantages, epsilon, epsilon_high)
 
 

@@ -3,7 +3,6 @@
 import ast
 import re
 from collections import defaultdict
-from itertools import pairwise
 from types import SimpleNamespace
 from xml.etree import ElementTree
 
@@ -56,15 +55,13 @@ def test_a_lesson_has_its_parts(lesson):
 
 
 @each_lesson
-def test_claims_are_folded_and_source_follows_prose(lesson):
+def test_claims_are_folded_and_no_source_is_printed(lesson):
     cells = nbformat.read(lesson, 4).cells
     (start,) = [place for place, cell in enumerate(cells) if "## 5. Claims" in cell.source]
     for cell in cells[start:]:
         if "claim(" in cell.source:
             assert cell.metadata.jupyter.source_hidden and "hide-input" in cell.metadata.tags
-    for before, cell in pairwise(cells):
-        if cell.source.startswith("ui.source("):
-            assert before.cell_type == "markdown" and before.source.endswith((".", ".)"))
+    assert not [cell for cell in cells if "ui.source(" in cell.source]
 
 
 def test_every_notebook_starts_by_installing_what_is_missing(monkeypatch):
