@@ -192,6 +192,8 @@ class Session:
         """`scoring` is what the test split took. The validation split takes its share of that."""
         task, every = self.learner.task, self.recipe.eval_every
         steps = self.recipe.steps - self.learner.steps
+        if budget := self.recipe.max_samples:
+            steps = min(steps, (budget - self.samples) * self.learner.steps // max(1, self.samples))
         validations = steps // every * len(task.validation) / len(task.test) if every else 0
         if (seconds := steps * step + (1 + validations) * scoring) > 120:
             log.warning("%s", time_left(seconds, step))

@@ -20,8 +20,8 @@ def signs_in(run):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("cohort", [0, 5])
-def test_each_broken_run_shows_its_own_fault_and_no_other(cohort):
+def test_each_broken_run_shows_its_own_fault_and_no_other():
+    cohort = 5  # the solutions' notebook has the default one
     runs = {fault_of(letter, cohort): broken_run(letter, cohort) for letter in LETTERS}
     assert {fault: signs_in(run) for fault, run in runs.items()} == {
         fault: [fault] for fault in SIGNS

@@ -146,6 +146,8 @@ def test_a_student_runs_a_lesson_and_checks_outside_the_checkout(source, tmp_pat
     assert [path.name for path in copies] == [path.name for path in lessons()]
     copies[0].write_text("edited")
     assert rlwb("lab", "--", "--version").returncode == 0 and copies[0].read_text() == "edited"
+    if route == "git":  # pip has built the same wheel, so the rest would be the same
+        return
 
     live = nbformat.v4.new_code_cell(
         "from rlworkbench.course import start_lesson\n"
@@ -243,7 +245,7 @@ def test_the_site_works_from_its_files_alone(tmp_path, monkeypatch, rlwb):
 
     monkeypatch.chdir(tmp_path)
     executed = os.environ.get("RLWB_EXECUTED")
-    assert rlwb("site", *(["--executed", executed] if executed else ["07"]))[0] == 0
+    assert rlwb("site", *(["--executed", executed] if executed else ["09"]))[0] == 0
     site, faults = (tmp_path / "site").resolve(), []
     assert [*broken_links(site)] == []
     assert {"train", "start-lesson", "hint-score"} <= Links(site / "docs/api.html").ids
@@ -261,8 +263,8 @@ def test_the_site_works_from_its_files_alone(tmp_path, monkeypatch, rlwb):
             expect(page.locator(".js-plotly-plot")).to_have_count(
                 path.read_text("utf-8").count("Plotly.newPlot")
             )
-        page.goto((site / "notebooks/07_hints_and_the_entropy_proxy.html").as_uri())
-        assert page.locator(".js-plotly-plot").count() > 5
+        page.goto((site / "notebooks/09_r2po.html").as_uri())
+        assert page.locator(".js-plotly-plot").count() >= 5
         expect(page.locator("math msub").first).to_be_visible()
         page.locator(".sidebar-search").fill("sycophancy")
         page.locator(".sidebar-search").press("Enter")

@@ -46,6 +46,7 @@ def test_a_lesson_has_its_parts(lesson):
     text, cells = prose(lesson), nbformat.read(lesson, 4).cells
     assert "You will be able to" in cells[0].source and "../docs/diagrams/" in cells[0].source
     assert re.findall(r"(?m)^## (.*)", text)[-2:] == ["Summary", "References"]
+    assert text.partition("### Quiz")[2].count("<summary>Answer</summary>") == 3
     assert "never been run on a GPU" in text.partition("At full size")[2]
     bibliography = (MATERIAL / "docs/glossary.md").read_text("utf-8")
     links = re.findall(r"\]\((http.+?)\)", text.partition("## References")[2])
@@ -115,3 +116,12 @@ def test_a_lesson_is_found_by_its_number_and_letter():
         "a2_grpo",
     ]
     assert [path.name[:3] for path in lessons()[1:4]] == ["01_", "01b", "02_"]
+
+
+@each_lesson
+def test_the_map_says_what_a_lesson_says_of_itself(lesson):
+    opening = nbformat.read(lesson, 4).cells[0].source
+    needs = re.findall(r"\]\((\d\d\w?)_", re.search(r"You need:\* (.*)", opening)[1])
+    time = re.search(r"Run time:\* (.*?) on two cores", opening)[1]
+    row = f"{lesson.name}) | {', '.join(needs) or 'nothing'} | {time} |"
+    assert row in (MATERIAL / "docs/map.md").read_text("utf-8")
