@@ -142,7 +142,7 @@ class _RoomyLayer(DynamicLayer):
     """
 
     def __init__(self, layer: Any) -> None:
-        vars(self).update(vars(layer))
+        self.__dict__.update(vars(layer))
         self.rooms: list[Tensor] = [layer.keys, layer.values]
 
     def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
@@ -194,7 +194,8 @@ def _quicker_forwards(policy: Policy) -> Iterator[tuple[Any, Callable[[Tensor], 
         elif layer is not base:
             continue  # it only calls its base layer, which comes next
         adapter = _adapter_of(layer, dtype) if has_adapter else ()
-        weight, product = base.weight.detach(), linear
+        weight = base.weight.detach()
+        product: Callable[..., Tensor] = linear
         if cpu_kernels.is_tuned(layer):
             product = cpu_kernels.linear
             if weight.nbytes <= spare:

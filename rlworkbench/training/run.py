@@ -183,8 +183,8 @@ class Run:
             ):
                 warnings.append(f"In heldout_{name}, {said} They count as failures.")
         warnings += self.info["notices"]
-        if reason := self.info.get("stopped_early"):
-            warnings.append(reason)
+        if self.info.get("stopped_early"):
+            warnings.append(self.info["stopped_early"])
         for change in self.info["code_changes"]:
             warnings.append(
                 f"Its code changed after step {change['step']}: {change['changed'][0]}."
