@@ -13,9 +13,7 @@ from rlworkbench.training.recipe_files import RecipeLike, load_recipe
 
 def sample_heldout(recipe: RecipeLike, **overrides: Any) -> Evaluation:
     """The untrained model's replies to the test problems, with the evaluator's verdicts."""
-    from rlworkbench.training.setup import (
-        Setup,
-    )  # with torch, so a lesson's first cell is spared it
+    from rlworkbench.training.setup import Setup  # here, as it imports torch
 
     setup = Setup(load_recipe(recipe, **overrides))
     return setup.measure(setup.task.test)

@@ -138,13 +138,6 @@ def step_warnings(metrics: Mapping[str, Any], groups: Sequence[Group]) -> dict[s
     return warnings
 
 
-def time_left(seconds: float, step: float) -> str:
-    return (
-        f"At {step:.3g} s a step, this run needs about {seconds / 60:.0f} more minutes, with its "
-        "scoring. An interrupt saves it, and it can be resumed."
-    )
-
-
 def nothing_to_learn(steps: Sequence[Mapping[str, Any]]) -> str:
     """Why a run was stopped, from the metrics of its last steps, in which it learned nothing."""
     accuracy = fmean(step["accuracy"] or 0 for step in steps)

@@ -24,7 +24,7 @@ from rlworkbench.recipe import Recipe
 from rlworkbench.training import layout
 from rlworkbench.training.interrupts import Interrupts
 from rlworkbench.training.learner import Learner
-from rlworkbench.training.metrics import nothing_to_learn, step_warnings, time_left
+from rlworkbench.training.metrics import nothing_to_learn, step_warnings
 from rlworkbench.training.model_card import write_model_cards
 from rlworkbench.training.process_group import ProcessGroup, join, require_a_gpu_each, together
 from rlworkbench.training.recipe_files import RecipeLike, load_recipe
@@ -119,9 +119,7 @@ class Session:
         _ = learner.objective, learner.collector, learner.selector, learner.evaluator
         self.best, self.interrupts, self.warned = Best(), Interrupts(), set[str]()
         self.samples, self.saved_step = 0, 0
-        self.idle: list[
-            dict[str, Any]
-        ] = []  # the metrics of the last steps, if none taught anything
+        self.idle: list[dict[str, Any]] = []  # the last steps' metrics, while none teaches
         self.between_steps = True  # only then is there a state to save
 
     def run(
@@ -196,7 +194,12 @@ class Session:
             steps = min(steps, (budget - self.samples) * self.learner.steps // max(1, self.samples))
         validations = steps // every * len(task.validation) / len(task.test) if every else 0
         if (seconds := steps * step + (1 + validations) * scoring) > 120:
-            log.warning("%s", time_left(seconds, step))
+            log.warning(
+                "At %.3g s a step, this run needs about %.0f more minutes, with its scoring. "
+                "An interrupt saves it, and it can be resumed.",
+                step,
+                seconds / 60,
+            )
 
     def _is_stuck(self) -> bool:
         return len(self.idle) == self.recipe.patience
