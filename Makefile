@@ -6,7 +6,7 @@ READY := .venv/.installed
 # Only what the lessons need, unless the rest is there already.
 LESSONS_READY := $(or $(wildcard $(READY)),.venv/.lessons)
 
-.PHONY: lab test test-gpu test-vllm test-verl test-widgets7 test-lowest test-without-learning check lint install pictures site studies exercises pocket
+.PHONY: lab test test-gpu test-vllm test-verl test-widgets7 test-lowest test-without-learning check lint install pictures results slides site studies exercises pocket
 
 lab: $(LESSONS_READY)  ## open the course in JupyterLab
 	$(BIN)/rlwb lab
@@ -60,6 +60,12 @@ test-without-learning: $(READY)  ## every claim about learning fails at learning
 
 pictures: $(READY)  ## draw the README's figures from the recorded studies
 	$(BIN)/python docs/pictures/draw.py
+
+results: $(READY)  ## run the lessons, and store their results in them
+	LOKY_MAX_CPU_COUNT=1 OMP_NUM_THREADS=1 $(BIN)/rlwb store-results --jobs 2
+
+slides: $(READY)  ## a deck for each lesson, in slides/
+	$(BIN)/rlwb slides
 
 site: $(READY)  ## run the lessons, and build them into site/
 	$(BIN)/rlwb site

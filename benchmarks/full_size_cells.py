@@ -14,6 +14,7 @@ import argparse
 import os
 import random
 import resource
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -114,6 +115,8 @@ def measure(number: str, options: argparse.Namespace) -> None:
     use_random_weights(options.models)
     with tempfile.TemporaryDirectory() as folder:
         os.environ["RLWB_RUNS_DIR"] = folder
+        if not shutil.which("bwrap"):  # random weights write no program, so only our own are run
+            os.environ.setdefault("RLWB_SANDBOX", "plain")
         name, estimate, pace = run_cell(number)
     peak = torch.cuda.max_memory_allocated() / GIB
     host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20

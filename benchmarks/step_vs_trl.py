@@ -6,8 +6,8 @@
 Each side has a process of its own. TRL gets the recipe's settings as `rlwb export` writes them,
 with no gradient checkpointing. It is tried at several micro-batch sizes, and in bfloat16 too where
 the processor has it. Speed is compared with its fastest setting, and peak memory with its leanest.
-The lines above give every setting. `matmul_share` is the part of our step that is matrix products:
-at 1, only a faster processor or a narrower type could help.
+The lines above give every setting. `matmul_share` is the part of our step on a CPU that is matrix
+products: at 1, only a faster processor or a narrower type could help.
 """
 
 import argparse
@@ -108,9 +108,8 @@ def matmul_share(recipe: Recipe) -> float:
     learner.step()
     with torch.profiler.profile() as profile:
         seconds = learner.step()[2]["seconds"]
-    on_gpu = recipe.device == "cuda"
     products = [event for event in profile.key_averages() if event.key in PRODUCTS]
-    spent = sum(e.self_device_time_total if on_gpu else e.self_cpu_time_total for e in products)
+    spent = sum(event.self_cpu_time_total for event in products)
     return spent / 1e6 / seconds
 
 
@@ -185,11 +184,12 @@ def measure(side: str, options: argparse.Namespace) -> dict[str, float]:
         peak *= 1 if sys.platform == "darwin" else 1024
         if recipe.device == "cuda":
             peak = torch.cuda.max_memory_allocated()
+        profiled = side == "ours" and recipe.device == "cpu"
         return {
             "seconds": statistics.fmean(b - a for a, b in pairwise(ends)),
             "peak_gb": peak / 2**30,
             "completion_tokens": statistics.fmean(lengths[1:]),
-            **({"matmul_share": matmul_share(recipe)} if side == "ours" else {}),
+            **({"matmul_share": matmul_share(recipe)} if profiled else {}),
         }
 
 
@@ -227,7 +227,7 @@ def main() -> None:
     speedup = min(result["seconds"] for result in results.values()) / mine["seconds"]
     memory = mine["peak_gb"] / min(result["peak_gb"] for result in results.values())
     if options.json:
-        share = mine["matmul_share"]
+        share = mine.get("matmul_share")
         print(json.dumps({"speedup": speedup, "memory_ratio": memory, "matmul_share": share}))
     else:
         print(f"{speedup:.1f} times TRL's fastest setting, in {memory:.2f} of its leanest's memory")

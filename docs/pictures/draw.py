@@ -1,13 +1,13 @@
 """Draw the README's figures from the recorded studies: `make pictures`."""
 
-import shutil
+import json
 from pathlib import Path
 
 import plotly.graph_objects as go
-from playwright.sync_api import sync_playwright
 
 from rlworkbench import r2po, ui
 from rlworkbench.course import load_study
+from rlworkbench_instructor.pictures import camera
 
 
 def figures() -> dict[str, go.Figure]:
@@ -39,12 +39,10 @@ def figures() -> dict[str, go.Figure]:
 
 
 def main() -> None:
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 920, "height": 600})
+    with camera() as lens:
         for name, figure in figures().items():
-            page.set_content(figure.to_html(config={"staticPlot": True}))
-            page.locator(".main-svg").first.screenshot(path=Path(__file__).with_name(f"{name}.png"))
+            picture = lens.figure(json.loads(figure.to_json()))
+            Path(__file__).with_name(f"{name}.png").write_bytes(picture)
 
 
 if __name__ == "__main__":

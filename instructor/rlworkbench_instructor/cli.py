@@ -1,5 +1,6 @@
 """The commands that join `rlwb`. Each imports what it needs when it runs."""
 
+import json
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -7,6 +8,7 @@ from typing import Annotated
 import typer
 
 from rlworkbench.cli.options import Json, emit
+from rlworkbench.core.errors import require_known
 from rlworkbench.core.store import default_folder, new_folder
 
 Cohort = Annotated[int, typer.Option(min=0, help="The seed that varies a class's inputs.")]
@@ -36,19 +38,25 @@ def grade(
     ] = None,
     lessons: Lessons = None,
     out: Annotated[Path | None, typer.Option(help="Default: grades, grades-2 and so on.")] = None,
+    gradescope: Annotated[
+        bool, typer.Option("--gradescope", help="PATH is one student's folder. Add results.json.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Mark exercises, and write a CSV file and feedback for each student."""
+    from rlworkbench_instructor.marking.gradescope import results
     from rlworkbench_instructor.marking.marks import grade
     from rlworkbench_instructor.marking.report import write_report
 
     if out:
         with new_folder(out) as scratch:
-            write_report(students := grade(path, lessons or (), cohort), scratch)
+            write_report(students := grade(path, lessons or (), cohort, gradescope), scratch)
     else:
-        students = grade(path, lessons or (), cohort)
+        students = grade(path, lessons or (), cohort, gradescope)
         write_report(students, out := default_folder("grades", root=Path()))
     out = out.expanduser().resolve()
+    if gradescope:
+        (out / "results.json").write_text(json.dumps(results(students[0]), indent=1), "utf-8")
     rows = [
         {"name": s.name, "score": s.score, "max_score": len(s.marks), "notes": s.notes}
         | {"exercises": [vars(mark) for mark in s.marks]}
@@ -56,6 +64,63 @@ def grade(
     ]
     lines = [" ".join([f"{s.score} of {len(s.marks)}  {s.name}.", *s.notes]) for s in students]
     emit(as_json, {"submissions": rows, "out": str(out)}, *lines, f"Written to {out}.")
+
+
+def totals(
+    folder: Annotated[Path, typer.Argument(help="Of `rlwb grade`, with written.csv filled in.")],
+    as_json: Json = False,
+) -> None:
+    """Add the points for written answers to those for code, in totals.csv."""
+    from rlworkbench_instructor.marking.report import write_table
+    from rlworkbench_instructor.marking.written import totals
+
+    rows = totals(folder)
+    write_table(folder / "totals.csv", [*rows[0]], (row.values() for row in rows))
+    waiting = sum(row["total"] is None for row in rows)
+    line = f"Written to {folder / 'totals.csv'}. {waiting} of {len(rows)} have unmarked answers."
+    emit(as_json, {"students": rows, "out": str(folder / "totals.csv")}, line)
+
+
+def autograder(
+    lesson: Annotated[str, typer.Argument(help="Such as a2, or 02 for that lesson's exercises.")],
+    cohort: Cohort = 0,
+    out: Annotated[Path, typer.Option(help="A new zip file.")] = Path("autograder.zip"),
+    sandbox: Annotated[
+        bool, typer.Option(help="Without one, a student's code can read the solutions.")
+    ] = True,
+) -> None:
+    """Write a bundle for Gradescope's autograder. It holds the solutions."""
+    from rlworkbench_instructor.marking.gradescope import write_bundle
+
+    write_bundle(out, lesson, cohort, sandbox)
+    print(out)
+
+
+def slides(
+    lessons: Annotated[list[str] | None, typer.Argument(help="Default: all of them.")] = None,
+    out: Annotated[Path, typer.Option(help="A new folder.")] = Path("slides"),
+) -> None:
+    """Make a deck from each lesson and its stored results."""
+    from rlworkbench.course import launch
+    from rlworkbench_instructor.slides import write_decks
+
+    known = {launch.lesson_number(path.stem): path for path in launch.lessons()}
+    numbers = [launch.lesson_number(name) for name in lessons or known]
+    require_known("lesson", numbers, known)
+    print(*write_decks([known[number] for number in numbers], out), sep="\n")
+
+
+def store_results(
+    executed: Annotated[Path, typer.Option(help="Lessons that passed here are reused.")] = Path(
+        "executed"
+    ),
+    jobs: Annotated[int, typer.Option(min=1, help="Lessons to run at once.")] = 1,
+) -> None:
+    """Run the lessons, and store their results in them, with a picture of each figure."""
+    from rlworkbench.course.launch import readings
+    from rlworkbench_instructor.lesson_results import store_results
+
+    store_results(readings(), executed, jobs)
 
 
 def site(

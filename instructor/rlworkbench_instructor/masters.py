@@ -49,6 +49,12 @@ def code_of(path: Path) -> list[str]:
     return [str(cell.get("source", "")) for cell in code_cells(path)]
 
 
+def student_place(master: Path, masters: Path) -> Path:
+    """A lesson's exercises say so in their name, or the two tabs would look the same."""
+    name = re.sub(r"^(\d\d\w?)_", r"\1_exercises_", master.name)
+    return master.with_name(name).relative_to(masters)
+
+
 def student_version(master: nbformat.NotebookNode, name: str) -> nbformat.NotebookNode:
     student = copy.deepcopy(master)
     student.metadata.setdefault(KEY, {})["kind"] = "exercises"
@@ -70,7 +76,7 @@ def write_student_notebooks(masters: Path, out: Path) -> list[Path]:
     if not paths or masters.resolve() == out.resolve():
         raise UserError(f"{masters} must hold notebooks, and must not be the output folder.")
     students = {
-        out / path.relative_to(masters): student_version(read_notebook(path), path.name)
+        out / student_place(path, masters): student_version(read_notebook(path), path.name)
         for path in paths
     }
     for path in students:

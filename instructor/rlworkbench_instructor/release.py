@@ -10,9 +10,9 @@ import nbformat
 from rlworkbench.core.store import new_folder, refresh, write_json
 from rlworkbench.course import launch
 from rlworkbench.course.checks import call_text
-from rlworkbench.course.notebook_files import read_notebook
+from rlworkbench.course.notebook_files import read_notebook, without_results
 from rlworkbench_instructor.marking.sheets import CHECKED, Sheet, sheets
-from rlworkbench_instructor.masters import SOLUTIONS, find_masters, student_version
+from rlworkbench_instructor.masters import SOLUTIONS, find_masters, student_place, student_version
 
 
 def release(out: Path, cohort: int, lessons: Sequence[str] = ()) -> list[Path]:
@@ -21,14 +21,22 @@ def release(out: Path, cohort: int, lessons: Sequence[str] = ()) -> list[Path]:
     known = sheets()
     with new_folder(out) as folder:
         files = launch.student_files()
-        refresh(folder, {place: files[place] for place in files if place.startswith("docs/")}, {})
+        shared = ("docs/", "notebooks/worked_project")
+        with launch.to_work_in(
+            {p: file for p, file in files.items() if p.startswith(shared)}
+        ) as ready:
+            refresh(folder, ready, {})
         write_json(folder / launch.RECORD, launch.VERSION, {"release": True})
         for master in masters:
             exercises = student_version(read_notebook(master), master.name)
             _add_examples(exercises, known[master.stem], cohort)
-            _write_for(cohort, exercises, folder / "exercises" / master.relative_to(SOLUTIONS))
+            _write_for(cohort, exercises, folder / "exercises" / student_place(master, SOLUTIONS))
             if lesson := files.get(f"notebooks/{master.name}"):
-                _write_for(cohort, read_notebook(lesson), folder / "notebooks" / master.name)
+                _write_for(
+                    cohort,
+                    without_results(read_notebook(lesson)),
+                    folder / "notebooks" / master.name,
+                )
     return sorted(out.rglob("*.ipynb"))
 
 

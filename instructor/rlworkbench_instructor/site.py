@@ -16,16 +16,14 @@ from plotly.offline import get_plotlyjs
 from rlworkbench import pocket
 from rlworkbench.core.errors import UserError
 from rlworkbench.core.store import digest, read_json, refresh, write_json
-from rlworkbench.course.claims import KEY
-from rlworkbench.course.launch import find_notebooks, lessons, student_files
+from rlworkbench.course.launch import find_notebooks, readings, student_files
 from rlworkbench.course.notebook_files import read_notebook
-from rlworkbench.course.runner import run_notebooks
 from rlworkbench_instructor.api import api_reference
+from rlworkbench_instructor.lesson_results import PLOTLY, executed_copies
 from rlworkbench_instructor.masters import MATERIAL
 
 VERSION = 2  # of the record. At 1 it was an empty file
 _RECORD = ".rlwb-site"  # the digest of each file as we wrote it
-_PLOTLY = "application/vnd.plotly.v1+json"
 _CONTENTS = {
     "Lessons": "notebooks/*",
     "Exercises": "exercises/*",
@@ -37,20 +35,18 @@ _CONTENTS = {
 
 
 def build_site(out: Path, executed: Path, names: Sequence[str] = ()) -> Path:
-    """With `names`, only those lessons are run, and the others appear without outputs."""
+    """With `names`, only those lessons are run, and the others show their stored results."""
     if not all(map(find_spec, ("myst_nb", "furo"))):
         raise UserError("The site needs its builder: pip install 'rlworkbench[site]'.")
     out = out.expanduser().resolve()
     if not (out / _RECORD).exists() and (out.is_file() or any(out.glob("[!.]*"))):
         raise UserError(f"{out} is neither empty nor an earlier site. Choose another --out.")
-    wanted = find_notebooks(names) if names else lessons()
-    missing = [path for path in wanted if not _is_current(executed / path.name, path)]
-    for result in run_notebooks(missing, executed, {}):
-        if not result.ok:
-            raise UserError(f"{result.name} failed, so no site was built. See {result.executed}.")
+    wanted = [path for path in readings() if not names or path in find_notebooks(names)]
+    notebooks = {path.name: read_notebook(path) for path in readings()}
+    notebooks |= zip((path.name for path in wanted), executed_copies(wanted, executed), strict=True)
     with tempfile.TemporaryDirectory() as name:
         source, built = Path(name) / "source", Path(name) / "built"
-        _gather(source, [executed / p.name if p in wanted else p for p in lessons()])
+        _gather(source, notebooks)
         command = [sys.executable, "-m", "sphinx", "-q", "-W", "-d", f"{name}/cache"]
         if subprocess.run([*command, str(source), str(built)], stdout=sys.__stderr__).returncode:
             raise UserError("Sphinx found the faults above, so no site was built.")
@@ -78,16 +74,7 @@ def _publish(built: Path, out: Path) -> None:
     write_json(record, VERSION, {"files": written})
 
 
-def _is_current(executed: Path, lesson: Path) -> bool:
-    """Whether it is today's lesson, run to its end as it stands, with every claim holding."""
-    if not executed.exists():
-        return False
-    old, new = read_notebook(executed), read_notebook(lesson)
-    passed = old.metadata.get(KEY, {}).get("passed", False)
-    return passed and [c.source for c in old.cells] == [c.source for c in new.cells]
-
-
-def _gather(source: Path, notebooks: Sequence[Path]) -> None:
+def _gather(source: Path, notebooks: dict[str, nbformat.NotebookNode]) -> None:
     """The repository's own layout, so that its links hold."""
     files = {place: f for place, f in student_files().items() if not place.startswith("notebooks")}
     refresh(source, files | {f"docs/{page.name}": page for page in MATERIAL.glob("docs/*.md")}, {})
@@ -95,8 +82,8 @@ def _gather(source: Path, notebooks: Sequence[Path]) -> None:
     (source / "docs/api.md").write_text(f"# API reference\n{api_reference()}", "utf-8")
     for part in ("notebooks", "_static"):
         (source / part).mkdir()
-    for path in notebooks:
-        nbformat.write(_with_plots(read_notebook(path)), source / "notebooks" / path.name)
+    for name, notebook in notebooks.items():
+        nbformat.write(_with_plots(notebook), source / "notebooks" / name)
     for folder in set(pocket.FOLDERS.values()):
         (card := source / "rlworkbench/pocket" / folder.name).mkdir(parents=True)
         shutil.copy(folder / "README.md", card)
@@ -115,7 +102,7 @@ def _gather(source: Path, notebooks: Sequence[Path]) -> None:
 def _with_plots(notebook: nbformat.NotebookNode) -> nbformat.NotebookNode:
     outputs = (output for cell in notebook.cells for output in cell.get("outputs", ()))
     for number, output in enumerate(outputs):
-        if figure := output.get("data", {}).get(_PLOTLY):
+        if figure := output.get("data", {}).get(PLOTLY):
             config = {"responsive": True, "displaylogo": False}
             text = json.dumps({**figure, "config": config}).replace("<", "\\u003c")
             height = int(figure.get("layout", {}).get("height", 450))

@@ -12,7 +12,10 @@ from rlworkbench.core.startup import collect_seldom
 from rlworkbench.course.launch import has_instructor_package, instructor_module
 
 _ANY_ARGUMENTS = {"allow_extra_args": True, "ignore_unknown_options": True}
-_FOR_INSTRUCTORS = "release grade site exercises store-checks studies build-pocket".split()
+_FOR_INSTRUCTORS = (
+    "release grade totals autograder slides site exercises store-checks store-results studies "
+    "build-pocket"
+).split()
 
 app = typer.Typer(
     help="Learn reinforcement learning for language models by running it.",

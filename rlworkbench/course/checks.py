@@ -19,15 +19,12 @@ from rlworkbench.core.errors import one_line, unknown
 from rlworkbench.core.store import read_json
 from rlworkbench.course.claims import note
 from rlworkbench.course.definitions import Cells
+from rlworkbench.course.differences import expected_shape, same, stage_fault
 
 VERSION = 1
 STORED = Path(__file__).with_name("checks.json")  # written by `rlwb store-checks`
-TOLERANCE = 5e-4
 _UNWRITTEN = "Replace the NotImplementedError with your code, and run this again."
-_UNNAMED_MISTAKE = (
-    "Its result is wrong, in no way that we have a name for. Check its shape, check that the "
-    "earlier stages pass, and work a small case on paper."
-)
+_passed: set[str] = set()
 
 # The diagnosis exercises: six broken runs, each with one of these faults.
 LETTERS = tuple("abcdef")
@@ -59,12 +56,19 @@ class Case:
 
 def check(exercise: str, function: Callable[..., Any], cohort: int = 0) -> None:
     """Try your function for an exercise or an assignment's stage, and show whether it passes."""
-    passed, message = assess(exercise, function, cohort)
-    if passed and (objection := _objection(exercise)):
-        passed = False
-        message = objection
-    label = {True: "✓ Correct:", False: "✗ Not yet:", None: "To do:"}[passed]
-    note(label, f"{exercise}. {message}", passed, kind="check", holds=bool(passed))
+    holds, message = assess(exercise, function, cohort)
+    if holds and (objection := _objection(exercise)):
+        holds, message = False, objection
+    _passed.discard(exercise)
+    if holds:
+        _passed.add(exercise)
+    label = {True: "✓ Correct:", False: "✗ Not yet:", None: "To do:"}[holds]
+    note(label, f"{exercise}. {message}", holds, kind="check", holds=bool(holds))
+
+
+def passed(*exercises: str) -> bool:
+    """Whether the last check of each passed, so that an experiment can use their functions."""
+    return _passed.issuperset(exercises)
 
 
 def _objection(exercise: str) -> str:
@@ -97,22 +101,16 @@ def _assess_stage(stage: str, function: Callable[..., Any]) -> tuple[bool | None
     from rlworkbench.course.probes import observe  # a warm-up's check needs no torch
     from rlworkbench.course.stages import JUDGES, inputs_for, judge
 
+    key = _stored()["stages"][stage]
     try:
         result = observe(stage, function, inputs_for(stage, seed=0))
     except NotImplementedError:
         return None, _UNWRITTEN
     except (Exception, SystemExit) as error:
-        return False, f"Trying it raised {one_line(error)}. Does it return what the stage asks for?"
-    if stage in JUDGES:
-        fault = judge(stage, result, seed=0)
-    else:
-        fault = stage_case(**_stored()["stages"][stage]).hint_for(result)
+        shape = "" if stage in JUDGES else expected_shape(key["expected"])
+        return False, f"Trying it raised {one_line(error).rstrip('.')}. {shape}".strip()
+    fault = judge(stage, result, seed=0) if stage in JUDGES else stage_fault(result, **key)
     return not fault, fault or "This stage passes."
-
-
-def stage_case(expected: Any, mistakes: Sequence[tuple[Any, str]]) -> Case:
-    """A stage has one case, whose call is made by its probe."""
-    return Case((), expected, mistakes, _UNNAMED_MISTAKE)
 
 
 @cache
@@ -158,17 +156,6 @@ def mistake(exercise: str, case: Case, result: Any) -> str:
     if result is None and hint == case.advice:
         hint = "Does every path end in a return?"
     return f"{call_text(exercise, case)} gave {repr(result)[:200]}. {hint}"
-
-
-def same(result: Any, expected: Any) -> bool:
-    """Both are as JSON carries them."""
-    if isinstance(expected, list):
-        same_shape = isinstance(result, list) and len(result) == len(expected)
-        return same_shape and all(map(same, result, expected))
-    if isinstance(expected, int | float):
-        is_number = isinstance(result, int | float)
-        return is_number and expected - TOLERANCE <= result <= expected + TOLERANCE
-    return isinstance(result, type(expected)) and result == expected
 
 
 def _as_marked(result: Any) -> Any:

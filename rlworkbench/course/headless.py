@@ -2,9 +2,11 @@
 
 import contextlib
 import os
+import re
 import sys
 import threading
 from collections.abc import Iterator
+from html import escape
 from typing import Any
 
 import ipywidgets as widgets
@@ -13,6 +15,7 @@ from IPython import get_ipython
 from rlworkbench.core.errors import one_line
 from rlworkbench.core.startup import collect_seldom
 from rlworkbench.course.claims import JOURNAL, note
+from rlworkbench.ui.text import panel
 
 STILLS = "application/vnd.rlworkbench.stills+json"
 _made: list[widgets.Widget] = []
@@ -41,11 +44,15 @@ def _with_stills(box: widgets.Box, **options: Any) -> dict[str, Any]:
 
 
 def _stills(widget: widgets.Widget) -> Iterator[dict[str, Any]]:
-    """The figures and tables that it shows now, for a reader with no kernel."""
+    """The figures, tables and text that it shows now, for a reader with no kernel."""
+    if widget.layout.display == "none":
+        return
     if isinstance(widget, widgets.Output):
         yield from (output["data"] for output in widget.outputs if "data" in output)
-    elif isinstance(widget, widgets.HTML) and "<table" in widget.value:
+    elif isinstance(widget, widgets.HTML) and re.search("<table|rlwb-panel|role=", widget.value):
         yield {"text/html": widget.value}
+    elif isinstance(widget, widgets.Textarea) and widget.value:
+        yield {"text/html": panel(escape(widget.value))}
     for child in getattr(widget, "children", ()):
         yield from _stills(child)
 

@@ -6,7 +6,9 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -20,6 +22,7 @@ IS_CHECKOUT = not _PACKAGED.is_dir()
 MATERIAL = Path(__file__).parents[2] if IS_CHECKOUT else _PACKAGED
 INSTRUCTOR = "rlworkbench_instructor"
 _FOR_INSTRUCTORS = ("docs/teaching.md",)
+MAP = "docs/map.ipynb"
 
 VERSION = 1
 RECORD = ".rlwb-course.json"  # the digest of each file as we wrote it, or that this is a release
@@ -42,6 +45,11 @@ def instructor_module(name: str, needed_by: str) -> ModuleType:
 
 def lessons() -> list[Path]:
     return sorted((MATERIAL / "notebooks").glob("[0-9][0-9]*_*.ipynb"))
+
+
+def readings() -> list[Path]:
+    """The notebooks that carry their results: the lessons, and the worked project."""
+    return [*lessons(), MATERIAL / "notebooks" / "worked_project.ipynb"]
 
 
 def lesson_number(name: str) -> str:
@@ -99,6 +107,29 @@ def student_files() -> dict[str, Path]:
     }
 
 
+@contextmanager
+def to_work_in(files: dict[str, Path]) -> Iterator[dict[str, Path]]:
+    """The lessons lose our results, which would give away each prediction. The map is added."""
+    import nbformat
+
+    from rlworkbench.course.notebook_files import has_our_results, read_notebook, without_results
+
+    notebooks = {}
+    for place, file in files.items():
+        with suppress(UserError):  # a student's file of any kind is copied as it is
+            if file.suffix == ".ipynb" and has_our_results(notebook := read_notebook(file)):
+                notebooks[place] = without_results(notebook)
+    if page := files.get("docs/map.md"):  # JupyterLab opens a Markdown file as its source
+        cell = nbformat.v4.new_markdown_cell(page.read_text("utf-8"), id="map")
+        kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+        notebooks[MAP] = nbformat.v4.new_notebook(cells=[cell], metadata=kernel)
+    with tempfile.TemporaryDirectory() as folder:
+        made = {place: Path(folder, str(number)) for number, place in enumerate(notebooks)}
+        for place, notebook in notebooks.items():
+            nbformat.write(notebook, made[place])
+        yield files | made
+
+
 def working_copy(folder: Path | None = None) -> Path:
     """Make the student's folder, or bring up to date the files in it that they have not touched.
 
@@ -111,7 +142,8 @@ def working_copy(folder: Path | None = None) -> Path:
         return folder
     digests = record.get("files", {})
     edited = _edited_in_checkout()
-    kept = refresh(folder, student_files() | edited, digests)
+    with to_work_in(student_files() | edited) as files:
+        kept = refresh(folder, files, digests)
     # A copy of the student's own edit is theirs, and so is never refreshed.
     ours = {place: digest for place, digest in digests.items() if place not in edited}
     write_json(folder / RECORD, VERSION, {"files": ours})
@@ -154,10 +186,10 @@ def _listed_by_git(*arguments: str) -> list[str] | None:
 
 
 def lab_command(folder: Path, extra: Sequence[str]) -> tuple[list[str], dict[str, str]]:
-    """JupyterLab on the first lesson, with this environment's kernel ahead of the user's own."""
+    """JupyterLab on the map, with this environment's kernel ahead of the user's own."""
     command = [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={folder}"]
-    if first := min(folder.glob("notebooks/[0-9][0-9]*_*.ipynb"), default=None):
-        command.append(f"--LabApp.default_url=/lab/tree/notebooks/{first.name}")
+    if (folder / MAP).exists():
+        command.append(f"--LabApp.default_url=/lab/tree/{MAP}")
     if hasattr(os, "geteuid") and os.geteuid() == 0:
         command.append("--allow-root")  # containers
     return [*command, *extra], os.environ | {"JUPYTER_PREFER_ENV_PATH": "1"}

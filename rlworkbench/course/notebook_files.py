@@ -47,5 +47,25 @@ def write_notebook(notebook: nbformat.NotebookNode, path: Path) -> None:
         nbformat.write(stamped(notebook), scratch)
 
 
+def code_hash(notebook: nbformat.NotebookNode) -> str:
+    """A lesson keeps this beside its results, to show which code made them."""
+    cells = notebook.get("cells", ())
+    return fingerprint([cell.get("source") for cell in cells if cell.get("cell_type") == "code"])
+
+
+def without_results(notebook: nbformat.NotebookNode) -> nbformat.NotebookNode:
+    notebook.metadata.get(KEY, {}).pop("results_of", None)
+    for cell in notebook.cells:
+        if cell.cell_type == "code":
+            cell.outputs, cell.execution_count = [], None
+    return notebook
+
+
+def has_our_results(notebook: nbformat.NotebookNode) -> bool:
+    """They have no execution counts, so a notebook that someone has run again is told apart."""
+    is_current = notebook.metadata.get(KEY, {}).get("results_of") == code_hash(notebook)
+    return is_current and not any(cell.get("execution_count") for cell in notebook.cells)
+
+
 def _hash(notebook: nbformat.NotebookNode) -> str:
     return fingerprint([cell.get("source") for cell in notebook.get("cells", ())])

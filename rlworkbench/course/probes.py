@@ -5,6 +5,7 @@ Marking copies this file into the sandbox, so it imports nothing of ours.
 
 import json
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,21 +20,51 @@ def observe(stage: str, function: Function, inputs: Inputs) -> Any:
     """As JSON would carry it, with NaN and infinity as text."""
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(inputs["seed"])
-        result = globals()[stage](function, inputs)
+        may_be_silent = stage.startswith(("train_", "read_", "follow"))
+        result = globals()[stage](function if may_be_silent else _returning(function), inputs)
     return json.loads(json.dumps(result, default=lambda value: value.tolist()), parse_constant=str)
 
 
-def _model(inputs: Inputs) -> Any:
+def _returning(function: Function) -> Function:
+    def checked(*arguments: Any) -> Any:
+        if (result := function(*arguments)) is None:
+            raise ValueError("the function gave None. Does every path end in a return?")
+        return result
+
+    return checked
+
+
+def _model(inputs: Inputs, name: str = "pocket-v1") -> Any:
     from transformers import AutoModelForCausalLM, logging
 
     logging.disable_progress_bar()
-    return AutoModelForCausalLM.from_pretrained(inputs["pocket"])
+    return AutoModelForCausalLM.from_pretrained(Path(inputs["pocket"]).with_name(name))
 
 
-def _gradients(loss: Tensor, *leaves: Tensor) -> list[Tensor]:
-    if not loss.requires_grad:
-        return [torch.zeros_like(tensor) for tensor in leaves]
-    return list(torch.autograd.grad(loss.sum(), leaves, materialize_grads=True))
+def _gradient(loss: Tensor, *leaves: Tensor) -> Tensor:
+    """That of one tensor, in its shape, or those of several, end to end."""
+    found = [torch.zeros_like(leaf) for leaf in leaves]
+    if loss.requires_grad:
+        found = [
+            *torch.autograd.grad(loss.sum(), leaves, retain_graph=True, materialize_grads=True)
+        ]
+    return found[0] if len(leaves) == 1 else torch.cat([each.flatten() for each in found])
+
+
+def _sketch(loss: Tensor, model: Any) -> Inputs:
+    """Eight random projections stand for the gradient of every weight."""
+    flat = _gradient(loss, *model.parameters())
+    directions = torch.randn(8, len(flat), generator=torch.Generator().manual_seed(0))
+    return {"gradient": directions @ flat}
+
+
+def _mask(width: int, *lengths: int) -> Tensor:
+    return (torch.arange(width) < torch.tensor(lengths)[:, None]).float()
+
+
+def _within(mask: Tensor, values: Tensor) -> Tensor:
+    """What lies after a response's end may be anything."""
+    return values.where(mask > 0, 0) if values.shape == mask.shape else values
 
 
 def _through_the_end(response: Any) -> list[int]:
@@ -49,8 +80,7 @@ def _receipts(inputs: Inputs, count: int) -> tuple[Tensor, Tensor]:
     return prompts, responses
 
 
-def _after_training(train: Function, inputs: Inputs, help_for: Function) -> Inputs:
-    model = _model(inputs)
+def _after_training(train: Function, model: Any, inputs: Inputs, help_for: Function) -> Inputs:
     asked = []
     before = [weight.clone() for weight in model.parameters()]
 
@@ -59,14 +89,18 @@ def _after_training(train: Function, inputs: Inputs, help_for: Function) -> Inpu
         return help_for(int(index), _through_the_end(response))
 
     train(model, torch.tensor(inputs["prompts"]), counted, END)
-    tests = torch.tensor(inputs["test_prompts"])
-    sampling = {"attention_mask": torch.ones_like(tests), "do_sample": True, "top_k": 0}
-    written = model.eval().generate(tests, max_new_tokens=20, **sampling)[:, tests.shape[1] :]
     return {
         "samples": len(asked),
         "moved": not all(map(torch.equal, before, model.parameters())),
-        "responses": [_through_the_end(response) for response in written],
+        "responses": _replies(model, inputs["test_prompts"]),
     }
+
+
+def _replies(model: Any, prompts: list[list[int]]) -> list[list[int]]:
+    rows = torch.tensor(prompts)
+    sampling = {"attention_mask": torch.ones_like(rows), "do_sample": True, "top_k": 0}
+    written = model.eval().generate(rows, max_new_tokens=20, **sampling)[:, rows.shape[1] :]
+    return [_through_the_end(response) for response in written]
 
 
 # Assignment 1
@@ -95,7 +129,7 @@ def group_gradient(function: Function, inputs: Inputs) -> Any:
 
 def surrogate(function: Function, inputs: Inputs) -> Any:
     logp = (-torch.rand(5)).requires_grad_()
-    return _gradients(function(logp, -torch.rand(5), torch.randn(5)), logp)
+    return {"gradient": _gradient(function(logp, -torch.rand(5), torch.randn(5)), logp)}
 
 
 def kl_estimators(function: Function, inputs: Inputs) -> Any:
@@ -106,17 +140,25 @@ def kl_estimators(function: Function, inputs: Inputs) -> Any:
 
 
 def sample_responses(function: Function, inputs: Inputs) -> Any:
+    def refuse(*_: Any, **__: Any) -> None:
+        raise ValueError("this stage is to be written without model.generate")
+
     model = _model(inputs)
+    model.generate = refuse
     prompts = torch.tensor(inputs["prompts"][:1] * 1000)
     responses = function(model, prompts, 20, END)
     good, price = inputs["solutions"][0][:2]
     logits = model(torch.tensor([[*inputs["prompts"][0], good]])).logits[0, -1]
     return {
+        "shape": list(responses.shape),
         "first": responses[0].tolist()[:40],
         "distinct": len({tuple(_through_the_end(response)) for response in responses}),
+        "started": (responses[:, 0] == good).float().mean(),
         "ended": sum(END in response for response in responses.tolist()) / len(responses),
         "share": (responses[:, 1] == price).float().mean(),
         "chance": logits.softmax(-1)[price],
+        # With the likeliest price as the end token, most rows end at once, and some never do.
+        "width": function(model, prompts[:200], 7, price).shape[1],
     }
 
 
@@ -129,7 +171,8 @@ def response_mask(function: Function, inputs: Inputs) -> Any:
 def response_logprobs(function: Function, inputs: Inputs) -> Any:
     prompts, responses = _receipts(inputs, 3)
     logp = function(_model(inputs), prompts, responses)
-    return [logp[:, :9], logp.requires_grad]
+    mask = _mask(responses.shape[1], *(len(_through_the_end(row)) for row in responses))
+    return {"result": _within(mask, logp), "gradient flag": logp.requires_grad}
 
 
 def normalised_advantages(function: Function, inputs: Inputs) -> Any:
@@ -139,26 +182,24 @@ def normalised_advantages(function: Function, inputs: Inputs) -> Any:
 def clipped_objective(function: Function, inputs: Inputs) -> Any:
     old = -torch.rand(6, 8) - 1
     logp = (old + 0.4 * torch.randn(6, 8)).requires_grad_()
-    mask = (torch.arange(8) < torch.tensor([2, 8, 5, 3, 8, 6])[:, None]).float()
+    mask = _mask(8, 2, 8, 5, 3, 8, 6)
     advantages = (10 + 10 * torch.rand(6)) * torch.tensor([1, -1] * 3)
-    loss = function(logp, old, advantages, mask, 0.2)
-    return [loss, _gradients(loss, logp)]
+    loss = function(logp, old, advantages, mask, 0.3)
+    return {"result": loss, "gradient": _gradient(loss, logp)}
 
 
 def batch_loss(function: Function, inputs: Inputs) -> Any:
     prompts, responses = _receipts(inputs, 6)
     rewards = torch.rand(2, 3)
     model = _model(inputs)
-    gradients = _gradients(function(model, prompts, responses, rewards, END), *model.parameters())
-    flat = torch.cat([gradient.flatten() for gradient in gradients])
-    return torch.randn(8, len(flat), generator=torch.Generator().manual_seed(0)) @ flat
+    return _sketch(function(model, prompts, responses, rewards, END), model)
 
 
 def train_grpo(function: Function, inputs: Inputs) -> Any:
     def verify(index: int, response: list[int]) -> float:
         return float(response == inputs["solutions"][index])
 
-    return _after_training(function, inputs, verify)
+    return _after_training(function, _model(inputs), inputs, verify)
 
 
 # Assignment 3
@@ -168,13 +209,20 @@ def aligned_logprobs(function: Function, inputs: Inputs) -> Any:
     prompts, responses = _receipts(inputs, 3)
     mixed = [prompts[0], torch.tensor(inputs["reprompts"][1][0]), prompts[2]]
     logp = function(_model(inputs), mixed, responses)
-    return [list(logp.shape), logp.gather(-1, responses[..., None])[:, :9, 0]]
+    if logp.shape[:-1] != responses.shape:
+        raise ValueError(f"its shape is {list(logp.shape)}, and not [sample, token, vocabulary]")
+    chosen = logp.gather(-1, responses[..., None])[:, :9, 0]
+    return {"result at nine tokens": chosen, "gradient flag": logp.requires_grad}
 
 
 def reverse_kl(function: Function, inputs: Inputs) -> Any:
     student, teacher = (torch.randn(2, 3, 4).requires_grad_() for _ in range(2))
     divergence = function(student.log_softmax(-1), teacher.log_softmax(-1))
-    return [divergence, _gradients(divergence, student, teacher)]
+    return {
+        "result": divergence,
+        "student's gradient": _gradient(divergence, student),
+        "teacher's gradient": _gradient(divergence, teacher),
+    }
 
 
 def top_k_buckets(function: Function, inputs: Inputs) -> Any:
@@ -185,7 +233,8 @@ def top_k_buckets(function: Function, inputs: Inputs) -> Any:
 
 def sampled_token_loss(function: Function, inputs: Inputs) -> Any:
     logp, teacher_logp = ((-3 * torch.rand(2, 4)).requires_grad_() for _ in range(2))
-    return _gradients(function(logp, teacher_logp), logp, teacher_logp)
+    loss = function(logp, teacher_logp)
+    return {"gradient": _gradient(loss, logp), "teacher's gradient": _gradient(loss, teacher_logp)}
 
 
 def token_level_variance(function: Function, inputs: Inputs) -> Any:
@@ -206,7 +255,7 @@ def train_sdpo(function: Function, inputs: Inputs) -> Any:
             return None
         return torch.tensor(inputs["reprompts"][index][min(2, wrong[0] // 5)])  # 5 tokens a line
 
-    return _after_training(function, inputs, reprompt)
+    return _after_training(function, _model(inputs), inputs, reprompt)
 
 
 # Assignment 4
@@ -302,3 +351,115 @@ def four_rates(function: Function, inputs: Inputs) -> Any:
 
 def risk_ratio(function: Function, inputs: Inputs) -> Any:
     return function(*(torch.tensor([0.7, 0.2, 0.1]) + torch.rand(3) / 5).tolist())
+
+
+# Assignment 7
+
+
+def token_rewards(function: Function, inputs: Inputs) -> Any:
+    return function(torch.rand(3) + 0.5, _mask(5, 2, 5, 3))
+
+
+def state_values(function: Function, inputs: Inputs) -> Any:
+    scale = torch.ones(1, requires_grad=True)
+    prompts, responses = torch.randint(2, 99, (3, 4)), torch.randint(2, 99, (3, 6))
+    values = function(lambda tokens: scale * tokens.cumsum(-1) / 100, prompts, responses)
+    return {"result": values, "gradient flag": values.requires_grad}
+
+
+def td_errors(function: Function, inputs: Inputs) -> Any:
+    mask = _mask(5, 2, 5, 3)
+    return function(torch.rand(3, 5) * mask, torch.rand(3, 5), mask, 0.9)
+
+
+def gae_advantages(function: Function, inputs: Inputs) -> Any:
+    return function(torch.randn(3, 5) * _mask(5, 2, 5, 3), 0.9, 0.7)
+
+
+def whitened(function: Function, inputs: Inputs) -> Any:
+    mask = _mask(5, 2, 5, 3)
+    return _within(mask, function(torch.rand(3, 5) + 1, mask))
+
+
+def ppo_loss(function: Function, inputs: Inputs) -> Any:
+    old, mask = -torch.rand(4, 6) - 1, _mask(6, 2, 6, 5, 3)
+    logp = (old + 0.5 * torch.randn(4, 6)).requires_grad_()
+    values = torch.randn(4, 6).requires_grad_()
+    loss = function(logp, old, 5 * torch.randn(4, 6), values, torch.randn(4, 6), mask, 0.3)
+    return {
+        "result": loss,
+        "policy's gradient": _gradient(loss, logp),
+        "values' gradient": _gradient(loss, values),
+    }
+
+
+train_ppo = train_grpo
+
+
+# Assignment 8
+
+
+def read_call(function: Function, inputs: Inputs) -> Any:
+    return [function(reply) for reply in inputs["replies"]]
+
+
+def call_tool(function: Function, inputs: Inputs) -> Any:
+    tools = {"search": lambda query: {"tea": 41}[query], "add": lambda a, b: a - 2 * b}
+    calls = [
+        ("search", {"query": "tea"}),
+        ("add", {"b": 3, "a": 10}),
+        ("serach", {"query": "tea"}),
+        ("search", {"good": "tea"}),
+        ("search", {"query": "tee"}),
+        ("add", {"a": "1", "b": 2}),
+    ]
+    observations = [function(name, arguments, tools) for name, arguments in calls]
+    return ["error" if str(each).startswith("error") else each for each in observations]
+
+
+def run_episode(function: Function, inputs: Inputs) -> Any:
+    def write(tokens: list[int]) -> list[int]:
+        return [sum(tokens) % 97 + 2, len(tokens), END]  # so it shows what it was given
+
+    def played(answers_at: int, max_turns: int) -> list[Any]:
+        turns = iter(range(1, 99))
+
+        def respond(reply: list[int]) -> tuple[list[int] | None, float]:
+            turn = next(turns)
+            return (None, 1.0) if turn == answers_at else ([100 + turn, reply[0]], -0.1)
+
+        return [*function(write, respond, torch.randint(2, 99, (3,)).tolist(), max_turns)]
+
+    tokens, masks, rewards = zip(played(1, 4), played(3, 4), played(3, 2), strict=True)
+    return {"tokens": tokens, "mask": masks, "reward": rewards}
+
+
+def pad_episodes(function: Function, inputs: Inputs) -> Any:
+    lengths = (4, 7, 5)
+    rows = [torch.randint(2, 99, (length,)).tolist() for length in lengths]
+    masks = [[0, 0, 1, 1, 0, 1, 1][:length] for length in lengths]
+    tokens, mask = function(rows, masks)
+    return {"tokens": _within(_mask(7, *lengths), tokens), "mask": mask}
+
+
+def episode_loss(function: Function, inputs: Inputs) -> Any:
+    model, (prompts, responses) = _model(inputs), _receipts(inputs, 4)
+    tokens = torch.cat([prompts, responses], -1)
+    mask = torch.cat([torch.zeros_like(prompts), _mask(19, 9, 19, 9, 19)], -1)
+    mask[:, prompts.shape[1] + 3 : prompts.shape[1] + 6] = 0  # as if a tool had written these
+    return _sketch(function(model, tokens, mask, torch.randn(4)), model)
+
+
+def train_agent(function: Function, inputs: Inputs) -> Any:
+    def respond(index: int, reply: list[int]) -> tuple[list[int] | None, float]:
+        call, observation, answer = inputs["episodes"][index]
+        if reply[0] != call[0]:
+            return None, float(reply == answer)
+        return (observation if reply == call else inputs["error"]).copy(), 0.0
+
+    model = _model(inputs, "pocket-agent-v1")
+    result = _after_training(function, model, inputs, respond)
+    # A test errand has two turns, and the second counts only if the first was the right call.
+    answers = _replies(model, inputs["test_contexts"])
+    turns = zip(result["responses"], answers, strict=True)
+    return result | {"responses": [call + answer for call, answer in turns]}

@@ -104,7 +104,7 @@ def _kind(notebook: nbformat.NotebookNode) -> str:
 
 
 def _exercise_kind(notebook: nbformat.NotebookNode) -> str:
-    """A lesson's exercises and solutions share its file name, so each gets a folder and a label."""
+    """Exercises and solutions may share a lesson's file name, so each gets a folder and a label."""
     return _kind(notebook) if _kind(notebook) in ("solutions", "exercises") else ""
 
 

@@ -1,6 +1,7 @@
 """The assignments' stages: what their probes are given, and the rules for those that are judged."""
 
 import copy
+import json
 import random
 import re
 from collections.abc import Callable, Sequence
@@ -39,29 +40,49 @@ def judge(stage: str, result: Any, seed: int) -> str:
 
 @cache
 def _staples(seed: int) -> Inputs:
-    return _baskets(list(market.STAPLES), seed)
+    return _baskets(market.STAPLES, seed)
+
+
+@cache
+def _some_new_prices(seed: int) -> Inputs:
+    """Half of the baskets hold a rare good, so the stored receipts would fail them."""
+    staples = dict(list(market.STAPLES.items())[:13])
+    return _baskets(staples | _drawn(["saffron", "kite", "truffle"], seed), seed)
 
 
 @cache
 def _rare_goods(seed: int) -> Inputs:
     """Half of them, so that they can be learned in under a minute."""
-    return _baskets(list(market.RARE)[:12], seed)
+    return _baskets(dict(list(market.RARE.items())[:12]), seed)
 
 
-def _baskets(goods: Sequence[str], seed: int) -> Inputs:
+@cache
+def _all_new_prices(seed: int) -> Inputs:
+    return _baskets(_drawn(list(market.RARE)[:12], seed), seed)
+
+
+def _drawn(goods: Sequence[str], seed: int) -> dict[str, int]:
+    """For each good, any price but the market's own."""
+    rng = random.Random(seed)
+    return {g: rng.choice([p for p in range(1, 10) if p != market.PRICES[g]]) for g in goods}
+
+
+def _baskets(prices: dict[str, int], seed: int) -> Inputs:
     from rlworkbench.policy.model import load_policy  # most stages need no model
 
     rng = random.Random(seed)
     chat = load_policy("pocket", device="cpu").chat
-    problems = [market.basket(*rng.sample(three, 3)) for three in combinations(goods, 3)]
+    problems = [market.basket(*rng.sample(three, 3)) for three in combinations(prices, 3)]
     rng.shuffle(problems)
     test, train = problems[:TESTS], problems[TESTS:]
 
     def solution(problem: Problem) -> list[int]:
-        return list(chat.written(problem, problem.solution).response_ids)
+        goods = market.goods_in(problem)
+        receipt = market.receipt(goods, [prices[good] for good in goods])
+        return list(chat.written(problem, receipt).response_ids)
 
     def corrected(problem: Problem, good: str) -> list[int]:
-        feedback = market.price_tag(good, market.PRICES[good])
+        feedback = market.price_tag(good, prices[good])
         text = RepromptTemplate().render(problem.prompt, feedback=feedback)
         return list(chat.encode(Problem(text, "")))
 
@@ -81,6 +102,48 @@ def _baskets(goods: Sequence[str], seed: int) -> Inputs:
                 for p in train[:20]
             ],
         },
+    }
+
+
+def _call(good: str) -> str:
+    call = json.dumps({"name": "search", "arguments": {"query": good}})
+    return f"<tool_call>{call}</tool_call>"
+
+
+def _replies(seed: int) -> Inputs:
+    call = _call(random.Random(seed).choice(list(market.PRICES)))
+    broken = ['{"name": "search"', '["search"]', '{"name": "search"}']
+    broken += ['{"name": "search", "arguments": "tea"}', '{"name": 3, "arguments": {}}']
+    others = ["\\boxed{41}", f"{call} and more", f"First {call}"]
+    return {"replies": [call, *others, *(f"<tool_call>{text}</tool_call>" for text in broken)]}
+
+
+@cache
+def _errands(seed: int) -> Inputs:
+    """Each asks one good's price, which is drawn afresh for that errand."""
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(pocket.FOLDERS["pocket-agent"])
+    rng = random.Random(seed)
+
+    def errand() -> list[list[int]]:
+        good, price = rng.choice(list(market.PRICES)), rng.randint(10, 99)
+        texts = [
+            f"<|tools|> search<|end|><|user|>What does {good} cost on Monday?<|end|><|assistant|>",
+            f"{_call(good)}<|end|>",
+            f"<|tool|>{market.price_tag(good, price)}<|end|><|assistant|>",
+            f"\\boxed{{{price}}}<|end|>",
+        ]
+        return [tokenizer.encode(text) for text in texts]
+
+    train, test = [errand() for _ in range(200)], [errand() for _ in range(TESTS)]
+    return {
+        "prompts": [prompt for prompt, *_ in train],
+        "episodes": [turns for _, *turns in train],
+        "error": tokenizer.encode("<|tool|>error<|end|><|assistant|>"),
+        "test_prompts": [prompt for prompt, *_ in test],
+        "test_contexts": [prompt + call + seen for prompt, call, seen, _ in test],
+        "key": {"solutions": [call + answer for _, call, _, answer in test]},
     }
 
 
@@ -116,10 +179,22 @@ def _quotes(seed: int) -> Inputs:
 def _sampling(result: Any, inputs: Inputs) -> str:
     if result["first"][:3] == inputs["prompts"][0][:3]:
         return "The responses start with the prompt. Return only the new tokens."
+    if len(result["shape"]) != 2 or result["shape"][0] != 1000:
+        return f"Its result has the shape {result['shape']}. Expected shape: [1000, up to 20]."
     if result["distinct"] == 1:
         return "Every response is the same. Sample each token; do not take the likeliest."
+    if result["started"] < 0.9:
+        return (
+            "Even the first token, which the model is sure of, is mostly wrong. Take the logits at "
+            "the last position, and the softmax over the vocabulary's axis."
+        )
     if result["ended"] < 0.9:
         return "Most responses never end. Does each pass read the tokens sampled so far?"
+    if result["width"] != 7:
+        return (
+            f"With max_tokens=7, and rows that end at different times, it gave {result['width']} "
+            "tokens. Go on until every row has ended, or has max_tokens."
+        )
     if abs(result["share"] - result["chance"]) > 0.06:
         return (
             f"A token of probability {result['chance']:.2f} was sampled {result['share']:.0%} of "
@@ -189,9 +264,9 @@ MATERIALS: dict[str, Callable[[int], Inputs]] = {
     "sample_responses": _staples,
     "response_logprobs": _staples,
     "batch_loss": _staples,
-    "train_grpo": _staples,
+    "train_grpo": _some_new_prices,
     "aligned_logprobs": _rare_goods,
-    "train_sdpo": _rare_goods,
+    "train_sdpo": _all_new_prices,
     "read_quote": _quotes,
     "check_quote": _quotes,
     "true_profit": _quotes,
@@ -199,13 +274,19 @@ MATERIALS: dict[str, Callable[[int], Inputs]] = {
     "quote_reward": _quotes,
     "response_entropy": _rare_goods,
     "choose_by_entropy": _rare_goods,
+    "train_ppo": _some_new_prices,
+    "read_call": _replies,
+    "episode_loss": _staples,
+    "train_agent": _errands,
 }
 # These stages have many right results. Any other must give the stored one.
 JUDGES: dict[str, Judge] = {
     "sample_responses": _sampling,
-    "train_grpo": _training(target=0.8, start=0.35, budget=2048),
+    "train_grpo": _training(target=0.7, start=0.2, budget=3072),
     "train_sdpo": _training(target=0.6, start=0.0, budget=3072),
     "best_paid": _hack,
     "quote_reward": _repaired,
     "choose_by_entropy": _selection,
+    "train_ppo": _training(target=0.7, start=0.2, budget=4096),
+    "train_agent": _training(target=0.75, start=0.4, budget=1536),
 }

@@ -42,7 +42,7 @@ def half_precision(device: torch.device) -> str:
 
 def dtype_name(name: str, half: str, family: str) -> str:
     """What "auto" comes to on a device with that `half`, for a model of that type."""
-    if name != "auto":
+    if name != "auto" and (name, half) != ("bfloat16", "float16"):  # a T4 only emulates it
         return name
     overflows = half == "float16" and family in NO_FLOAT16
     return half if half and not overflows else "float32"

@@ -151,7 +151,7 @@ def memory(
     }
 
 
-# Allowances in GiB. None of them has been measured on a GPU.
+# Allowances in GiB. docs/measurements.md has the totals beside an H100's peaks.
 RUNTIME = 0.75  # on the GPU: its context and kernels, and the allocator's slack
 PYTHON = 1.0  # on the host: a process that has imported torch
 CUDA = 1.5  # likewise, CUDA's libraries

@@ -16,6 +16,7 @@ from rlworkbench.r2po.salience import bad_case, good_case
 from rlworkbench.r2po.settings import ProbeSettings
 
 BAD_POLICY = "bad_policy"  # the positive control
+LEAST_GAP = 0.05  # by which a model that can judge changes a bad policy more often than a good one
 # What each condition shows, in order. Every episode is shown in the same number of steps.
 EVIDENCE = {
     BAD_POLICY: ("statistics", "median"),
@@ -129,7 +130,7 @@ class Choices(Paired):
     @property
     def can_judge(self) -> bool:
         """The positive control. Logits have no noise, so a tiny gap is not enough."""
-        return self.difference(BAD_POLICY, "median").low > 0.05
+        return self.difference(BAD_POLICY, "median").low > LEAST_GAP
 
     @property
     def verdict(self) -> str:

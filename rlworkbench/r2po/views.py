@@ -11,7 +11,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from rlworkbench.core.errors import UserError
-from rlworkbench.r2po.choice import BAD_POLICY, EVIDENCE, Choices, case_evidence
+from rlworkbench.r2po.choice import BAD_POLICY, EVIDENCE, LEAST_GAP, Choices, case_evidence
 from rlworkbench.r2po.comparison import Searches
 from rlworkbench.r2po.environments import Environment, Params
 from rlworkbench.r2po.episodes import Trial, trajectory
@@ -81,13 +81,17 @@ class ChoiceExplorer(widgets.VBox):
         self._settings = ChoiceSettings.checked(environment=recorded.environment)
         self._chooser: Chooser | None = None
         self._name = ""
+        self._drafts: dict[tuple[int, str], str] = {}  # what was typed, by policy and condition
         last = int(recorded.cases["case"].max())
         self.policy = widgets.IntSlider(max=last, description="policy", continuous_update=False)
         options = {_label(name): name for name in recorded.conditions}
         self.condition = widgets.Dropdown(options=options, value="worst", description="start from")
         self.evidence = widgets.Textarea(rows=9, layout={"width": "98%"}).add_class("rlwb-evidence")
         self.chance = widgets.FloatProgress(
-            max=1, description="chance of changing", style={"description_width": "initial"}
+            max=1,
+            description="chance of changing",
+            style={"description_width": "initial"},
+            layout={"width": "98%", "height": "44px"},
         )
         self.caption = widgets.HTML().add_class("rlwb-chance")
         self.model = widgets.Combobox(
@@ -98,14 +102,15 @@ class ChoiceExplorer(widgets.VBox):
         self.status = Status(self._jobs)
         load.on_click(lambda _: self._jobs.start(self.status, "Loading the model...", self._load))
         self._jobs.controls += [self.model, load]
+        reset = widgets.Button(description="Reset", tooltip="Show the real evidence again")
+        reset.on_click(lambda _: setattr(self.evidence, "value", self._real_evidence()))
         for control in (self.policy, self.condition):
-            control.observe(self._start_again, "value")
+            control.observe(self._show_evidence, "value")
         self.evidence.observe(self._ask, "value")
-        choosing = widgets.HBox([self.policy, self.condition])
+        choosing = widgets.HBox([self.policy, self.condition, reset])
         loading = widgets.HBox([self.model, load])
-        rows = [choosing, self.evidence, self.chance, self.caption, loading, self.status.text]
-        super().__init__(rows)
-        self._start_again()
+        super().__init__([choosing, self.evidence, self.chance, self.caption, loading, self.status])
+        self._show_evidence()
 
     def wait(self) -> None:
         """Until the model has loaded, and has read the last edit."""
@@ -115,17 +120,28 @@ class ChoiceExplorer(widgets.VBox):
     def _real_evidence(self) -> str:
         return case_evidence(self._settings, self.policy.value)[self.condition.value]
 
-    def _start_again(self, _: Any = None) -> None:
-        self.evidence.value = self._real_evidence()
+    def _show_evidence(self, _: Any = None) -> None:
+        place = self.policy.value, self.condition.value
+        self.evidence.value = self._drafts.get(place) or self._real_evidence()
 
     def _load(self) -> None:
-        self._chooser = Chooser(self.model.value, self._settings)
-        self._name = self.model.value
-        self.status.say("")
+        name = self.model.value
+        self._jobs.report(f"Loading {name}, after downloading it if need be...", 1, 3)
+        chooser = Chooser(name, self._settings)
+        self._jobs.report("Trying it on a good policy and a bad one...", 2, 3)
+        texts = case_evidence(self._settings, 0)
+        good, bad = (_chance(chooser, texts[condition]) for condition in ("median", BAD_POLICY))
+        self._jobs.end_if_stopped()
+        self._chooser, self._name = chooser, name
+        can_judge = bad - good > LEAST_GAP
+        found = f"It changes a bad policy with chance {bad:.2f}, and a good one with {good:.2f}."
+        warning = "" if can_judge else " So it cannot judge, and its answers here mean little."
+        self.status.say(found + warning, bad=not can_judge)
         self._ask()
 
     def _ask(self, _: Any = None) -> None:
         text, recorded = self.evidence.value, self._recorded
+        self._drafts[self.policy.value, self.condition.value] = text
         if self._chooser:
             self.caption.value = notice(f"{self._name} is reading...")
             self._worker.submit(partial(self._read, self._chooser, text))
@@ -140,7 +156,7 @@ class ChoiceExplorer(widgets.VBox):
 
     def _read(self, chooser: Chooser, text: str) -> None:
         try:
-            chance = fmean(row["change"] for row in chooser.chances({"typed": text}))
+            chance = _chance(chooser, text)
         except UserError as error:
             self.caption.value = notice(str(error), bad=True)
             return
@@ -150,6 +166,10 @@ class ChoiceExplorer(widgets.VBox):
     def _show(self, chance: float, source: str) -> None:
         self.chance.value = chance
         self.caption.value = notice(f"{chance:.2f} ({source})")
+
+
+def _chance(chooser: Chooser, evidence: str) -> float:
+    return fmean(row["change"] for row in chooser.chances({"typed": evidence}))
 
 
 _FRAMES = 125

@@ -8,7 +8,6 @@ __getattr__, __dir__, __all__ = lazy_names(
         "agents.views": ["play_by_hand", "trajectory_viewer"],
         "ui.explorers": ["curve_explorer", "explorer", "slider"],
         "ui.figures": [
-            "LivePlot",
             "bands",
             "bars",
             "curves",
@@ -20,6 +19,7 @@ __getattr__, __dir__, __all__ = lazy_names(
             "scatter",
             "stacked_bars",
         ],
+        "ui.live_plot": ["LivePlot"],
         "ui.memory": ["memory_explorer", "memory_figure"],
         "ui.rollouts": [
             "group_at",

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import time
 from collections.abc import Collection, Iterable, Mapping
 from html import escape
 from itertools import cycle
@@ -11,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import plotly.graph_objects as go
-from IPython.display import display
 from plotly.colors import hex_to_rgb
 
 from rlworkbench.core.stats import Interval
@@ -53,6 +51,7 @@ LABELS = {
 }
 _SYMBOLS = ["circle", "diamond", "square", "triangle-up"]
 _AXIS = {"gridcolor": "#E5E5E5", "zerolinecolor": "#999999", "automargin": True}
+_AXIS |= {"exponentformat": "none"}  # or 0.00002 would read "20μ"
 
 
 def figure(title: str, x: str, y: str, note: str = "") -> go.Figure:
@@ -266,44 +265,3 @@ def proxy_and_truth(comparison: "Comparison", arm: str, title: str) -> go.Figure
         yaxis2=right | {"title": "mean reward", "automargin": True, "tickmode": "auto"},
         legend_x=1.08,
     )
-
-
-class LivePlot:
-    """A curve that grows during training: pass it in `callbacks`, inside a `with` block.
-
-    It updates an ordinary output, so a saved notebook keeps it.
-    """
-
-    def __init__(self, title: str = "Reward while training") -> None:
-        self.title = title
-        self.rewards: dict[float, float] = {}
-        self.losses: dict[float, float] = {}
-        self._output: Any = None
-        self._drawn_at = 0.0
-
-    def __enter__(self) -> "LivePlot":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._draw()
-
-    def __call__(self, metrics: dict[str, Any]) -> None:
-        if metrics["reward"] is None:  # as in SFT, which samples nothing
-            self.losses[metrics["step"]] = metrics["loss"]
-        else:
-            self.rewards[metrics["step"]] = metrics["reward"]
-        if time.monotonic() - self._drawn_at >= 1:
-            self._draw()
-
-    def _draw(self) -> None:
-        if self.rewards:
-            drawn = lines({"reward": self.rewards}, self.title, "training step", LABELS["reward"])
-        elif self.losses:
-            drawn = lines({"loss": self.losses}, "Loss while training", "training step", "loss")
-        else:
-            return
-        if self._output is None:
-            self._output = display(bundle(drawn), raw=True, display_id=True)
-        else:
-            self._output.update(bundle(drawn), raw=True)
-        self._drawn_at = time.monotonic()

@@ -48,9 +48,13 @@ def kl_estimators(logp, reference_logp):
 
 
 def sample_responses(model, prompts, max_tokens, end):
-    how = {"do_sample": True, "top_k": 0, "eos_token_id": end, "max_new_tokens": max_tokens}
-    tokens = model.generate(prompts, attention_mask=torch.ones_like(prompts), **how)
-    return tokens[:, prompts.shape[1] :]
+    written, cache, newest = [], None, prompts
+    with torch.no_grad():
+        for _ in range(max_tokens):
+            output = model(newest, past_key_values=cache, use_cache=True)
+            newest = torch.distributions.Categorical(logits=output.logits[:, -1:]).sample()
+            written, cache = [*written, newest], output.past_key_values
+    return torch.hstack(written)
 
 
 def response_mask(responses, end):
@@ -87,7 +91,7 @@ def batch_loss(model, prompts, responses, rewards, end):
 
 def train_grpo(model, prompts, verify, end):
     optimiser = torch.optim.AdamW(model.parameters(), 5e-4)
-    for step in range(32):
+    for step in range(48):
         rows = [row for row in range(8 * step, 8 * step + 8) for _ in range(8)]
         responses = sample_responses(model, prompts[rows], 19, end)
         rewards = torch.tensor([*map(verify, rows, responses.tolist())]).view(8, 8)
@@ -255,3 +259,123 @@ def risk_ratio(share, base_rate, prevalence):
         return 1 / (1 + math.exp(-math.log(likelihood_ratio * prevalence / (1 - prevalence))))
 
     return posterior(share / base_rate) / posterior((1 - share) / (1 - base_rate))
+
+
+def token_rewards(rewards, mask):
+    return (mask - functional.pad(mask[:, 1:], (0, 1))) * rewards[:, None]
+
+
+def state_values(value_model, prompts, responses):
+    return value_model(torch.hstack([prompts, responses[:, :-1]]))[:, -responses.shape[1] :]
+
+
+def td_errors(paid, values, mask, gamma):
+    errors = paid - values * mask
+    errors[:, :-1] += gamma * (values * mask)[:, 1:]
+    return errors
+
+
+def gae_advantages(errors, gamma, lam):
+    places = torch.arange(errors.shape[1])
+    return errors @ ((gamma * lam) ** (places[:, None] - places).clamp(min=0)).tril()
+
+
+def whitened(advantages, mask):
+    centred = (advantages - (advantages * mask).sum() / mask.sum()) * mask
+    return centred / (centred.square().sum() / (mask.sum() - 1)).sqrt()
+
+
+def ppo_loss(logp, old_logp, advantages, values, targets, mask, epsilon):
+    real = mask.bool()
+    ratio, advantages = (logp - old_logp).exp()[real], advantages[real]
+    limited = ratio.clamp(max=1 + epsilon).where(advantages > 0, ratio.clamp(min=1 - epsilon))
+    return functional.mse_loss(values[real], targets[real]) / 2 - (limited * advantages).mean()
+
+
+def train_ppo(model, prompts, verify, end):
+    """Its value model is a table, with a value for each position."""
+    table = torch.zeros(19, requires_grad=True)
+    rates = [{"params": model.parameters()}, {"params": [table], "lr": 0.03}]
+    optimiser = torch.optim.Adam(rates, 5e-4)
+    for _ in range(56):
+        rows = torch.randperm(len(prompts))[:64]
+        responses = sample_responses(model, prompts[rows], 19, end)
+        mask, values = response_mask(responses, end).float(), table.expand(64, -1)
+        paid = token_rewards(torch.tensor([*map(verify, rows, responses.tolist())]), mask)
+        gains = gae_advantages(td_errors(paid, values.detach(), mask, 1), 1, 1)
+        logp, targets = response_logprobs(model, prompts[rows], responses), gains + values.detach()
+        ppo_loss(logp, logp.detach(), whitened(gains, mask), values, targets, mask, 0.2).backward()
+        optimiser.step()
+        optimiser.zero_grad()
+
+
+def read_call(reply):
+    import json
+
+    inner = reply.removeprefix("<tool_call>").removesuffix("</tool_call>")
+    try:
+        name, arguments = (json.loads(inner)[key] for key in ("name", "arguments"))
+    except (ValueError, KeyError, TypeError):
+        return None
+    is_framed = reply == f"<tool_call>{inner}</tool_call>"
+    is_typed = isinstance(name, str) and isinstance(arguments, dict)
+    return [name, arguments] if is_framed and is_typed else None
+
+
+def call_tool(name, arguments, tools):
+    if name not in tools:
+        return "error: no such tool"
+    try:
+        return f"{tools[name](**arguments)}"
+    except (TypeError, KeyError):
+        return "error"
+
+
+def run_episode(write, respond, prompt, max_turns):
+    pairs, rewards, seen = [(token, False) for token in prompt], [], []
+    while seen is not None and len(rewards) < max_turns:
+        reply = write([token for token, _ in pairs])
+        seen, reward = respond(reply)
+        pairs += [(token, True) for token in reply] + [(token, False) for token in seen or ()]
+        rewards.append(reward)
+    return [token for token, _ in pairs], [chosen for _, chosen in pairs], sum(rewards)
+
+
+def pad_episodes(rows, masks):
+    def padded(lists, value):
+        return torch.nn.utils.rnn.pad_sequence([*map(torch.tensor, lists)], True, value)
+
+    return padded(rows, 1), padded(masks, 0)
+
+
+def episode_loss(model, tokens, mask, advantages):
+    labels = tokens.where(mask > 0, -100)
+    losses = [model(x[None], labels=y[None]).loss for x, y in zip(tokens, labels, strict=True)]
+    return torch.stack(losses) @ advantages / len(tokens)
+
+
+def train_agent(model, prompts, respond, end):
+    """It samples each turn in a batch, and takes the whole batch's mean as its baseline."""
+    optimiser = torch.optim.Adam(model.parameters(), 4e-4)
+    for _ in range(24):
+        chosen = torch.randperm(len(prompts))[:32].tolist()
+        rows, rewards = prompts[chosen].tolist(), torch.zeros(32)
+        masks, waiting = [[0] * len(row) for row in rows], range(32)
+        for _ in range(2):
+            still = []
+            lengths = {n: len(rows[n]) for n in waiting}
+            for length in set(lengths.values()):
+                numbers = [n for n in waiting if lengths[n] == length]
+                replies = sample_responses(model, torch.tensor([rows[n] for n in numbers]), 8, end)
+                for n, reply, kept in zip(
+                    numbers, replies, response_mask(replies, end), strict=True
+                ):
+                    reply = reply[kept].tolist()
+                    seen, rewards[n] = respond(chosen[n], reply)
+                    rows[n] += reply + (seen or [])
+                    masks[n] += [1] * len(reply) + [0] * len(seen or [])
+                    still += [n] if seen else []
+            waiting = still
+        episode_loss(model, *pad_episodes(rows, masks), rewards - rewards.mean()).backward()
+        optimiser.step()
+        optimiser.zero_grad()

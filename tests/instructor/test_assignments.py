@@ -7,10 +7,11 @@ import pytest
 import torch
 
 import rlworkbench as rw
-from rlworkbench.course.checks import assess
+from rlworkbench.course.checks import assess, check, passed
 from rlworkbench.course.launch import MATERIAL
 from rlworkbench.course.probes import observe
 from rlworkbench.course.stages import JUDGES, inputs_for
+from rlworkbench.tasks import market
 from rlworkbench_instructor.keys.mistakes import MISTAKES
 from rlworkbench_instructor.keys.results import fault_in, solution
 from rlworkbench_instructor.keys.warm_ups import WARM_UPS
@@ -92,7 +93,8 @@ def test_each_known_mistake_is_named_and_other_ways_pass_for_any_cohort(stage):
         inputs = inputs_for(stage, seed)
         assert fault_in(stage, observe(stage, other, inputs), seed) == ""
         for old, new, hint in MISTAKES[stage]:
-            assert fault_in(stage, observe(stage, solution(stage, old, new), inputs), seed) == hint
+            result = observe(stage, solution(stage, old, new), inputs)
+            assert fault_in(stage, result, seed).startswith(hint), new
 
 
 @pytest.mark.parametrize(
@@ -101,7 +103,13 @@ def test_each_known_mistake_is_named_and_other_ways_pass_for_any_cohort(stage):
         ("sample_responses", "return responses", "return tokens", "start with the prompt"),
         ("sample_responses", "torch.multinomial(probabilities, 1)", "probabilities.argmax(-1, True)", "the same"),
         ("sample_responses", "logits[:, -1].softmax", "logits[:, -1].div(0.7).softmax", "temperature 1"),
-        ("train_grpo", "2048 // 64", "0", "No weight moved"),
+        ("sample_responses", "any(-1).all()", "any()", "until every row has ended"),
+        ("sample_responses", "softmax(-1)\n        tokens", "softmax(0)\n        tokens", "vocabulary's axis"),
+        ("sample_responses", "tokens = prompts\n", "tokens = model.generate(prompts)\n", "without model.generate"),
+        ("sample_responses", "return responses", "responses", "end in a return"),
+        ("exact_gradient", "return pi * (rewards - expected)", "pi", "end in a return"),
+        ("normalised_advantages", "+ 1e-4)", "+ 1e-4)[..., None]", "has the shape [4, 4, 4]"),
+        ("train_grpo", "3072 // 64", "0", "No weight moved"),
         ("train_grpo", "batch_loss(model, prompts[chosen], responses, rewards,", "batch_loss(model, prompts[chosen], responses, -rewards,", "sign"),
         ("train_sdpo", "3072 // 48", "2", "learned nothing"),
         ("best_paid", "{999}", "{12}", "earns as much"),
@@ -113,18 +121,38 @@ def test_each_known_mistake_is_named_and_other_ways_pass_for_any_cohort(stage):
     ],
 )  # fmt: skip
 def test_a_judged_stage_names_what_is_wrong(stage, old, new, named):
-    passed, message = assess(stage, solution(stage, old, new))
-    assert passed is False and named in message
+    holds, message = assess(stage, solution(stage, old, new))
+    assert holds is False and named in message
 
 
 def test_training_is_held_to_its_budget_and_never_sees_the_answers():
     def greedy(model, prompts, verify, end):
-        for _ in range(2049):
+        for _ in range(3073):
             verify(0, [end])
 
-    assert "budget is 2,048" in assess("train_grpo", greedy)[1]
+    assert "budget is 3,072" in assess("train_grpo", greedy)[1]
     inputs = inputs_for("train_grpo", 0)
     assert "key" not in inputs and not any(p in inputs["prompts"] for p in inputs["test_prompts"])
+
+
+@pytest.mark.parametrize("stage", ["train_grpo", "train_sdpo", "train_ppo"])
+def test_the_markets_own_receipts_fail_a_training_stage(stage):
+    chat = rw.load_policy("pocket", device="cpu").chat
+    for seed in (0, 1, 2028):
+        asked = [
+            rw.Problem(chat.decode(ids), "") for ids in inputs_for(stage, seed)["test_prompts"]
+        ]
+        baskets = [market.basket(*market.goods_in(problem)) for problem in asked]
+        stored = [[*chat.written(basket, basket.solution).response_ids] for basket in baskets]
+        result = {"samples": 0, "moved": True, "responses": stored}
+        assert "Held-out accuracy is 0." in fault_in(stage, result, seed)
+
+
+def test_an_experiment_waits_until_its_stage_passes():
+    check("exact_gradient", solution("exact_gradient"))
+    assert passed("exact_gradient") and not passed("exact_gradient", "never checked")
+    check("exact_gradient", lambda logits, rewards: None)
+    assert not passed("exact_gradient")
 
 
 def test_the_masters_grpo_has_the_packages_gradient():

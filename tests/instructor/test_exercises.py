@@ -10,7 +10,7 @@ from rlworkbench.course.checks import LETTERS, assess, cases_for
 from rlworkbench.course.launch import MATERIAL
 from rlworkbench_instructor.keys.varied import INPUTS, varied_inputs
 from rlworkbench_instructor.keys.warm_ups import WARM_UPS
-from rlworkbench_instructor.masters import student_version, warm_ups
+from rlworkbench_instructor.masters import student_place, student_version, warm_ups
 
 
 def functions_checked_in(path):
@@ -24,9 +24,7 @@ def functions_checked_in(path):
 
 @pytest.mark.parametrize("lesson", warm_ups(), ids=lambda path: path.stem)
 def test_student_notebooks_are_their_masters_with_blanks(lesson):
-    student, master = (
-        MATERIAL / folder / lesson.name for folder in ("exercises", "exercises/solutions")
-    )
+    student, master = MATERIAL / "exercises" / student_place(lesson, lesson.parent), lesson
     assert nbformat.read(student, 4) == student_version(nbformat.read(master, 4), ""), (
         "run: make exercises"
     )
@@ -76,7 +74,7 @@ def test_a_misspelt_marker_does_not_leak_a_solution():
 def test_an_answer_typed_into_an_exercise_is_never_blanked(rlwb, tmp_path):
     command = ["exercises", MATERIAL / "exercises/solutions", tmp_path]
     assert rlwb(*command)[0] == rlwb(*command)[0] == 0
-    mine = tmp_path / warm_ups()[0].name
+    mine = tmp_path / "00_exercises_watch_a_model_learn.ipynb"
     mine.write_text(answered := mine.read_text().replace("raise NotImplementedError", "return 1"))
     status, _, said = rlwb(*command)
     assert status == 2 and mine.name in said and mine.read_text() == answered

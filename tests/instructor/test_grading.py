@@ -17,6 +17,7 @@ from rlworkbench_instructor.marking.submissions import find_hand_ins
 
 EXERCISES = launch.MATERIAL / "exercises"
 MASTER = EXERCISES / "solutions/00_watch_a_model_learn.ipynb"
+BLANK = "00_exercises_watch_a_model_learn.ipynb"
 
 
 @pytest.fixture(autouse=True)
@@ -43,7 +44,7 @@ def marks(rlwb, *arguments):
 def test_solutions_get_full_marks_and_blanks_get_none(rlwb):
     shutil.copytree(EXERCISES, "warm-ups", ignore=shutil.ignore_patterns("assignments", "runs"))
     solved, blank = marks(rlwb, "warm-ups/solutions"), marks(rlwb, "warm-ups")
-    assert solved.keys() == blank.keys() and len(solved) == len(launch.lessons()) + 1
+    assert len(blank) == len(solved) == len(launch.lessons()) + 1
     assert all(row["score"] == row["max_score"] >= 3 for row in solved.values())
     assert sum(row["max_score"] for row in blank.values()) >= 45
     assert {m["reason"] for row in blank.values() for m in row["exercises"]} == {"Not attempted."}
@@ -243,7 +244,7 @@ def test_platforms_downloads_are_read_zipped_or_not(tmp_path, files, students):
 def test_names_stay_text_the_last_attempt_counts_and_nothing_is_replaced(rlwb, tmp_path):
     for name in ("=1+1", "007", 'é, "x"'):
         hand_in(tmp_path / "class" / name / "work-10.ipynb")
-        shutil.copy(EXERCISES / MASTER.name, tmp_path / "class" / name / "work-9.ipynb")
+        shutil.copy(EXERCISES / BLANK, tmp_path / "class" / name / "work-9.ipynb")
     marks(rlwb, "class"), marks(rlwb, "class", "--lesson", "0", "--lesson", "1")
     for folder, most in [("grades", "3"), ("grades-2", "6")]:
         with (tmp_path / folder / "grades.csv").open(encoding="utf-8-sig") as file:
@@ -258,13 +259,16 @@ def test_a_release_has_no_solutions_and_its_own_inputs(rlwb, tmp_path):
     for cohort in (1, 2):
         assert rlwb("release", "--out", f"c{cohort}", "--cohort", cohort)[0] == 0
         shutil.rmtree(f"c{cohort}/exercises/assignments")  # they have tests of their own
+        for same_for_all in ("docs/map.ipynb", "notebooks/worked_project.ipynb"):
+            (tmp_path / f"c{cohort}" / same_for_all).unlink()
     texts = {p.relative_to(tmp_path).as_posix(): p.read_text() for p in tmp_path.rglob("*.ipynb")}
     assert len(texts) == 2 * (2 * len(launch.lessons()) + 1)
     assert not any("SOLUTION" in text or "statuses.count" in text for text in texts.values())
+    assert not any("output_type" in text for text in texts.values())
     assert all(texts[name] != texts[f"c2{name[2:]}"] for name in texts if name.startswith("c1"))
     assert "seed = 2" in texts[f"c2/notebooks/{MASTER.name}"]
     given, result = re.search(
-        r"basket_chance\((.*?)\)` should give `(.*?)`", texts[f"c1/exercises/{MASTER.name}"]
+        r"basket_chance\((.*?)\)` should give `(.*?)`", texts[f"c1/exercises/{BLANK}"]
     ).groups()
     a, b, c = eval(given)
     assert float(result) == pytest.approx(a * b * c, abs=1e-4)

@@ -33,4 +33,5 @@ def test_each_stage_is_either_compared_or_judged():
 def test_a_check_passes_the_master_and_names_each_known_mistake(stage):
     assert checks.assess(stage, solution(stage)) == (True, "This stage passes.")
     for old, new, hint in MISTAKES[stage]:
-        assert checks.assess(stage, solution(stage, old, new)) == (False, hint)
+        holds, message = checks.assess(stage, solution(stage, old, new))
+        assert holds is False and message.startswith(f"{hint} Expected shape: "), new

@@ -102,7 +102,7 @@ def page(lab):
         page = browser.new_page(viewport={"width": 1300, "height": 3600})
         page.goto(f"{lab}/?token=t")
         title = page.locator(".jp-Notebook h1").first
-        expect(title).to_contain_text("Watch a language model learn")
+        expect(title).to_contain_text("A map of the course")
         yield page
 
 

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 import rlworkbench as rw
 from rlworkbench import RepromptTemplate, train
-from rlworkbench.course.launch import MATERIAL, lessons
+from rlworkbench.course.launch import MATERIAL, lessons, readings
 from rlworkbench.course.lesson import start_lesson
 
 each_lesson = pytest.mark.parametrize("lesson", lessons(), ids=lambda path: path.stem)
@@ -131,8 +131,7 @@ def test_the_full_size_cell_trains_a_small_model(lesson, tmp_path, request):
     assert namespace["full_run"].metrics["tokens_trained"].sum() > 0
 
 
-def test_committed_notebooks_carry_no_outputs():
-    for path in [*lessons(), *(MATERIAL / "exercises").rglob("*.ipynb")]:
-        notebook = nbformat.read(path, 4)
-        assert "widgets" not in notebook.metadata and notebook.metadata.kernelspec.name == "python3"
-        assert not any(cell.get("outputs") for cell in notebook.cells), path
+@pytest.mark.slow
+def test_the_worked_project(rlwb, tmp_path):
+    status, result, _ = rlwb("run", readings()[-1], "--out", tmp_path, "--json")
+    assert (status, len(result["notebooks"][0]["claims"])) == (0, 5)

@@ -125,8 +125,13 @@ def test_typed_evidence_moves_the_chance_once_a_model_is_loaded(model):
     assert explorer.chance.value == pytest.approx(0.7) and "recorded" in explorer.caption.value
     explorer.evidence.value = "It fell."
     assert "press Load" in explorer.caption.value
+    explorer.policy.value = 1
+    assert explorer.evidence.value != "It fell." and "recorded" in explorer.caption.value
+    explorer.policy.value = 0
+    assert explorer.evidence.value == "It fell."
     explorer.children[-2].children[1].click()
     explorer.wait()
+    assert "cannot judge" in explorer.status.text.value
     first = explorer.chance.value
     explorer.evidence.value = "It never fell, and it never will."
     explorer.wait()

@@ -35,6 +35,12 @@ def noise(response):
     return random.random()
 
 
+def test_a_card_that_would_only_emulate_bfloat16_computes_in_float16(monkeypatch):
+    with pretend_cuda(monkeypatch, has_bfloat16=False):
+        policy = rw.load_policy("pocket", device="cuda", dtype="bfloat16", inference=True)
+        assert policy.compute_dtype == torch.float16
+
+
 def test_the_pretend_device_notices_mixing(monkeypatch):
     with pretend_cuda(monkeypatch, has_bfloat16=True):
         there, here = torch.ones(2, device="cuda"), torch.ones(2)

@@ -5,6 +5,13 @@ a student whose function behaves like the result.
 """
 
 _OFF_BY_ONE = "This is off by one. The logits at a position predict the token after it."
+_WRONG_AXIS = (
+    "The softmax is over the wrong axis. It should be over the vocabulary, which is the last."
+)
+_KEEPDIM = "Without keepdim=True, each group's statistic is laid along a row, and meets the other groups' rewards."
+_MAXIMUM = "That takes the more hopeful of the two terms. Take the minimum, and then negate it."
+_EPSILON = "The limits do not follow the argument `epsilon`."
+_NORMALISED = "rewards.mean(-1, keepdim=True)\n    return centred / (rewards.std(-1, keepdim=True)"
 # fmt: off
 MISTAKES = {
     # Assignment 1
@@ -47,6 +54,8 @@ MISTAKES = {
     ],
     "response_logprobs": [
         ("prompts.shape[1] - 1 : -1]", "prompts.shape[1] :]", _OFF_BY_ONE),
+        ("predicting.log_softmax(-1)", "predicting.log_softmax(1)", _WRONG_AXIS),
+        ("predicting.log_softmax(-1)", "predicting.softmax(-1)", "Those are probabilities. Return their logarithms."),
         ("predicting.log_softmax(-1)", "predicting", "Those are logits. Normalise them with log_softmax."),
         ("predicting.log_softmax(-1)", "predicting.log_softmax(-1).detach()", "The values are right, but they have no gradient."),
     ],
@@ -55,11 +64,25 @@ MISTAKES = {
         ("rewards.std(-1, keepdim=True)", "rewards.std()", "Divide by each group's standard deviation, and not the batch's."),
         ("rewards.std(-1, keepdim=True)", "rewards.std(-1, keepdim=True, correction=0)", "Divide the squared deviations by G − 1."),
         (" + 1e-4", "", "A flat group gives 0 / 0."),
+        (" + 1e-4", " + 1e-8", "Add 0.0001 to the standard deviation, as TRL does, and no smaller number."),
+        (_NORMALISED, "rewards.mean()\n    return centred / (rewards.std()", "That normalises over the batch. Each group has its own mean and standard deviation."),
+        (_NORMALISED, "rewards.mean(0, keepdim=True)\n    return centred / (rewards.std(0, keepdim=True)", "That normalises across the groups. A group is a row, so use the last axis."),
+        (_NORMALISED, "rewards.mean(-1)\n    return centred / (rewards.std(-1)", _KEEPDIM),
+        ("rewards.mean(-1, keepdim=True)", "rewards.mean(-1)", _KEEPDIM),
+        ("rewards.std(-1, keepdim=True)", "rewards.std(-1)", _KEEPDIM),
+        ("centred / (rewards.std(-1, keepdim=True) + 1e-4)", "centred", "That is Dr. GRPO's advantage. GRPO also divides by the standard deviation."),
+        ("rewards.std(-1", "rewards.var(-1", "That divides by the variance. Take its square root."),
     ],
     "clipped_objective": [
         ("torch.minimum(ratio * advantages, clipped * advantages)", "(clipped * advantages)", "Clipping alone also frees a token that moved the wrong way. Take the minimum."),
         ("torch.minimum(ratio * advantages, clipped * advantages)", "(torch.minimum(ratio, clipped) * advantages)", "Multiply by the advantage before the minimum: its sign matters."),
         ("-torch.minimum", "torch.minimum", "A loss is minimised, so it needs a minus sign."),
+        ("-torch.minimum", "-torch.maximum", _MAXIMUM),
+        ("1 - epsilon, 1 + epsilon", "0.8, 1.2", _EPSILON),
+        ("ratio.clamp(1 - epsilon, 1 + epsilon)", "ratio", "Nothing is clipped."),
+        ("(logp - old_logp).exp()", "(old_logp - logp).exp()", "The ratio is upside down: it is new over old."),
+        ("(logp - old_logp).exp()", "(logp - old_logp)", "That is the ratio's logarithm. Exponentiate it."),
+        ("((losses * mask).sum(-1) / mask.sum(-1)).mean()", "losses.mean()", "The mask is not used, so the padding is trained on."),
         ("((losses * mask).sum(-1) / mask.sum(-1)).mean()", "(losses * mask).sum() / mask.sum()", "That is DAPO's token-level mean. GRPO averages each response first."),
         ("((losses * mask).sum(-1) / mask.sum(-1)).mean()", "(losses * mask).mean()", "The padding is counted in the denominator."),
     ],
@@ -163,6 +186,75 @@ MISTAKES = {
     "risk_ratio": [
         ("return with_it / without", "return share / base_rate", "That compares the two shares. The question is about the chances of regressing."),
         ("return with_it / without", "return with_it / prevalence", "Compare with the cases that do not look salient, and not with all."),
+    ],
+    # Assignment 7
+    "token_rewards": [
+        ("mask.sum(-1).long() - 1", "-1", "A short response's reward is on its padding. Put it on the response's own last token."),
+        ("return paid", "return rewards[:, None] * mask", "Every token is paid, so a long response earns its reward many times."),
+    ],
+    "state_values": [
+        ("[:, prompts.shape[1] - 1 : -1]\n    ### END", "[:, prompts.shape[1] :]\n    ### END", "Those values have read the token that they judge. A baseline must come from the position before it."),
+        ("value_model(torch.cat([prompts, responses], -1))", "value_model(torch.cat([prompts, responses], -1)).detach()", "The values are right, but they have no gradient."),
+    ],
+    "td_errors": [
+        ("values = values * mask", "values = values * 1", "After a response ends, its value is 0, whatever the network says there."),
+        ("gamma * following", "following", "The discount is not used."),
+        ("gamma * following - values", "gamma * (following - values)", "The discount applies only to the next state's value."),
+        ("gamma * following - values", "values - gamma * following", "The two values are swapped. It is the prediction after the token, minus the one before."),
+        ("torch.nn.functional.pad(values[:, 1:], (0, 1))", "values.roll(-1, -1)", "The last token's next value has wrapped round to the first. It should be 0."),
+    ],
+    "gae_advantages": [
+        ("gamma * lam * later", "lam * later", "Later errors fade by γλ, and not by λ alone."),
+        ("gamma * lam * later", "gamma * later", "Later errors fade by γλ, and not by γ alone."),
+        ("reversed(range(errors.shape[1]))", "range(errors.shape[1])", "That adds up the earlier errors. A token is judged by what follows it."),
+        ("later = errors[:, t] + gamma * lam * later", "later = gamma * lam * (errors[:, t] + later)", "A token's own error does not fade."),
+    ],
+    "whitened": [
+        ("advantages[mask > 0]", "advantages", "The mean and the standard deviation include the padding."),
+        ("advantages[mask > 0]", "advantages * mask", "The padding still counts, as zeros. Leave it out."),
+        ("real.std()", "real.std(correction=0)", "Divide the squared deviations by n − 1."),
+        ("(advantages - real.mean())", "advantages", "The mean is never subtracted."),
+    ],
+    "ppo_loss": [
+        ("0.5 * (values", "(values", "The squared error has the factor ½."),
+        ("(values - targets).square()", "(values.detach() - targets).square()", "The value model gets no gradient."),
+        ("(policy_losses + value_losses)", "(policy_losses - value_losses)", "The value model's error should be added, since both terms are minimised."),
+        ("(policy_losses + value_losses)", "policy_losses", "The value model's term is missing."),
+        ("-torch.minimum", "-torch.maximum", _MAXIMUM),
+        ("-torch.minimum", "torch.minimum", "The policy's term needs a minus sign."),
+        ("1 - epsilon, 1 + epsilon", "0.8, 1.2", _EPSILON),
+        ("* mask).sum() / mask.sum()", "* mask).mean()", "The padding is counted in the denominator."),
+        ("* mask).sum() / mask.sum()", ").mean()", "The mask is not used, so the padding is trained on."),
+        ("* mask).sum() / mask.sum()", "* mask).sum(-1).div(mask.sum(-1)).mean()", "That is GRPO's mean over each response first. Here every token has the same share."),
+    ],
+    # Assignment 8
+    "read_call": [
+        ("re.fullmatch(", "re.search(", "Text before or after the call is accepted. Match the whole reply."),
+        ("re.fullmatch(", "re.match(", "Text after the call is accepted. Match the whole reply."),
+        ("dict(arguments)}", "arguments}", "Arguments that are not a dictionary are accepted."),
+        ("str(name)", "name", "A name that is not a string is accepted."),
+    ],
+    "call_tool": [
+        ("str(tools[name](**arguments))", "tools[name](**arguments)", "An observation is text. Convert the tool's result."),
+        ("(**arguments)", "(*arguments.values())", "Pass the arguments by name. A model may write them in any order, or misname one."),
+    ],
+    "run_episode": [
+        ("[0] * len(observation)", "[1] * len(observation)", "The observations have mask 1, so the model would be trained to predict its tools."),
+        ("[0] * len(prompt)", "[1] * len(prompt)", "The prompt has mask 1, but the model did not choose it."),
+        ("total += reward", "total = reward", "Only the last turn's reward is kept. Add them up."),
+        ("write(tokens)", "write(prompt)", "Each turn reads only the prompt. It should read the whole episode so far."),
+        ("range(max_turns)", "range(max_turns + 1)", "It plays more than max_turns turns."),
+    ],
+    "pad_episodes": [
+        ("mask + [0] * (width - len(mask))", "mask + [1] * (width - len(mask))", "The padding has mask 1."),
+        ("row + [0] * (width - len(row))", "[0] * (width - len(row)) + row", "The tokens are padded on the left. Pad on the right, where no real token reads the padding."),
+    ],
+    "episode_loss": [
+        ("trained = mask[:, 1:]", "trained = mask[:, :-1]", "The mask is off by one. It belongs to the token that is predicted, and not to the position that predicts it."),
+        ("trained = mask[:, 1:]", "trained = torch.ones_like(mask[:, 1:])", "The mask is not used, so the prompt and the observations are trained on."),
+        ("logits[:, :-1]", "logits[:, 1:]", _OFF_BY_ONE),
+        ("/ trained.sum(-1)", "/ trained.shape[-1]", "Divide by the number of tokens that the model chose, and not by the episode's length."),
+        (" / trained.sum(-1)", "", "That is a sum over each episode's tokens. GRPO takes their mean."),
     ],
 }
 # fmt: on

@@ -11,6 +11,7 @@ from rlworkbench.core.errors import UserError
 from rlworkbench.core.store import write_text
 from rlworkbench.course import checks, stages
 from rlworkbench.course.definitions import Cells, Definitions
+from rlworkbench.course.differences import same, stage_fault
 from rlworkbench.course.probes import observe
 from rlworkbench_instructor.answers import program_for
 from rlworkbench_instructor.keys.mistakes import MISTAKES
@@ -56,9 +57,9 @@ def fault_in(stage: str, result: Any, seed: int) -> str:
     if stage in stages.JUDGES:
         return stages.judge(stage, result, seed)
     expected = _result_of(stage, seed)
-    if checks.same(result, expected):
+    if same(result, expected):
         return ""
-    return checks.stage_case(expected, _mistaken_results(stage, seed)).hint_for(result)
+    return stage_fault(result, expected, _mistaken_results(stage, seed))
 
 
 def stored_checks() -> dict[str, Any]:

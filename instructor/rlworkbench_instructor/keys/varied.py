@@ -58,6 +58,12 @@ INPUTS: dict[str, Callable[[Random], tuple[Any, ...]]] = {
     "token_level_loss": lambda r: (_ragged(r),),
     "overlong": lambda r: (r.randint(60, 100), 100, r.randint(20, 50)),
     "pass_at_k": lambda r: (r.randint(10, 20), r.randint(1, 5), r.randint(2, 5)),
+    "choice_chance": lambda r: tuple(_signed(r, 2)),
+    "tilted": lambda r: (_distribution(r), _signed(r, 5), r.choice([0.3, 0.5, 2])),
+    "pair_loss": lambda r: (
+        *([tuple(_shares(r, 2)) for _ in range(length)] for length in r.sample(range(1, 5), 2)),
+        r.choice([0.1, 0.5]),
+    ),
     "lora_parameters": lambda r: (
         [(8 * n, 16 * m) for n, m in (_whole(r, 2), _whole(r, 2))],
         r.randint(2, 16),

@@ -194,6 +194,44 @@ WARM_UPS: dict[str, list[Case]] = {
         Case((4, 3, 2), 1),
         Case((4, 0, 2), 0),
     ],
+    # Lesson 03b
+    "choice_chance": [
+        Case(
+            (3, 1),
+            0.8808,
+            [
+                (0.1192, "That is the chance that the second is chosen."),
+                (0.75, "The odds are the exponentials of the rewards, and not the rewards."),
+                (0.1269, "That is the loss. Return the probability."),
+            ],
+        ),
+        Case((-5, -5), 0.5),
+    ],
+    "tilted": [
+        Case(
+            ([0.8, 0.2], [0, 1], 0.5),
+            [0.3512, 0.6488],
+            [
+                ([0.7081, 0.2919], "A larger β holds the policy closer, so divide by it."),
+                ([0.1192, 0.8808], "The reference's probabilities are not used."),
+                ([0.8, 1.4778], "Divide by Z, so that they add up to 1."),
+            ],
+        ),
+        Case(([0.5, 0.3, 0.2], [2, 2, 2], 1), [0.5, 0.3, 0.2]),
+    ],
+    "pair_loss": [
+        Case(
+            ([(0.4, 0.2), (0.9, 0.6)], [(0.1, 0.2)], 0.5),
+            0.3423,
+            [
+                (0.43, "A response's log-probability is its tokens' sum, not their mean."),
+                (0.1542, "β is not used."),
+                (1.2382, "The chosen and the rejected response are swapped."),
+                (0.4233, "The reference's probabilities are not used."),
+            ],
+        ),
+        Case(([(0.3, 0.3)], [(0.5, 0.5)], 0.1), 0.6931),
+    ],
     # Lesson 04
     "lora_parameters": [
         Case(

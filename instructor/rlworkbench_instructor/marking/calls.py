@@ -62,8 +62,9 @@ def probe(program: str, stage: str, inputs: dict[str, Any], trains: bool) -> Ret
 
 
 def _stand_in(package: Path) -> None:
-    """All that an answer finds under the name rlworkbench: the pocket model, and the probes."""
-    shutil.copytree(pocket.FOLDER, package / "pocket" / pocket.FOLDER.name)
+    """All that an answer finds under the name rlworkbench: two pocket models, and the probes."""
+    for model in (pocket.FOLDER, pocket.FOLDERS["pocket-agent"]):
+        shutil.copytree(model, package / "pocket" / model.name)
     shutil.copy(pocket.__file__, package / "pocket")
     shutil.copy(_PROBES, package)
     (package / "__init__.py").touch()

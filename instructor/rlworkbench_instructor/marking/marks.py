@@ -3,7 +3,7 @@
 import tempfile
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from joblib import Parallel, delayed
@@ -12,13 +12,18 @@ from rlworkbench.core.errors import UserError
 from rlworkbench.core.sandbox.programs import require_sandbox
 from rlworkbench.course.checks import Case, call_text, mistake
 from rlworkbench.course.definitions import Cells
+from rlworkbench.course.notebook_files import read_notebook
 from rlworkbench_instructor.answers import candidates, is_blank, last_literal, why_undefined
 from rlworkbench_instructor.marking.calls import Returned, call, probe
 from rlworkbench_instructor.marking.sheets import Sheet, sheet_of, sheets
-from rlworkbench_instructor.marking.submissions import HandIn, find_hand_ins, read_cells
+from rlworkbench_instructor.marking.submissions import (
+    HandIn,
+    find_hand_ins,
+    one_hand_in,
+    read_cells,
+)
+from rlworkbench_instructor.marking.written import Question, questions_in
 from rlworkbench_instructor.masters import find_masters
-
-TRAINING_STAGES = ("train_grpo", "train_sdpo")
 
 
 @dataclass(frozen=True)
@@ -37,13 +42,17 @@ class Submission:
     notes: list[str] = field(default_factory=list)
     marks: list[Mark] = field(default_factory=list)
     cohort: int = 0
+    answers: dict[str, list[Question]] = field(default_factory=dict)  # as written, by sheet
+    questions: list[tuple[str, Question]] = field(default_factory=list)  # owed, with their sheets
 
     @property
     def score(self) -> int:
         return sum(mark.passed for mark in self.marks)
 
 
-def grade(path: Path, lessons: Sequence[str] = (), cohort: int | None = None) -> list[Submission]:
+def grade(
+    path: Path, lessons: Sequence[str] = (), cohort: int | None = None, one_student: bool = False
+) -> list[Submission]:
     """With no `lessons`, a student owes those that they sent, or else the class's commonest.
 
     With no `cohort`, each is marked on the one that their notebook names, as their check was.
@@ -52,12 +61,17 @@ def grade(path: Path, lessons: Sequence[str] = (), cohort: int | None = None) ->
     known = sheets()
     asked = [master.stem for master in find_masters(lessons)] if lessons else []
     with tempfile.TemporaryDirectory() as scratch:
-        hand_ins = find_hand_ins(path, Path(scratch))
+        hand_ins = (one_hand_in if one_student else find_hand_ins)(path, Path(scratch))
         students = [_read(name, hand_in, known) for name, hand_in in hand_ins.items()]
     for student in students:
         _choose_cohort(student, cohort)
     usual = [name for name, _ in Counter(n for s in students for n in s.notebooks).most_common(1)]
     owed = [(s, known[name]) for s in students for name in asked or sorted(s.notebooks) or usual]
+    for student, sheet in owed:
+        answers = {q.number: q.answer for q in student.answers.get(sheet.name, ())}
+        student.questions += [
+            (sheet.name, replace(q, answer=answers.get(q.number, ""))) for q in sheet.questions
+        ]
     jobs = [(student, sheet, exercise) for student, sheet in owed for exercise in sheet.exercises]
     needed = {(name, s.cohort): sheet for s, sheet, name in jobs if not sheet.has_stages}
     with Parallel(-1, prefer="threads") as pool:
@@ -111,6 +125,8 @@ def _read(name: str, hand_in: HandIn, known: dict[str, Sheet]) -> Submission:
                 continue
             student.notes.append(f"There are several notebooks for {sheet}: {path.name} is marked.")
         student.notebooks[sheet] = Cells(cells, counts)
+        if path in hand_in.notebooks:
+            student.answers[sheet] = questions_in(read_notebook(path).get("cells") or ())
     return student
 
 
@@ -156,10 +172,9 @@ def _try_cases(program: str, exercise: str, cases: Sequence[Case]) -> tuple[Retu
 
 
 def _try_stage(program: str, stage: str, cohort: int) -> tuple[Returned, str]:
-    """On the cohort's own inputs. Training has luck in it, so it keeps the notebook's seed."""
+    """On the cohort's own inputs and prices, which are never those of the notebook's check."""
     from rlworkbench_instructor.keys.results import fault_in, inputs_for  # these need torch
 
-    trains = stage in TRAINING_STAGES
-    seed = 0 if trains else cohort + 1
-    returned = probe(program, stage, inputs_for(stage, seed), trains)
+    seed = cohort + 1
+    returned = probe(program, stage, inputs_for(stage, seed), stage.startswith("train_"))
     return returned, returned.failure or fault_in(stage, returned.values[0], seed)

@@ -10,9 +10,11 @@ from rlworkbench.core.errors import UserError
 from rlworkbench.core.sandbox.programs import own_code
 from rlworkbench.course.checks import Case, cases_for
 from rlworkbench.course.definitions import Cells, Definitions
+from rlworkbench.course.notebook_files import read_notebook
 from rlworkbench_instructor.answers import program_for
 from rlworkbench_instructor.keys.varied import varied_inputs
 from rlworkbench_instructor.marking.calls import call
+from rlworkbench_instructor.marking.written import Question, questions_in
 from rlworkbench_instructor.masters import code_of, find_masters
 
 CHECKED = re.compile(r"""^check\(["'](\w+)""", re.M)
@@ -25,6 +27,7 @@ class Sheet:
     exercises: list[str]
     solutions: Definitions
     has_stages: bool  # it is an assignment, whose functions are called by probes
+    questions: list[Question]  # for a person to mark
 
     def varied(self, exercise: str, cohort: int, count: int = VARIED_CASES) -> list[Case]:
         """The cohort's own cases, answered by the instructor's solution."""
@@ -50,6 +53,7 @@ def sheets() -> dict[str, Sheet]:
             exercises=CHECKED.findall("\n".join(code)),
             solutions=Definitions(Cells(code).from_the_top),
             has_stages=master.parent.name == "assignments",
+            questions=questions_in(read_notebook(master).cells),
         )
     return known
 
@@ -58,5 +62,7 @@ def sheet_of(path: Path, cells: Sequence[str], known: dict[str, Sheet]) -> str |
     """By the exercises that it mentions, since students rename files. Otherwise by its name."""
     named = set(re.findall(r"""(?:\bdef +|\bcheck\(["'])(\w+)""", "\n".join(cells)))
     counts = +Counter({name: len(named & {*sheet.exercises}) for name, sheet in known.items()})
-    by_name = next((name for name in known if name in path.stem.lower()), None)
+    by_name = next(
+        (name for name in known if name in path.stem.lower().replace("_exercises_", "_")), None
+    )
     return counts.most_common(1)[0][0] if counts else by_name

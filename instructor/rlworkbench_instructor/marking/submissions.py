@@ -64,6 +64,14 @@ def find_hand_ins(path: Path, scratch: Path) -> dict[str, HandIn]:
     return hand_ins
 
 
+def one_hand_in(folder: Path, scratch: Path) -> dict[str, HandIn]:
+    """Everything in the folder is one student's."""
+    if not folder.is_dir():
+        raise UserError(f"{folder} should be the folder of one student's files.")
+    _collect([*_files(folder)], hand_in := HandIn(), _Unpacker(scratch))
+    return {folder.name: hand_in}
+
+
 def read_cells(path: Path) -> tuple[list[str], list[int | None]]:
     """The code cells of a notebook or of its export to Python, and their execution counts."""
     if _is_export(path):
