@@ -19,7 +19,7 @@ from rlworkbench.core.errors import one_line, unknown
 from rlworkbench.core.store import read_json
 from rlworkbench.course.claims import note
 from rlworkbench.course.definitions import Cells
-from rlworkbench.course.differences import expected_shape, same, stage_fault
+from rlworkbench.course.differences import same, stage_fault
 
 VERSION = 1
 STORED = Path(__file__).with_name("checks.json")  # written by `rlwb store-checks`
@@ -107,7 +107,7 @@ def _assess_stage(stage: str, function: Callable[..., Any]) -> tuple[bool | None
     except NotImplementedError:
         return None, _UNWRITTEN
     except (Exception, SystemExit) as error:
-        shape = "" if stage in JUDGES else expected_shape(key["expected"])
+        shape = "" if stage in JUDGES else key["shape"]
         return False, f"Trying it raised {one_line(error).rstrip('.')}. {shape}".strip()
     fault = judge(stage, result, seed=0) if stage in JUDGES else stage_fault(result, **key)
     return not fault, fault or "This stage passes."

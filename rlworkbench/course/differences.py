@@ -22,18 +22,12 @@ def same(result: Any, expected: Any) -> bool:
     return isinstance(result, type(expected)) and result == expected
 
 
-def stage_fault(result: Any, expected: Any, mistakes: Sequence[tuple[Any, str]]) -> str:
+def stage_fault(result: Any, expected: Any, mistakes: Sequence[tuple[Any, str]], shape: str) -> str:
     """What to say of a stage's result: nothing, a known mistake's hint, or how it differs."""
     if same(result, expected):
         return ""
     known = next((hint for wrong, hint in mistakes if same(result, wrong)), "")
-    return f"{known or _difference(result, expected, 'result')} {expected_shape(expected)}"
-
-
-def expected_shape(expected: Any) -> str:
-    parts = expected if isinstance(expected, dict) else {"result": expected}
-    shapes = (f"{part} {_shape(value) or 'a single value'}" for part, value in parts.items())
-    return f"Expected shape: {', '.join(shapes)}."
+    return f"{known or _difference(result, expected, 'result')} {shape}"
 
 
 def _difference(result: Any, expected: Any, name: str) -> str:
@@ -64,9 +58,10 @@ def _difference(result: Any, expected: Any, name: str) -> str:
         if len(set(right)) > 2 and same([value + shift for value in ours], right):
             return f"Its {name} is off by a constant. Is a term missing, or is there one too many?"
     wrong = sum(not same(*pair) for pair in zip(ours, right, strict=False))
+    places = f" in {wrong} of {len(right)} places" if len(right) > 1 else ""
     return (
-        f"Its {name} is wrong in {wrong} of {len(right)} places, in no way that we have a name "
-        "for. Check that the earlier stages pass, and work a small case on paper."
+        f"Its {name} is wrong{places}, in no way that we have a name for. Check that the earlier "
+        "stages pass, and work a small case on paper."
     )
 
 

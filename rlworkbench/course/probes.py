@@ -212,7 +212,7 @@ def aligned_logprobs(function: Function, inputs: Inputs) -> Any:
     if logp.shape[:-1] != responses.shape:
         raise ValueError(f"its shape is {list(logp.shape)}, and not [sample, token, vocabulary]")
     chosen = logp.gather(-1, responses[..., None])[:, :9, 0]
-    return {"result at nine tokens": chosen, "gradient flag": logp.requires_grad}
+    return {"result": chosen, "gradient flag": logp.requires_grad}
 
 
 def reverse_kl(function: Function, inputs: Inputs) -> Any:
@@ -302,7 +302,7 @@ def response_entropy(function: Function, inputs: Inputs) -> Any:
 
 
 def spearman(function: Function, inputs: Inputs) -> Any:
-    scores, values = torch.randn(12).exp(), torch.randperm(12) // 3 * 0.25
+    scores, values = torch.randn(12).exp(), torch.randperm(12).clamp(max=6) // 2 * 0.25
     return function(scores, values)
 
 
@@ -428,10 +428,11 @@ def run_episode(function: Function, inputs: Inputs) -> Any:
             turn = next(turns)
             return (None, 1.0) if turn == answers_at else ([100 + turn, reply[0]], -0.1)
 
-        return [*function(write, respond, torch.randint(2, 99, (3,)).tolist(), max_turns)]
+        prompt = torch.randint(2, 99, (3,)).tolist()
+        return [*function(write, respond, prompt, max_turns), len(prompt)]
 
-    tokens, masks, rewards = zip(played(1, 4), played(3, 4), played(3, 2), strict=True)
-    return {"tokens": tokens, "mask": masks, "reward": rewards}
+    tokens, masks, rewards, lengths = zip(played(1, 4), played(3, 4), played(3, 2), strict=True)
+    return {"tokens": tokens, "mask": masks, "reward": rewards, "prompt, afterwards,": lengths}
 
 
 def pad_episodes(function: Function, inputs: Inputs) -> Any:

@@ -54,7 +54,11 @@ def test_dpos_loss_and_gradient_are_trls(lesson, tmp_path):
         trainer.model, trainer.data_collator(list(trainer.train_dataset))
     )
     sides = [[policy.chat.written(pair[0], pair[side]) for pair in PAIRS] for side in (1, 2)]
-    sums = [rw.token_logprobs(m, side).sum(-1) for m in (policy, reference) for side in sides]
+    sums = [
+        torch.stack([rw.token_logprobs(model, [rollout]).sum() for rollout in side])
+        for model in (policy, reference)
+        for side in sides
+    ]
     loss = lesson["dpo_loss"](*sums, beta=0.5)
     assert loss.item() == pytest.approx(expected.item(), abs=1e-5) and abs(loss - 0.693) > 0.01
     found = torch.autograd.grad(loss, [*policy.model.parameters()])

@@ -44,7 +44,8 @@ def test_a_lesson_that_someone_has_changed_or_run_keeps_its_outputs(tmp_path):
 @pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
 def test_a_figure_and_an_explorer_become_pictures(tmp_path):
     sources = [
-        "from rlworkbench import ui\nbars = lambda n: ui.bars({'a': n}, f'n is {n}', 'x', 'y')\nbars(1)",
+        "from rlworkbench import ui",
+        "bars = lambda n: ui.bars({'a': n}, f'n is {n}', 'x', 'y')\nbars(1)",
         "ui.explorer(bars, n=ui.slider('n', 2, 0, 3))",
     ]
     cells = [*map(nbformat.v4.new_code_cell, sources)]

@@ -34,4 +34,4 @@ def test_a_check_passes_the_master_and_names_each_known_mistake(stage):
     assert checks.assess(stage, solution(stage)) == (True, "This stage passes.")
     for old, new, hint in MISTAKES[stage]:
         holds, message = checks.assess(stage, solution(stage, old, new))
-        assert holds is False and message.startswith(f"{hint} Expected shape: "), new
+        assert holds is False and message.startswith(f"{hint} Here it should return "), new

@@ -52,6 +52,31 @@ def _mistaken_results(stage: str, seed: int) -> list[tuple[Any, str]]:
     return [(_result_of(stage, seed, old, new), hint) for old, new, hint in MISTAKES[stage]]
 
 
+@cache
+def _shape_of(stage: str) -> str:
+    """What the master's function returns when its probe first calls it, as a sentence."""
+    function, returned = solution(stage), []
+
+    def noting(*arguments: Any) -> Any:
+        returned.append(function(*arguments))
+        return returned[-1]
+
+    with _ONE_AT_A_TIME:
+        observe(stage, noting, inputs_for(stage, 0))
+    return f"Here it should return {_described(returned[0])}."
+
+
+def _described(value: Any) -> str:
+    if isinstance(value, tuple):
+        return f"{len(value)} things: {', '.join(map(_described, value))}"
+    if shape := list(getattr(value, "shape", ())):
+        return f"a tensor of shape {shape}"
+    if value is None:
+        return "None"
+    kinds = {list: "a list", dict: "a dictionary", str: "a string", bool: "True or False"}
+    return kinds.get(type(value), "one number")
+
+
 def fault_in(stage: str, result: Any, seed: int) -> str:
     """What a student's check would say of this result, had it used this seed's inputs."""
     if stage in stages.JUDGES:
@@ -59,7 +84,7 @@ def fault_in(stage: str, result: Any, seed: int) -> str:
     expected = _result_of(stage, seed)
     if same(result, expected):
         return ""
-    return stage_fault(result, expected, _mistaken_results(stage, seed))
+    return stage_fault(result, expected, _mistaken_results(stage, seed), _shape_of(stage))
 
 
 def stored_checks() -> dict[str, Any]:
@@ -69,7 +94,11 @@ def stored_checks() -> dict[str, Any]:
         for exercise, cases in WARM_UPS.items()
     }
     compared = {
-        stage: {"expected": _result_of(stage, 0), "mistakes": _mistaken_results(stage, 0)}
+        stage: {
+            "expected": _result_of(stage, 0),
+            "mistakes": _mistaken_results(stage, 0),
+            "shape": _shape_of(stage),
+        }
         for stage in MISTAKES
     }
     content = {"warm_ups": warm_ups, "stages": compared | dict.fromkeys(stages.JUDGES)}
