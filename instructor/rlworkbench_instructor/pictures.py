@@ -11,7 +11,7 @@ from plotly.offline import get_plotlyjs
 
 from rlworkbench.core.errors import UserError
 
-_PAGE = '<body style="font:14px sans-serif;margin:0"><div id="shown" style="width:860px"></div>'
+_PAGE = '<!doctype html><div id="shown" style="width:860px;padding:4px;font:14px sans-serif"></div>'
 _COLOURS = 64  # a third of the size of full colour, and no worse to look at
 
 

@@ -217,7 +217,7 @@ MISTAKES = {
         ("torch.stack([ranks(a), ranks(b)])", "torch.stack([a, b])", "That is Pearson's correlation. Rank the values first."),
         ("below + (equal - 1) / 2", "values.argsort(stable=True).argsort().float()", "Tied values should share the mean of their ranks."),
         ("torch.corrcoef(torch.stack([ranks(a), ranks(b)]))[0, 1]", "1 - 6 * (ranks(a) - ranks(b)).square().sum() / (len(a) ** 3 - len(a))", "The formula with 6 Σ d² holds only when there are no ties."),
-        ("below + (equal - 1) / 2", "below.float()", "Tied values get the lowest of their ranks. Give them the mean."),
+        ("below + (equal - 1) / 2", "below.float()", "Tied values should share the mean of their ranks."),
         ("below + (equal - 1) / 2", "values.argsort(stable=True).float()", "argsort gives the order, and not each value's rank."),
     ],
     "resampled_rho": [
