@@ -91,7 +91,9 @@ def _points(text: str, heading: str) -> Iterator[str]:
             yield paragraph
         elif paragraph.startswith(("$$", "|", "- ", "1. ")):
             introduction = before if _is_prose(before) else ""
-            ending = after if after[:1].islower() else ""  # such as "where Z is ..."
+            if introduction[:1].islower():  # its first sentence ended the last formula
+                introduction = " ".join(_sentences(before)[1:])
+            ending = _sentences(after)[0] if after[:1].islower() else ""  # "where Z is ..."
             yield "\n\n".join([introduction, paragraph, ending])
         elif "**" in paragraph and _is_prose(after) and not paragraph[0].islower():
             yield paragraph
