@@ -76,7 +76,7 @@ def _static(outputs: Sequence[NotebookNode], lens: Camera, folder: str) -> Itera
         elif "background:" in html:
             yield _picture(lens.html(html), "Text with coloured tokens")
         elif html:
-            html = re.sub(r'(<t[dh]) style="[^"]*"', r'\1 align="left"', html)
+            html = re.sub(r'(<t[dh]) style="[^"]*"', r'\1 align="left"', html).replace("\n", "<br>")
             yield new_output("display_data", {"text/html": html})
         elif "text/plain" in data:
             yield new_output("display_data", {"text/plain": data["text/plain"].replace(folder, "")})

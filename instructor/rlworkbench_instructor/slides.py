@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from latex2mathml.converter import convert
 from nbconvert import SlidesExporter
 from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
@@ -14,15 +15,18 @@ from rlworkbench.course.notebook_files import read_notebook
 
 Slide = list[NotebookNode]
 _LEFT_OUT = ("Claims", "At full size", "References")
+_WITH_CODE = ("By hand", "The code")  # elsewhere a function is a helper, and not the method
+_CODE_OR_MATH = re.compile(r"```.*?```|`[^`]*`|\\\$|\$\$(.+?)\$\$|\$(?!\s)([^$\n]+)\$", re.S)
 _MOST_LINES = 24  # of code on one slide
 _MOST_ROWS = 12  # of a table
 _STYLE = """<style>
-.reveal .slides section, .reveal .jp-RenderedHTMLCommon { font-size: 22px }
+.reveal .slides section, .reveal .jp-RenderedHTMLCommon { font-size: 24px }
 .reveal .jp-RenderedHTMLCommon table { font-size: 17px; table-layout: auto }
 .reveal .jp-RenderedHTMLCommon :is(td, th) { max-width: none; text-align: left }
 .reveal .highlight pre { font-size: 16px; line-height: 1.3 }
 .reveal .jp-RenderedHTMLCommon img { max-height: 420px }
-.reveal .jp-RenderedImage img { max-height: 560px }
+.reveal .jp-RenderedImage img { width: 100%; max-height: 540px; object-fit: contain }
+.reveal math[display=block] { margin: 0.8em 0; font-size: 125% }
 </style>"""
 
 
@@ -30,17 +34,34 @@ def write_decks(lessons: Sequence[Path], out: Path) -> list[Path]:
     exporter = SlidesExporter(exclude_input_prompt=True, exclude_output_prompt=True)
     exporter.reveal_width, exporter.reveal_height = "1200", "750"
     exporter.reveal_transition, exporter.reveal_number = "none", "c/t"
+    exporter.mathjax_url = ""  # it would draw each slide's formulas anew, and take $3 for one
     with new_folder(out) as folder:
         for lesson in lessons:
-            cells = []
-            for slide in slides_of(lesson):
-                slide[0].metadata["slideshow"] = {"slide_type": "slide"}
-                cells += slide
-            named = {"metadata": {"name": lesson.stem}}
-            page, _ = exporter.from_notebook_node(new_notebook(cells=cells), named)
-            page = page.replace("</head>", f"{_STYLE}</head>", 1)
-            (folder / f"{lesson.stem}.html").write_text(page, "utf-8")
+            (folder / f"{lesson.stem}.html").write_text(_deck(lesson, exporter), "utf-8")
     return [out / f"{lesson.stem}.html" for lesson in lessons]
+
+
+def _deck(lesson: Path, exporter: SlidesExporter) -> str:
+    """Mathematics becomes MathML, and is put in last, where Markdown cannot touch it."""
+    formulas = []
+
+    def set_aside(found: re.Match[str]) -> str:
+        if not (latex := found[1] or found[2]):
+            return found[0]
+        latex = re.sub(r"\\(?:log|ln)\b", r"\\,\g<0>\\,", latex)  # browsers leave no space
+        formulas.append(convert(latex, display="block" if found[1] else "inline"))
+        return f"⟦{len(formulas) - 1}⟧"
+
+    cells = []
+    for slide in slides_of(lesson):
+        slide[0].metadata["slideshow"] = {"slide_type": "slide"}
+        cells += slide
+    for cell in cells:
+        cell.source = _CODE_OR_MATH.sub(set_aside, cell.source)
+    named = {"metadata": {"name": lesson.stem}}
+    page, _ = exporter.from_notebook_node(new_notebook(cells=cells), named)
+    page = re.sub(r"⟦(\d+)⟧", lambda place: formulas[int(place[1])], page)
+    return page.replace("</head>", f"{_STYLE}</head>", 1)
 
 
 def slides_of(lesson: Path) -> Iterator[Slide]:
@@ -65,7 +86,7 @@ def slides_of(lesson: Path) -> Iterator[Slide]:
                 (section, heading, new_markdown_cell(text)) for text in _points(part, heading)
             ]
         if cell.cell_type == "code" and "hide-input" not in cell.metadata.get("tags", ()):
-            bodies += [(section, heading, shown) for shown in _code_and_results(cell)]
+            bodies += [(section, heading, shown) for shown in _code_and_results(cell, section)]
         for within, under, body in bodies:
             if within and within not in _LEFT_OUT:
                 yield [new_markdown_cell(f"### {under}"), body]
@@ -107,14 +128,15 @@ def _sentences(paragraph: str) -> list[str]:
     return re.split(r"(?<=[.?])(?<!Dr\.) (?=[A-Z])", paragraph)
 
 
-def _code_and_results(cell: NotebookNode) -> Iterator[NotebookNode]:
-    """Short functions that draw nothing, and then the pictures and the short tables."""
-    for block in cell.source.split("\n\n\n"):
-        is_short = block.count("\n") < _MOST_LINES
-        if is_short and re.match(r"(?:@.*\n)?(?:def|class) ", block) and "ui." not in block:
+def _code_and_results(cell: NotebookNode, section: str) -> Iterator[NotebookNode]:
+    """A method's short functions and its loop, and then the pictures and the short tables."""
+    for block in cell.source.split("\n\n\n") if section in _WITH_CODE else ():
+        is_method = re.match(r"(?:@.*\n)?(?:def|class) ", block) or "learner.update(" in block
+        if is_method and block.count("\n") < _MOST_LINES:
             yield new_markdown_cell(f"```python\n{block}\n```")
     for output in cell.outputs:
         data = output.get("data", {})
         html = data.get("text/html", "")
-        if "image/png" in data or (0 < html.count("<tr>") <= _MOST_ROWS and len(html) < 2500):
+        words = re.sub("<.*?>", "", html)
+        if "image/png" in data or (0 < html.count("<tr>") <= _MOST_ROWS and len(words) < 900):
             yield new_code_cell(outputs=[output], metadata={"transient": {"remove_source": True}})

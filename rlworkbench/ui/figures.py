@@ -187,6 +187,7 @@ def bands(
 
     `rows` has the columns "arm", "seed", `x` and `y`.
     """
+    rows = rows.reindex(columns=["arm", "seed", x, y])  # a short run may never have measured y
     for arm, (colour, dash) in styles(arms).items():
         by_seed = rows[rows["arm"] == arm].pivot(index=x, columns="seed", values=y).dropna()
         if by_seed.empty:  # this arm's method has no such metric

@@ -71,4 +71,5 @@ def test_one_command_makes_a_deck(rlwb, tmp_path):
     assert rlwb("slides", "3B", "--out", tmp_path / "decks")[0] == 0
     deck = (tmp_path / "decks/03b_preferences.html").read_text("utf-8")
     assert deck.count("<section") > 20 and deck.count("data:image/png") >= 3
+    assert deck.count('display="block"') == 7 and "$$" not in deck.partition("<body")[2]
     assert rlwb("slides", "99", "--out", tmp_path / "other")[0] == 2

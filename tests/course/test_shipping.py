@@ -17,7 +17,7 @@ from urllib.parse import unquote, urlsplit
 import nbformat
 import pytest
 
-from rlworkbench.course.launch import MATERIAL, lessons
+from rlworkbench.course.launch import MATERIAL, lessons, readings
 from rlworkbench_instructor.keys.mistakes import MISTAKES
 from rlworkbench_instructor.masters import SOLUTIONS, code_of, find_masters
 
@@ -143,7 +143,7 @@ def test_a_student_runs_a_lesson_and_checks_outside_the_checkout(source, tmp_pat
         rlwb = installed(tmp_path, git_url(source, tmp_path / "repository"))
     assert rlwb("lab", "--", "--version").returncode == 0
     copies = sorted((tmp_path / "rlworkbench-course/notebooks").iterdir())
-    assert [path.name for path in copies] == [path.name for path in lessons()]
+    assert [path.name for path in copies] == [path.name for path in readings()]
     copies[0].write_text("edited")
     assert rlwb("lab", "--", "--version").returncode == 0 and copies[0].read_text() == "edited"
     if route == "git":  # pip has built the same wheel, so the rest would be the same
