@@ -9,7 +9,7 @@ __getattr__, __dir__, __all__ = lazy_names(
         "core.stats": ["mean_interval", "mixed_chance"],
         "core.store": ["derive_seed"],
         "course.by_hand": ["graded_programs", "graded_receipts", "sample_heldout"],
-        "course.checks": ["check", "passed"],
+        "course.checks": ["check", "has_passed"],
         "course.claims": ["claim", "predict", "skip"],
         "course.diagnosis": ["broken_run"],
         "course.launch": ["show_diagrams"],

@@ -66,7 +66,7 @@ def check(exercise: str, function: Callable[..., Any], cohort: int = 0) -> None:
     note(label, f"{exercise}. {message}", holds, kind="check", holds=bool(holds))
 
 
-def passed(*exercises: str) -> bool:
+def has_passed(*exercises: str) -> bool:
     """Whether the last check of each passed, so that an experiment can use their functions."""
     return _passed.issuperset(exercises)
 

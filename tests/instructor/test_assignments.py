@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import rlworkbench as rw
-from rlworkbench.course.checks import assess, check, passed
+from rlworkbench.course.checks import assess, check, has_passed
 from rlworkbench.course.launch import MATERIAL
 from rlworkbench.course.probes import observe
 from rlworkbench.course.stages import JUDGES, inputs_for
@@ -150,9 +150,9 @@ def test_the_markets_own_receipts_fail_a_training_stage(stage):
 
 def test_an_experiment_waits_until_its_stage_passes():
     check("exact_gradient", solution("exact_gradient"))
-    assert passed("exact_gradient") and not passed("exact_gradient", "never checked")
+    assert has_passed("exact_gradient") and not has_passed("exact_gradient", "never checked")
     check("exact_gradient", lambda logits, rewards: None)
-    assert not passed("exact_gradient")
+    assert not has_passed("exact_gradient")
 
 
 def test_the_masters_grpo_has_the_packages_gradient():

@@ -17,7 +17,7 @@ from rlworkbench_instructor.marking.submissions import find_hand_ins
 
 EXERCISES = launch.MATERIAL / "exercises"
 MASTER = EXERCISES / "solutions/00_watch_a_model_learn.ipynb"
-BLANK = "00_exercises_watch_a_model_learn.ipynb"
+UNSOLVED = "00_exercises_watch_a_model_learn.ipynb"
 
 
 @pytest.fixture(autouse=True)
@@ -244,7 +244,7 @@ def test_platforms_downloads_are_read_zipped_or_not(tmp_path, files, students):
 def test_names_stay_text_the_last_attempt_counts_and_nothing_is_replaced(rlwb, tmp_path):
     for name in ("=1+1", "007", 'é, "x"'):
         hand_in(tmp_path / "class" / name / "work-10.ipynb")
-        shutil.copy(EXERCISES / BLANK, tmp_path / "class" / name / "work-9.ipynb")
+        shutil.copy(EXERCISES / UNSOLVED, tmp_path / "class" / name / "work-9.ipynb")
     marks(rlwb, "class"), marks(rlwb, "class", "--lesson", "0", "--lesson", "1")
     for folder, most in [("grades", "3"), ("grades-2", "6")]:
         with (tmp_path / folder / "grades.csv").open(encoding="utf-8-sig") as file:
@@ -268,7 +268,7 @@ def test_a_release_has_no_solutions_and_its_own_inputs(rlwb, tmp_path):
     assert all(texts[name] != texts[f"c2{name[2:]}"] for name in texts if name.startswith("c1"))
     assert "seed = 2" in texts[f"c2/notebooks/{MASTER.name}"]
     given, result = re.search(
-        r"basket_chance\((.*?)\)` should give `(.*?)`", texts[f"c1/exercises/{BLANK}"]
+        r"basket_chance\((.*?)\)` should give `(.*?)`", texts[f"c1/exercises/{UNSOLVED}"]
     ).groups()
     a, b, c = eval(given)
     assert float(result) == pytest.approx(a * b * c, abs=1e-4)
@@ -321,6 +321,11 @@ def test_the_check_and_the_marker_apply_one_rule(rlwb, tmp_path):
 SAVED = launch.MATERIAL / "tests/data/submission-ac5902f"
 
 
+def without_shape(message):
+    """That release did not say what shape it expected."""
+    return message.partition(" Here it should return ")[0]
+
+
 @pytest.mark.slow
 def test_a_submission_from_the_last_release_gets_the_marks_that_it_gave(rlwb):
     """marks.json is what `rlwb grade --cohort 2027 --json` printed at commit ac5902f."""
@@ -328,6 +333,8 @@ def test_a_submission_from_the_last_release_gets_the_marks_that_it_gave(rlwb):
     shutil.copytree(SAVED, "class/nobody", ignore=shutil.ignore_patterns("*"))
     student = marks(rlwb, "class", "--cohort", 2027)["student"]
     assert [mark.pop("mark_again") for mark in student["exercises"]] == [False] * 10
+    for mark in student["exercises"]:
+        mark["reason"] = without_shape(mark["reason"])
     assert student == json.loads((SAVED / "marks.json").read_text("utf-8"))
 
 
@@ -336,7 +343,7 @@ def test_its_notebooks_still_run_and_their_checks_say_what_they_said(rlwb):
     def checks_in(path):
         outputs = (o for cell in nbformat.read(path, 4).cells for o in cell.get("outputs", ()))
         notes = (output.get("metadata", {}).get("rlworkbench", {}) for output in outputs)
-        return [(note["text"], note["holds"]) for note in notes if note.get("kind") == "check"]
+        return [(without_shape(n["text"]), n["holds"]) for n in notes if n.get("kind") == "check"]
 
     saved = sorted(SAVED.glob("*.ipynb"))
     status, result, _ = rlwb("run", *saved, "--json")
