@@ -378,7 +378,8 @@ def gae_advantages(function: Function, inputs: Inputs) -> Any:
 
 def whitened(function: Function, inputs: Inputs) -> Any:
     mask = _mask(5, 2, 5, 3)
-    return _within(mask, function(torch.rand(3, 5) + 1, mask))
+    varied, equal = function(torch.rand(3, 5) + 1, mask), function(mask.clone(), mask)
+    return {"result": _within(mask, varied), "result for equal advantages": _within(mask, equal)}
 
 
 def ppo_loss(function: Function, inputs: Inputs) -> Any:

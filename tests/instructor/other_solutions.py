@@ -282,7 +282,7 @@ def gae_advantages(errors, gamma, lam):
 
 def whitened(advantages, mask):
     centred = (advantages - (advantages * mask).sum() / mask.sum()) * mask
-    return centred / (centred.square().sum() / (mask.sum() - 1)).sqrt()
+    return centred / ((centred.square().sum() / (mask.sum() - 1)).sqrt() + 1e-8)
 
 
 def ppo_loss(logp, old_logp, advantages, values, targets, mask, epsilon):
@@ -302,7 +302,7 @@ def train_ppo(model, prompts, verify, end):
         responses = sample_responses(model, prompts[rows], 19, end)
         mask, values = response_mask(responses, end).float(), table.expand(64, -1)
         paid = token_rewards(torch.tensor([*map(verify, rows, responses.tolist())]), mask)
-        gains = gae_advantages(td_errors(paid, values.detach(), mask, 1), 1, 1)
+        gains = gae_advantages(td_errors(paid, values.detach(), mask, 1), 1.0, 1.0)
         logp, targets = response_logprobs(model, prompts[rows], responses), gains + values.detach()
         ppo_loss(logp, logp.detach(), whitened(gains, mask), values, targets, mask, 0.2).backward()
         optimiser.step()

@@ -289,6 +289,7 @@ MISTAKES = {
         ("advantages[mask > 0]", "advantages * mask", "The padding still counts, as zeros. Leave it out."),
         ("real.std()", "real.std(correction=0)", "Divide the squared deviations by n − 1."),
         ("(advantages - real.mean())", "advantages", "The mean is never subtracted."),
+        (" + 1e-8", "", "If all the advantages are equal, it gives 0 / 0."),
         ("real.std()", "real.var()", "That divides by the variance. Take its square root."),
         ("(advantages - real.mean()) / (real.std() + 1e-8)", "torch.stack([(a - a[m > 0].mean()) / a[m > 0].std() for a, m in zip(advantages, mask)])", "That whitens each response by itself. Use the whole batch's real tokens."),
     ],
