@@ -14,12 +14,14 @@ from rlworkbench.course.notebook_files import (
     read_notebook,
     require_unedited,
     stamped,
+    without_results,
     write_notebook,
 )
 
 _PACKAGED = Path(__file__).parent / "material"  # only in a wheel
 MATERIAL = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[2]
 SOLUTIONS = MATERIAL / "exercises" / "solutions"
+UNANSWERED = "*Your answer.*"
 _SOLUTION = re.compile(r"^( *)### BEGIN SOLUTION\n.*?^ *### END SOLUTION$", re.M | re.S)
 
 
@@ -56,14 +58,13 @@ def student_place(master: Path, masters: Path) -> Path:
 
 
 def student_version(master: nbformat.NotebookNode, name: str) -> nbformat.NotebookNode:
-    student = copy.deepcopy(master)
+    student = without_results(copy.deepcopy(master))
     student.metadata.setdefault(KEY, {})["kind"] = "exercises"
     for number, cell in enumerate(student.cells, 1):
         if "answer" in cell.metadata.get("tags", ()):
-            cell.source = "*Your answer.*"
+            cell.source = UNANSWERED
         elif cell.cell_type == "code":
             cell.source = _SOLUTION.sub(r"\1raise NotImplementedError", cell.source)
-            cell.outputs, cell.execution_count = [], None
             if re.search(r"(?i)(?:begin|end) solution", cell.source):
                 raise UserError(
                     f"{name}, cell {number}: a solution marker is unpaired or misspelt."

@@ -1,10 +1,10 @@
 """Sphinx's conf.py for the site. Mathematics becomes MathML, which browsers draw by themselves."""
 
-import re
 from typing import Any
 
 from docutils.nodes import SkipNode
-from latex2mathml.converter import convert
+
+from rlworkbench_instructor.mathml import as_mathml
 
 project = html_title = "rlworkbench"
 extensions = ["myst_nb"]
@@ -22,8 +22,7 @@ html_show_copyright = html_copy_source = False
 
 
 def _write_math(writer: Any, node: Any) -> None:
-    latex = re.sub(r"\\(?:log|ln)\b", r"\\,\g<0>\\,", node.astext())  # browsers leave no space
-    writer.body.append(convert(latex, display="inline" if node.tagname == "math" else "block"))
+    writer.body.append(as_mathml(node.astext(), block=node.tagname != "math"))
     raise SkipNode
 
 

@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from latex2mathml.converter import convert
 from nbconvert import SlidesExporter
 from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 from rlworkbench.core.store import new_folder
 from rlworkbench.course.notebook_files import read_notebook
+from rlworkbench_instructor.mathml import as_mathml
 
 Slide = list[NotebookNode]
 _LEFT_OUT = ("Claims", "At full size", "References")
@@ -48,8 +48,7 @@ def _deck(lesson: Path, exporter: SlidesExporter) -> str:
     def set_aside(found: re.Match[str]) -> str:
         if not (latex := found[1] or found[2]):
             return found[0]
-        latex = re.sub(r"\\(?:log|ln)\b", r"\\,\g<0>\\,", latex)  # browsers leave no space
-        formulas.append(convert(latex, display="block" if found[1] else "inline"))
+        formulas.append(as_mathml(latex, block=bool(found[1])))
         return f"⟦{len(formulas) - 1}⟧"
 
     cells = []
@@ -110,7 +109,7 @@ def _points(text: str, heading: str) -> Iterator[str]:
             yield "\n".join(f"- {sentence}" for sentence in _sentences(paragraph))
         elif heading in ("Quiz", "Limits"):
             yield paragraph
-        elif paragraph.startswith(("$$", "|", "- ", "1. ")):
+        elif not _is_prose(paragraph):
             introduction = before if _is_prose(before) else ""
             if introduction[:1].islower():  # its first sentence ended the last formula
                 introduction = " ".join(_sentences(before)[1:])

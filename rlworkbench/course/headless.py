@@ -15,7 +15,6 @@ from IPython import get_ipython
 from rlworkbench.core.errors import one_line
 from rlworkbench.core.startup import collect_seldom
 from rlworkbench.course.claims import JOURNAL, note
-from rlworkbench.ui.text import panel
 
 STILLS = "application/vnd.rlworkbench.stills+json"
 _made: list[widgets.Widget] = []
@@ -52,6 +51,8 @@ def _stills(widget: widgets.Widget) -> Iterator[dict[str, Any]]:
     elif isinstance(widget, widgets.HTML) and re.search("<table|rlwb-panel|role=", widget.value):
         yield {"text/html": widget.value}
     elif isinstance(widget, widgets.Textarea) and widget.value:
+        from rlworkbench.ui.text import panel  # here, or every kernel would load pandas
+
         yield {"text/html": panel(escape(widget.value))}
     for child in getattr(widget, "children", ()):
         yield from _stills(child)

@@ -125,7 +125,7 @@ def _read(name: str, hand_in: HandIn, known: dict[str, Sheet]) -> Submission:
                 continue
             student.notes.append(f"There are several notebooks for {sheet}: {path.name} is marked.")
         student.notebooks[sheet] = Cells(cells, counts)
-        if path in hand_in.notebooks:
+        if known[sheet].questions and path in hand_in.notebooks:
             student.answers[sheet] = questions_in(read_notebook(path).get("cells") or ())
     return student
 

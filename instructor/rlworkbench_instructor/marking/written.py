@@ -9,9 +9,9 @@ from nbformat import NotebookNode
 
 from rlworkbench.core.errors import UserError
 from rlworkbench.tasks.tables import Row, column_key, read_table
+from rlworkbench_instructor.masters import UNANSWERED
 
 _QUESTION = re.compile(r"\*\*Question (\d+) \((\d+) points?\)\.\*\*(.*)", re.S)
-_UNANSWERED = "*Your answer.*"
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ def questions_in(cells: Sequence[NotebookNode]) -> list[Question]:
             for later in texts[place + 1 :]:
                 if later is None or _QUESTION.search(later) or re.match(r"## \d", later):
                     break
-                parts.append(later.replace(_UNANSWERED, ""))
+                parts.append(later.replace(UNANSWERED, ""))
             answer = "\n\n".join(parts).strip()
             questions.append(Question(int(found[1]), int(found[2]), found[3].strip(), answer))
     return questions
