@@ -10,6 +10,8 @@ import nbformat
 import pytest
 
 from rlworkbench.course.launch import MATERIAL
+from rlworkbench_instructor.marking.sheets import sheets
+from rlworkbench_instructor.marking.written import questions_in
 
 pytestmark = pytest.mark.slow
 
@@ -30,6 +32,18 @@ def graded(rlwb, tmp_path):
     nbformat.write(notebook, tmp_path / "class/007.ipynb")
     assert rlwb("grade", tmp_path / "class", "--out", tmp_path / "grades")[0] == 0
     return tmp_path / "grades"
+
+
+def test_an_answer_holds_only_what_its_student_wrote():
+    for name, sheet in sheets().items():
+        if sheet.questions:
+            cells = nbformat.read(MATERIAL / f"exercises/assignments/{name}.ipynb", 4).cells
+            first = next(i for i, cell in enumerate(cells) if cell.source == "*Your answer.*")
+            cells[first].source = "Mine."
+            cells.insert(first + 1, nbformat.v4.new_markdown_cell("## 2 more thoughts"))
+            typed, *blank = (question.answer for question in questions_in(cells, sheet.given))
+            assert typed == "Mine.\n\n## 2 more thoughts" and blank == [""] * len(blank), name
+            assert all(question.answer for question in sheet.questions), name
 
 
 def fill_in(folder, points, delimiter=",", title="", change=lambda rows: rows):

@@ -126,7 +126,8 @@ def _read(name: str, hand_in: HandIn, known: dict[str, Sheet]) -> Submission:
             student.notes.append(f"There are several notebooks for {sheet}: {path.name} is marked.")
         student.notebooks[sheet] = Cells(cells, counts)
         if known[sheet].questions and path in hand_in.notebooks:
-            student.answers[sheet] = questions_in(read_notebook(path).get("cells") or ())
+            written = read_notebook(path).get("cells") or ()
+            student.answers[sheet] = questions_in(written, known[sheet].given)
     return student
 
 

@@ -15,7 +15,7 @@ from rlworkbench_instructor.answers import program_for
 from rlworkbench_instructor.keys.varied import varied_inputs
 from rlworkbench_instructor.marking.calls import call
 from rlworkbench_instructor.marking.written import Question, questions_in
-from rlworkbench_instructor.masters import code_of, find_masters
+from rlworkbench_instructor.masters import find_masters
 
 CHECKED = re.compile(r"""^check\(["'](\w+)""", re.M)
 VARIED_CASES = 6
@@ -28,6 +28,7 @@ class Sheet:
     solutions: Definitions
     has_stages: bool  # it is an assignment, whose functions are called by probes
     questions: list[Question]  # for a person to mark
+    given: set[str]  # the cells that are ours, and so no part of an answer
 
     def varied(self, exercise: str, cohort: int, count: int = VARIED_CASES) -> list[Case]:
         """The cohort's own cases, answered by the instructor's solution."""
@@ -47,13 +48,16 @@ class Sheet:
 def sheets() -> dict[str, Sheet]:
     known = {}
     for master in find_masters():
-        code = code_of(master)
+        cells = read_notebook(master).cells
+        code = [cell.source for cell in cells if cell.cell_type == "code"]
+        given = {cell.source for cell in cells if "answer" not in cell.metadata.get("tags", ())}
         known[master.stem] = Sheet(
             name=master.stem,
             exercises=CHECKED.findall("\n".join(code)),
             solutions=Definitions(Cells(code).from_the_top),
             has_stages=master.parent.name == "assignments",
-            questions=questions_in(read_notebook(master).cells),
+            questions=questions_in(cells, given),
+            given=given,
         )
     return known
 

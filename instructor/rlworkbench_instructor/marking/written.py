@@ -1,7 +1,7 @@
 """The written answers: a sheet on which a person marks them, and the totals that include them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,17 +22,18 @@ class Question:
     answer: str
 
 
-def questions_in(cells: Sequence[NotebookNode]) -> list[Question]:
-    """An answer is the text cell that follows its question, and any that are added to that."""
+def questions_in(cells: Sequence[NotebookNode], given: Collection[str]) -> list[Question]:
+    """An answer is the text cells between its question and the next code, but for those `given`."""
     texts = [str(c.get("source", "")) if c.get("cell_type") == "markdown" else None for c in cells]
     questions = []
     for place, text in enumerate(texts):
         if text and (found := _QUESTION.search(text)):
             parts = []
             for later in texts[place + 1 :]:
-                if later is None or _QUESTION.search(later) or re.match(r"## \d", later):
+                if later is None or _QUESTION.search(later):
                     break
-                parts.append(later.replace(UNANSWERED, ""))
+                if later not in given:
+                    parts.append(later.replace(UNANSWERED, ""))
             answer = "\n\n".join(parts).strip()
             questions.append(Question(int(found[1]), int(found[2]), found[3].strip(), answer))
     return questions
