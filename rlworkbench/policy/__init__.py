@@ -3,6 +3,7 @@
 The taught path:
 
 - `model`: a `Policy`, how it is loaded and saved, and its one forward pass.
+- `download`: a hub model's weights, with progress and a way to stop.
 - `chat` and `conversation`: a problem, or a whole written conversation, as token ids.
 - `sampler` and `decoding`: groups of responses to each problem.
 - `scoring`: the log-probability of each token of a response.

@@ -126,9 +126,8 @@ class ChoiceExplorer(widgets.VBox):
 
     def _load(self) -> None:
         name = self.model.value
-        self._jobs.report(f"Loading {name}, after downloading it if need be...", 1, 3)
-        chooser = Chooser(name, self._settings)
-        self._jobs.report("Trying it on a good policy and a bad one...", 2, 3)
+        chooser = Chooser(name, self._settings, self._jobs.report)
+        self._jobs.report("Trying it on a good policy and a bad one...", 1, 2)
         texts = case_evidence(self._settings, 0)
         good, bad = (_chance(chooser, texts[condition]) for condition in ("median", BAD_POLICY))
         self._jobs.end_if_stopped()
