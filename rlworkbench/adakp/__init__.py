@@ -23,7 +23,7 @@ __getattr__, __dir__, __all__ = lazy_names(
         "adakp.gate": ["decide"],
         "adakp.hints": ["show_hints"],
         "adakp.online": ["withdraw"],
-        "adakp.proxy": ["bucket_entropy", "hint_score", "tail_bound", "tail_mass"],
+        "adakp.proxy": ["bucket_entropy", "tail_bound"],
         "adakp.views": [
             "entropy_by_response",
             "entropy_by_token",

@@ -19,7 +19,7 @@ __getattr__, __dir__, __all__ = lazy_names(
         "agents.curriculum": ["AT_LEAST", "AT_MOST"],
         "agents.episode": ["Episode"],
         "agents.method": ["executor_advantages"],
-        "agents.play": ["scripted", "with_turn"],
+        "agents.play": ["scripted"],
         "agents.tools": ["find_tools"],
         "agents.views": ["play_by_hand", "trajectory_viewer"],
         "rlvr": ["TOOL_REWARDS", "all_tests"],

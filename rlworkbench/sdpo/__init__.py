@@ -15,10 +15,8 @@ __getattr__, __dir__, __all__ = lazy_names(
     __name__,
     {
         "sdpo.bench": ["Bench", "lab_recipe"],
-        "sdpo.lab": ["reprompt_lab"],
-        "sdpo.losses": ["credit", "divergence", "ema_update", "top_k"],
+        "sdpo.losses": ["divergence", "ema_update", "top_k"],
         "sdpo.ranking": ["CONTROLS", "rank"],
-        "sdpo.reprompts": ["choose_help"],
         "sdpo.presets": ["PRESETS"],
         "sdpo.views": ["ranking_figure", "reprompt_view"],
     },
