@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import sysconfig
 import tempfile
 from importlib.metadata import requires, version
 from pathlib import Path
@@ -20,7 +21,7 @@ set -euo pipefail
 cd /autograder/source
 apt-get update && apt-get install -y bubblewrap python3-venv
 python3 -m venv installer && installer/bin/pip install uv
-installer/bin/uv venv --python 3.12 venv
+installer/bin/uv venv --python {python} venv
 installer/bin/uv pip install --python venv --torch-backend cpu -r requirements.txt
 """
 _RUN = """#!/usr/bin/env bash
@@ -66,7 +67,7 @@ def write_bundle(out: Path, lesson: str, cohort: int, sandbox: bool) -> None:
         isolation = "" if sandbox else "\nexport RLWB_SANDBOX=plain"
         flags = shlex.join(["--lesson", master.stem, "--cohort", str(cohort)])
         scripts = {
-            "setup.sh": _SETUP,
+            "setup.sh": _SETUP.format(python=sysconfig.get_python_version()),
             "run_autograder": _RUN.format(isolation=isolation, flags=flags),
         }
         for file, text in scripts.items():
