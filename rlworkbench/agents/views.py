@@ -8,7 +8,7 @@ import ipywidgets as widgets
 
 from rlworkbench.agents.episode import ANSWER, Episode
 from rlworkbench.agents.tools import find_tools
-from rlworkbench.core.records import Group, Problem
+from rlworkbench.core.records import Group, Problem, Turn
 from rlworkbench.recipe import Recipe
 from rlworkbench.tasks.verifiers import find_verifier
 from rlworkbench.ui.explorers import explorer, slider
@@ -20,14 +20,20 @@ def turn_view(group: Group, sample: int, turn: int) -> Table:
     rollout = group.rollouts[sample]
     *earlier, now = rollout.turns[:turn]
     state = [group.problem.prompt, *(f"{t.action}\n→ {t.observation}" for t in earlier)]
+    outline = " → ".join(_events(each) or each.role for each in rollout.turns)
     rows = {
+        f"all of sample {sample}": f"{outline} ({rollout.verdict.status.value})",
         "state": "\n".join(state),
         f"action ({now.role})": now.action,
         "observation": now.observation or f"(the episode is over: {rollout.verdict.status.value})",
-        "events": ", ".join(event.replace("_", " ") for event in now.events if event != "call"),
+        "events": _events(now),
         "reward": None if rollout.reward.value is None else now.reward,
     }
     return table(rows.items(), [f"turn {len(earlier) + 1} of {len(rollout.turns)}", ""])
+
+
+def _events(turn: Turn) -> str:
+    return ", ".join(event.replace("_", " ") for event in turn.events if event != "call")
 
 
 def trajectory_viewer(groups: Sequence[Group]) -> widgets.VBox:

@@ -253,6 +253,8 @@ def test_the_reward_and_agent_views_in_jupyterlab(page, lab, tmp_path):
     before = viewer.locator("tbody").text_content()
     viewer.locator(HANDLE).first.press("ArrowRight")
     expect(viewer.locator("tbody")).not_to_have_text(before)
+    viewer.locator(HANDLE).nth(1).press("ArrowRight")
+    expect(viewer).to_contain_text("all of sample 1")
     memory.locator("select").first.select_option(label="SmolLM2-135M")
     expect(memory.locator(".gtitle-subtitle")).to_contain_text("SmolLM2-135M")
     page.screenshot(path=tmp_path / "agents.png")
