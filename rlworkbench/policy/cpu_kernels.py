@@ -66,8 +66,7 @@ def _product(x: Tensor, weight: Tensor) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], "")
 
 
-def laid_out(weight: Tensor) -> Tensor:
-    """A copy in oneDNN's own layout, for a weight that will be read many times."""
+def _laid_out(weight: Tensor) -> Tensor:
     return torch.ops.mkldnn._reorder_linear_weight(weight, 32)
 
 
@@ -79,7 +78,7 @@ def has_onednn() -> bool:
     try:
         with torch.autocast("cpu", enabled=False):
             return all(
-                torch.equal(_product(x, w), x @ weight.T) for w in (weight, laid_out(weight))
+                torch.equal(_product(x, w), x @ weight.T) for w in (weight, _laid_out(weight))
             )
     except (AttributeError, RuntimeError, TypeError):
         return False
@@ -112,6 +111,12 @@ def _for_onednn(weight: Tensor) -> bool:
     wide = weight.ndim == 2 and min(weight.shape) >= _WIDE
     known = weight.dtype in (torch.float32, torch.bfloat16)
     return wide and known and weight.is_cpu and has_onednn()
+
+
+def laid_out(weight: Tensor) -> Tensor:
+    """A copy in oneDNN's own layout, for a weight that will be read many times."""
+    is_native = weight.dtype == torch.float32 or has_bfloat16()
+    return _laid_out(weight) if is_native and _for_onednn(weight) else weight
 
 
 def linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

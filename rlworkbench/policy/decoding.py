@@ -198,10 +198,10 @@ def _quicker_forwards(policy: Policy) -> Iterator[tuple[Any, Callable[[Tensor], 
         product: Callable[..., Tensor] = linear
         if cpu_kernels.is_tuned(layer):
             product = cpu_kernels.linear
-            # In half precision, merging loses a small update, and a copy costs more than it saves.
-            if weight.dtype == torch.float32 and weight.nbytes <= spare:
+            if weight.nbytes <= spare:
                 spare -= weight.nbytes
-                if adapter:
+                # Merging is exact enough only in float32: half precision loses a small update.
+                if adapter and weight.dtype == torch.float32:
                     weight, adapter = weight.addmm(adapter[1].T, adapter[0].T), ()
                 weight = cpu_kernels.laid_out(weight)
         elif "forward" in vars(layer):

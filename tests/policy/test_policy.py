@@ -152,7 +152,7 @@ def test_the_cpu_linear_layers_equal_pefts(tiny_model, monkeypatch, length):
     )
 
 
-@pytest.mark.parametrize("operator", ["_product", "laid_out"])
+@pytest.mark.parametrize("operator", ["_product", "_laid_out"])
 @pytest.mark.parametrize("fault", [lambda *_: torch.ops.mkldnn.gone(), lambda x, *_: x * 0])
 def test_without_the_private_operators_the_public_route_agrees(
     tiny_model, monkeypatch, request, operator, fault
