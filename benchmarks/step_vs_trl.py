@@ -206,7 +206,7 @@ def main() -> None:
     parser.add_argument("--case", choices=CASES, default="arithmetic", help=str(CASES))
     parser.add_argument("--steps", type=int, default=3, help="timed steps")
     parser.add_argument("--model")
-    parser.add_argument("--trl-micro-batches", type=int, nargs="+", default=[8, 32])
+    parser.add_argument("--trl-micro-batches", type=int, nargs="+", default=[4, 8, 32])
     parser.add_argument("--trl-precisions", choices=PRECISIONS, nargs="+")
     parser.add_argument("--dtype", default="auto", help="ours, on the CPU")
     parser.add_argument("--at-least", type=float, default=0, help="exit 1 below this speed-up")
