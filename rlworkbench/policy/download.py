@@ -17,7 +17,7 @@ def download(model: str, report: Callable[[str, int, int], None]) -> None:
     """`report` hears each file's bytes so far, and may raise. Loading will name any failure."""
     cache = Path(HF_HUB_CACHE, f"models--{model.replace('/', '--')}")
     of_others = set(cache.rglob("*.incomplete"))
-    command = [sys.executable, "-m", __name__, model]
+    command = [sys.executable, "-P", "-m", __name__, model]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as child:
         try:
             for line in child.stdout or ():

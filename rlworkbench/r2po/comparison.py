@@ -44,7 +44,8 @@ class Searches(ByArm):
 
     @property
     def label(self) -> str:
-        names = set(self.results["answered_by"]) - {*BASELINES, *ALGORITHMS}
+        controls = {*BASELINES, *ALGORITHMS, "chance"}
+        names = set(self.results["answered_by"]) - controls
         return " ".join([*map(label_of, sorted(names)), self.recorded]).strip()
 
     def table(self) -> pd.DataFrame:
