@@ -248,7 +248,7 @@ def test_the_site_works_from_its_files_alone(tmp_path, monkeypatch, rlwb):
     assert rlwb("site", *(["--executed", executed] if executed else ["09"]))[0] == 0
     site, faults = (tmp_path / "site").resolve(), []
     assert [*broken_links(site)] == []
-    assert {"train", "start-lesson", "hint-score"} <= Links(site / "docs/api.html").ids
+    assert {"train", "start-lesson", "bucket-entropy"} <= Links(site / "docs/api.html").ids
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         page.route(

@@ -134,7 +134,7 @@ def test_controls_work_in_a_kernel_with_ipywidgets_7(widgets7, rlwb, tmp_path):
     sources = [
         "import ipywidgets; assert ipywidgets.__version__ == '7.7.1'",
         *CELLS[:3],
-        lesson_explorer("10_salience_bias", "def good_policy", "def critique"),
+        lesson_explorer("10_salience_bias", "three = (", "def good_policy", "def critique"),
         "small = dict(count=4, steps=1, prompts_per_step=1, eval_problems=2)\n"
         "lab = rw.reprompt_lab('pocket', **small)\n"
         "rw.claim('The lab opens on its first page.', lab.page.value == 'Edit')",
@@ -211,7 +211,7 @@ def test_the_search_views_in_jupyterlab(page, lab, tmp_path):
         "cart = r2po.find_environment('cartpole')",
         "r2po.animate_episode(cart, (0, 0, 0, 0, 0, 1, 0, 0, 0, 0), 0, 'Falls')",
         lesson_explorer("09_r2po", "def exchange"),
-        lesson_explorer("10_salience_bias", "def good_policy", "def critique"),
+        lesson_explorer("10_salience_bias", "three = (", "def good_policy", "def critique"),
     ]
     outputs = run_cells(page, lab, tmp_path, sources)
     film, calls, evidence = (outputs.nth(number) for number in (1, 2, 3))
