@@ -215,10 +215,11 @@ def test_the_search_views_in_jupyterlab(page, lab, tmp_path):
     ]
     outputs = run_cells(page, lab, tmp_path, sources)
     film, calls, evidence = (outputs.nth(number) for number in (1, 2, 3))
-    expect(evidence).to_contain_text("worst episode: return")
+    legend = evidence.locator(".legend")
+    expect(legend).to_contain_text("worst episode: return")
     evidence.screenshot(path=tmp_path / "lake.png")
     evidence.get_by_role("button", name="worst").click()
-    expect(evidence).not_to_contain_text("worst episode: return")
+    expect(legend).not_to_contain_text("worst episode: return")
     expect(calls).to_contain_text("Its median episode")
     calls.locator("select").select_option(label="ProPS+")
     expect(calls).to_contain_text("the search call")
