@@ -10,7 +10,7 @@ __getattr__, __dir__, __all__ = lazy_names(
         "core.store": ["derive_seed"],
         "course.by_hand": ["graded_programs", "graded_receipts", "sample_heldout"],
         "course.checks": ["check", "has_passed"],
-        "course.claims": ["claim", "predict"],
+        "course.claims": ["claim", "predict", "skip"],
         "course.diagnosis": ["broken_run"],
         "course.launch": ["show_diagrams"],
         "course.lesson": ["keep_runs_on_drive", "start_lesson"],
