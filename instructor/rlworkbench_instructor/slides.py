@@ -84,7 +84,7 @@ def slides_of(lesson: Path) -> Iterator[Slide]:
             bodies += [
                 (section, heading, new_markdown_cell(text)) for text in _points(part, heading)
             ]
-        if cell.cell_type == "code" and "hide-input" not in cell.metadata.get("tags", ()):
+        if cell.cell_type == "code":
             bodies += [(section, heading, shown) for shown in _code_and_results(cell, section)]
         for within, under, body in bodies:
             if within and within not in _LEFT_OUT:
@@ -129,7 +129,8 @@ def _sentences(paragraph: str) -> list[str]:
 
 def _code_and_results(cell: NotebookNode, section: str) -> Iterator[NotebookNode]:
     """A method's short functions and its loop, and then the pictures and the short tables."""
-    for block in cell.source.split("\n\n\n") if section in _WITH_CODE else ():
+    has_a_method = section in _WITH_CODE and "hide-input" not in cell.metadata.get("tags", ())
+    for block in cell.source.split("\n\n\n") if has_a_method else ():
         is_method = re.match(r"(?:@.*\n)?(?:def|class) ", block) or "learner.update(" in block
         if is_method and block.count("\n") < _MOST_LINES:
             yield new_markdown_cell(f"```python\n{block}\n```")

@@ -68,13 +68,13 @@ class Lesson:
         require_known("topic", [topic], RECIPES)
         return load_recipe(RECIPES[topic][TIERS.index(self.tier)], **self.settings)
 
-    def pocket(self, topic: str = "grpo") -> Recipe:
+    def pocket(self, topic: str = "grpo", **changes: Any) -> Recipe:
         """A short recipe on a pocket model. Comparisons train many times, so they always use it."""
         from rlworkbench.training.recipe_files import load_recipe
 
         require_known("topic", [topic], RECIPES)
         kept = {name: v for name, v in self.settings.items() if name not in ("model", "data")}
-        return load_recipe(RECIPES[topic][0], **_FOR_COMPARING.get(topic, {}) | kept)
+        return load_recipe(RECIPES[topic][0], **_FOR_COMPARING.get(topic, {}) | kept | changes)
 
     def recipe(self, short: bool = False) -> Recipe:
         """GRPO's recipe for the main run, or with `short` for a comparison."""

@@ -64,6 +64,10 @@ class Samples:
         return [group.problem for group in self.groups]
 
     @property
+    def rollouts(self) -> list[Rollout]:
+        return [rollout for group in self.groups for rollout in group.rollouts]
+
+    @property
     def responses(self) -> list[list[str]]:
         return [[rollout.text for rollout in group.rollouts] for group in self.groups]
 
@@ -220,6 +224,11 @@ class Learner(Setup):
 
     # The blocks, for a loop of your own
 
+    @property
+    def model(self) -> Any:
+        """The transformers model that is being trained."""
+        return self.policy.model
+
     def sample(self, problems: Sequence[Problem] | None = None) -> Samples:
         """A group of responses to each of the next problems, or of `problems`."""
         selected = problems is None
@@ -269,7 +278,7 @@ class Learner(Setup):
             raise UserError(
                 f"That batch's tokens are of another tokenizer than {self.recipe.model}."
             )
-        rollouts = [rollout for group in batch.groups for rollout in group.rollouts]
+        rollouts = batch.rollouts
         if prompts is not None:
             if isinstance(prompts, str) or len(prompts) != len(batch.groups):
                 raise UserError(f"`prompts` needs an entry for each of {len(batch.groups)} groups.")

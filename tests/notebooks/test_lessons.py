@@ -1,5 +1,7 @@
 """The regression tests: every lesson and solution, offline, with every claim holding."""
 
+import ast
+import json
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,6 +17,35 @@ from rlworkbench.course.lesson import start_lesson
 
 each_lesson = pytest.mark.parametrize("lesson", lessons(), ids=lambda path: path.stem)
 DATA = Path(__file__).parents[1] / "data"
+MOST_NAMES = 26
+
+
+def is_folded(cell):
+    """The settings are folded too, but they are there to be read."""
+    is_hidden = cell.metadata.get("jupyter", {}).get("source_hidden", False)
+    return is_hidden and "parameters" not in cell.metadata.get("tags", ())
+
+
+def code_cells(lesson, folded):
+    cells = nbformat.read(lesson, 4).cells
+    return [cell.source for cell in cells if cell.cell_type == "code" and folded == is_folded(cell)]
+
+
+def made_and_used(cells):
+    nodes = [node for cell in cells for node in ast.walk(ast.parse(cell))]
+    names = [node for node in nodes if isinstance(node, ast.Name)]
+    made = {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.ClassDef)}
+    made |= {node.asname or node.name for node in nodes if isinstance(node, ast.alias)}
+    made |= {node.arg for node in nodes if isinstance(node, ast.arg)}
+    made |= {node.id for node in names if isinstance(node.ctx, ast.Store)}
+    return made, {node.id for node in names}
+
+
+def taken_from_folded_cells(lesson):
+    """A reader must know these too, so folding a cell cannot hide a name that is needed."""
+    made, used = made_and_used(code_cells(lesson, folded=False))
+    made_out_of_sight, _ = made_and_used(code_cells(lesson, folded=True))
+    return (used - made) & made_out_of_sight
 
 
 @pytest.fixture(autouse=True)
@@ -27,8 +58,10 @@ def _offline_on_one_core(monkeypatch):
 @each_lesson
 @pytest.mark.usefixtures("no_sandbox")  # as on Windows
 def test_lesson_and_solutions(rlwb, tmp_path, monkeypatch, lesson):
-    monkeypatch.setenv("PYTHONSTARTUP", str(Path(__file__).with_name("count_runs.py")))
+    monkeypatch.setenv("PYTHONSTARTUP", str(Path(__file__).with_name("counting.py")))
     monkeypatch.setenv("RUNS_COUNTED_IN", str(counted := tmp_path / "counted"))
+    monkeypatch.setenv("OPEN_CELLS", json.dumps(code_cells(lesson, folded=False)))
+    monkeypatch.setenv("NAMES_COUNTED_IN", str(named := tmp_path / "named"))
     status, result, _ = rlwb(
         "run", lesson.name.partition("_")[0], "--solutions", "--out", tmp_path, "--json"
     )
@@ -41,6 +74,8 @@ def test_lesson_and_solutions(rlwb, tmp_path, monkeypatch, lesson):
     # At the gpu tier these would be pretrained runs, and the last cell makes one more.
     runs = counted.read_text().split()
     assert runs.count("tier") == (lesson.name[:3] in ("00_", "13_")), runs
+    names = set(named.read_text().split()) | taken_from_folded_cells(lesson)
+    assert 10 <= len(names) <= MOST_NAMES, sorted(names)
 
 
 @pytest.mark.slow
