@@ -87,7 +87,9 @@ def test_the_diagnosis_solutions(rlwb, tmp_path):
 
 @pytest.mark.slow
 def test_lesson_05_at_the_laptop_tier(smollm, rlwb, tmp_path):
-    status, result, _ = rlwb("run", "05", "--tier", "laptop", "--out", tmp_path, "--json")
+    """The pocket tier presses all the lab's buttons, and test_lab.py presses Train on SmolLM2."""
+    flags = ["--tier", "laptop", "--leave-widgets", "--out", tmp_path, "--json"]
+    status, result, _ = rlwb("run", "05", *flags)
     notebook = result["notebooks"][0]
     assert (status, notebook["errors"]) == (0, [])
     assert any("In the lab, on HuggingFaceTB/SmolLM2" in c["text"] for c in notebook["claims"])
