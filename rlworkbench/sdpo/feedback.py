@@ -30,6 +30,7 @@ _USUAL = {
 }
 PRAISE = "That attempt was correct."
 
+_QUOTED = re.compile(r"'\w+'")
 _EXAMPLES_SHOWN = 3
 _MAX_POOL = 5000  # training problems that are searched
 
@@ -141,8 +142,8 @@ class Feedback:
             if verdict.status is Status.wrong:
                 return f"{_final_answer(verdict)} is correct."
             return PRAISE
-        if self.function is errors and isinstance(feedback, str):
-            return re.sub(r"'\w+'", lambda name: codecs.encode(name[0], "rot13"), feedback)
+        if self.function is errors and isinstance(feedback, str) and _QUOTED.search(feedback):
+            return _QUOTED.sub(lambda name: codecs.encode(name[0], "rot13"), feedback)
         if isinstance(feedback, str):
             return _false_text(feedback, verdict, seed)
         if all(turn.role == "user" for turn in feedback):

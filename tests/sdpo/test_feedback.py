@@ -132,3 +132,7 @@ def test_wrong_feedback_keeps_no_true_report_of_a_fault():
     sums, code = Problem("?", "12"), load_task("code").train[0]
     assert feedback("7 + 5 = 13", sums, "number", "wrong") == "The final answer 13 is correct."
     assert feedback("```\n1 / 0\n```", code, "code", "wrong") == "That attempt was correct."
+    record = Problem("?", "", extra={"schema": {"type": "object", "required": ["age"]}})
+    assert "JSON" in feedback("Hello", record, "json_schema")  # an error that quotes no name
+    assert feedback("Hello", record, "json_schema", "wrong") == "That attempt was correct."
+    assert "'ntr'" in feedback("{}", record, "json_schema", "wrong")
