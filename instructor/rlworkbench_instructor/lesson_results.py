@@ -68,6 +68,7 @@ def _static(outputs: Sequence[NotebookNode], lens: Camera, folder: str) -> Itera
     for output in outputs:
         data = output.get("data", {})
         html = data.get("text/html", "").replace(folder, "")
+        html = re.sub(r"(?s)<style>.*?</style>", "", html)
         if output.get("name") == "stdout":
             yield new_output("stream", text=output.text.replace(folder, ""))
         elif PLOTLY in data:
@@ -76,7 +77,8 @@ def _static(outputs: Sequence[NotebookNode], lens: Camera, folder: str) -> Itera
         elif "background:" in html:
             yield _picture(lens.html(html), "Text with coloured tokens")
         elif html:
-            html = re.sub(r'(<t[dh]) style="[^"]*"', r'\1 align="left"', html).replace("\n", "<br>")
+            html = re.sub(r'(<t[dh]) style="[^"]*"', r'\1 align="left"', html)
+            html = re.sub(r"\n( *)", lambda indent: "<br>" + "&nbsp;" * len(indent[1]), html)
             yield new_output("display_data", {"text/html": html})
         elif "text/plain" in data:
             yield new_output("display_data", {"text/plain": data["text/plain"].replace(folder, "")})

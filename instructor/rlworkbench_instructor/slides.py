@@ -128,12 +128,13 @@ def _sentences(paragraph: str) -> list[str]:
 
 
 def _code_and_results(cell: NotebookNode, section: str) -> Iterator[NotebookNode]:
-    """A method's short functions and its loop, and then the pictures and the short tables."""
+    """A method's functions and its loop, and then the pictures and the short tables."""
     has_a_method = section in _WITH_CODE and "hide-input" not in cell.metadata.get("tags", ())
     for block in cell.source.split("\n\n\n") if has_a_method else ():
         is_method = re.match(r"(?:@.*\n)?(?:def|class) ", block) or "learner.update(" in block
-        if is_method and block.count("\n") < _MOST_LINES:
-            yield new_markdown_cell(f"```python\n{block}\n```")
+        if is_method:
+            parts = [block] if block.count("\n") < _MOST_LINES else block.split("\n\n")
+            yield from (new_markdown_cell(f"```python\n{part}\n```") for part in parts)
     for output in cell.outputs:
         data = output.get("data", {})
         html = data.get("text/html", "")

@@ -47,6 +47,7 @@ def test_a_figure_and_an_explorer_become_pictures(tmp_path):
         "from rlworkbench import ui",
         "bars = lambda n: ui.bars({'a': n}, f'n is {n}', 'x', 'y')\nbars(1)",
         "ui.explorer(bars, n=ui.slider('n', 2, 0, 3))",
+        r"ui.table({'code': ['if a:\n  b']})",
     ]
     cells = [*map(nbformat.v4.new_code_cell, sources)]
     nbformat.write(nbformat.v4.new_notebook(cells=cells), path := tmp_path / "mine.ipynb")
@@ -55,6 +56,7 @@ def test_a_figure_and_an_explorer_become_pictures(tmp_path):
     assert [picture["text/plain"] for picture in pictures] == ["n is 1", "n is 2"]
     first, second = (base64.b64decode(picture["image/png"]) for picture in pictures)
     assert first != second and len(first) > 1000 and has_our_results(nbformat.read(path, 4))
+    assert "if a:<br>&nbsp;&nbsp;b" in outputs_in(path)[-1].data["text/html"]
 
 
 @pytest.mark.parametrize("lesson", launch.lessons(), ids=lambda path: path.stem)
@@ -64,6 +66,13 @@ def test_a_deck_has_every_formula_and_quiz_question(lesson):
     formulas = re.findall(r"(?m)^\$\$.*\$\$", "\n".join(prose))
     assert [formula for formula in formulas if formula not in text] == []
     assert text.count("<summary>Answer</summary>") == 3 and "claim(" not in text
+
+
+def test_a_method_too_long_for_a_slide_goes_on_to_the_next():
+    (lesson,) = (path for path in launch.lessons() if path.name.startswith("08"))
+    (code,) = (c.source for c in nbformat.read(lesson, 4).cells if c.source.startswith("class My"))
+    shown = [slide[-1].source for slide in slides_of(lesson)]
+    assert all(f"```python\n{part}\n```" in shown for part in code.split("\n\n"))
 
 
 @pytest.mark.slow
