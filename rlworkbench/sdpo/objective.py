@@ -38,12 +38,12 @@ class SelfDistillation(PolicyGradient):
     ) -> None:
         super().__init__(policy, method, recipe, micro_batch_tokens)
         self.teacher = TEACHERS[recipe.teacher_model_kind](policy, recipe.teacher_update_rate)
-        self.is_built_in = method.token_loss is losses.sdpo_loss
+        self.has_sdpo_loss = method.token_loss is losses.sdpo_loss
         self._credit: dict[int, Tensor] = {}  # by rollout, for the step's record
 
     def describe_advantage(self) -> str:
         recipe, weight = self.recipe, self.recipe.distillation_weight
-        if not self.is_built_in:
+        if not self.has_sdpo_loss:
             return f"log teacher − log student with a teacher, else {super().describe_advantage()}"
         credit = (
             f"log teacher − log student ({recipe.distillation_mode}, {recipe.teacher_model_kind})"
@@ -61,13 +61,13 @@ class SelfDistillation(PolicyGradient):
         return batch if self.method.ignores_rewards else super().with_advantages(batch, members)
 
     def worth_computing(self, batch: Batch) -> Batch:
-        if self.reference is not None or not self.is_built_in:
+        if self.reference is not None or not self.has_sdpo_loss:
             return super().worth_computing(batch)
         useful = (self._taught(batch) + batch.advantages.abs()).ne(0).any(-1)
         return batch.rows(useful.nonzero()[:, 0].tolist())
 
     def _taught(self, batch: Batch) -> PerToken:
-        is_off = self.is_built_in and not self.recipe.distillation_weight
+        is_off = self.has_sdpo_loss and not self.recipe.distillation_weight
         rows = [bool(rollout.teacher_ids) and not is_off for rollout in batch.rollouts]
         return batch.mask * torch.tensor(rows).to(batch.mask)[:, None]
 
@@ -100,7 +100,7 @@ class SelfDistillation(PolicyGradient):
     ) -> dict[str, Tensor]:
         """What the token loss asks of both sides' logits. It is 0 where there is no teacher."""
         recipe, needs = self.recipe, set(self.method.needs)
-        if self.is_built_in and recipe.distillation_mode not in losses.LOGIT_LEVEL:
+        if self.has_sdpo_loss and recipe.distillation_mode not in losses.LOGIT_LEVEL:
             needs.remove("divergence")
         k, tail = recipe.distillation_topk, recipe.distillation_add_tail
         choices = min(k + tail, self.policy.config.vocab_size) if needs & set(_TOP_K) else 0
@@ -166,7 +166,7 @@ class SelfDistillation(PolicyGradient):
     def finish(self, batch: Batch) -> Batch:
         self.teacher.follow()
         credit = torch.zeros_like(batch.mask)
-        weight = self.recipe.distillation_weight if self.is_built_in else self._taught(batch)
+        weight = self.recipe.distillation_weight if self.has_sdpo_loss else self._taught(batch)
         for row, rollout in enumerate(batch.rollouts):
             if (noted := self._credit.get(id(rollout))) is not None:
                 credit[row, : len(noted)] = noted
