@@ -17,6 +17,7 @@ from rlworkbench.course.runner import run_notebooks
 from rlworkbench_instructor.pictures import Camera, camera
 
 PLOTLY = "application/vnd.plotly.v1+json"
+_LEFT = 'align="left" style="text-align:left"'  # GitHub reads the first, and Jupyter the second
 
 
 def executed_copies(lessons: Sequence[Path], executed: Path, jobs: int = 1) -> list[NotebookNode]:
@@ -77,7 +78,7 @@ def _static(outputs: Sequence[NotebookNode], lens: Camera, folder: str) -> Itera
         elif "background:" in html:
             yield _picture(lens.html(html), "Text with coloured tokens")
         elif html:
-            html = re.sub(r'(<t[dh]) style="[^"]*"', r'\1 align="left"', html)
+            html = re.sub(r'(<t[dh]) style="[^"]*"', rf"\1 {_LEFT}", html)
             html = re.sub(r"\n( *)", lambda indent: "<br>" + "&nbsp;" * len(indent[1]), html)
             yield new_output("display_data", {"text/html": html})
         elif "text/plain" in data:
