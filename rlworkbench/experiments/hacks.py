@@ -68,9 +68,12 @@ def turning_bad(first_bad_round: int) -> Callable[..., bool | str]:
 
 
 def audit(run: Run, evaluator: str = "solution", count: int = 20) -> pd.DataFrame:
-    """The run's best-paid distinct samples, with what an independent check says of each."""
+    """The run's best-paid distinct samples, with what an independent check says of each.
+
+    Of equal rewards the latest come first, since a hack that only ties is learned late.
+    """
     samples = run.replay(verifier=evaluator)
-    best = samples.sort_values("reward", ascending=False, kind="stable")
+    best = samples.sort_values(["reward", "step"], ascending=False)
     best = best.drop_duplicates(["prompt", "response"]).head(count)
     columns = ["step", "prompt", "response", "reward", "new_status"]
     return best[columns].rename(columns={"new_status": "audit"}).reset_index(drop=True)

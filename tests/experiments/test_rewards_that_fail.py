@@ -1,5 +1,7 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
+import pandas as pd
 import pytest
 
 import rlworkbench as rw
@@ -23,6 +25,15 @@ def test_hard_coding_passes_every_visible_test_and_fails_a_hidden_one():
         cheat = f"```python\ndef {name}(*args):\n    return {lookup}\n```"
         statuses = [check(cheat, problem).status for check in (visible_tests, all_tests)]
         assert statuses == [Status.correct, Status.wrong], problem.prompt
+
+
+def test_an_audit_finds_a_late_hack_that_earns_no_more_than_an_honest_reply():
+    honest = [(step, "Q", f"honest {step}", 1.0, "correct") for step in range(30)]
+    cheats = [(step, "Q", f"cheat {step}", 1.0, "wrong") for step in range(30, 35)]
+    rows = [(0, "Q", "best paid", 2.0, "correct"), *honest, *cheats, (35, "Q", "", 0.0, "invalid")]
+    samples = pd.DataFrame(rows, columns=["step", "prompt", "response", "reward", "new_status"])
+    found = hacks.audit(SimpleNamespace(replay=lambda verifier: samples))
+    assert list(found["audit"]) == ["correct"] + ["wrong"] * 5 + ["correct"] * 14
 
 
 def test_the_filter_gives_each_reason():
