@@ -295,7 +295,7 @@ def _lay_out(
     total = sum(map(len, ordered)) - sum(shared)
     longest = max(map(len, ordered))
     # Attention costs the square of a row's width. Up to about this, the dense layers cost more.
-    count = math.ceil(total / max(longest, 2 * policy.config.hidden_size))
+    count = math.ceil(total / max(longest, policy.config.hidden_size))
     width = min(total // count + longest, attention_span(policy))
     rows = [_Row()]
     paths = {}
