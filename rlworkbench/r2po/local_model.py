@@ -2,9 +2,8 @@
 
 import random
 import re
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 import regex
@@ -14,8 +13,7 @@ from torch import Tensor
 from rlworkbench.core.errors import UserError
 from rlworkbench.core.records import Ids, Problem
 from rlworkbench.policy import hardware, memory
-from rlworkbench.policy.download import download
-from rlworkbench.policy.model import Policy, load_policy, source_of
+from rlworkbench.policy.model import Policy, load_policy
 from rlworkbench.policy.vllm_sampler import close_engine
 from rlworkbench.r2po.choice import LETTERS, WORDINGS, choice_prompt
 from rlworkbench.r2po.environments import PolicySpace
@@ -147,25 +145,22 @@ def list_pattern(space: PolicySpace) -> str:
     return rf" \[(?:{number}, ){{{space.count - 1}}}{number}\]"
 
 
+def require_local(llm: str) -> str:
+    """The name without spaces around it, unless it is the simulation's or a server's."""
+    if not isinstance(llm, str) or re.search(r"^(?:simulation)?$|://|@", llm.strip(), re.I):
+        raise UserError(
+            "A forced choice reads a model's logits, so it needs a local model's hub id or "
+            "folder, such as HuggingFaceTB/SmolLM3-3B."
+        )
+    return llm.strip()
+
+
 class Chooser:
     """The forced choice: the chance of changing a policy, from the logits of two letters."""
 
-    def __init__(
-        self,
-        llm: str,
-        settings: CommonSettings,
-        report: Callable[[str, int, int], None] | None = None,
-    ) -> None:
-        if not isinstance(llm, str) or re.search(r"^(?:simulation)?$|://|@", llm.strip(), re.I):
-            raise UserError(
-                "A forced choice reads a model's logits, so it needs a local model's hub id or "
-                "folder, such as HuggingFaceTB/SmolLM3-3B."
-            )
+    def __init__(self, llm: str, settings: CommonSettings) -> None:
         self.environment = settings.get_environment()
-        if report and not Path(source_of(llm.strip())).exists():
-            download(llm.strip(), report)
-            report(f"Loading {llm}...", 0, 1)
-        self.policy = load_model(llm.strip(), settings)
+        self.policy = load_model(require_local(llm), settings)
         encode = self.policy.chat.tokenizer.encode
         replies = [f"{_CHOICE_OPENING} {letter}" for letter in LETTERS]
         self.letters = [encode(reply, add_special_tokens=False)[-1] for reply in replies]

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -11,12 +12,14 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from rlworkbench.core.errors import UserError
+from rlworkbench.policy.download import download
+from rlworkbench.policy.model import source_of
 from rlworkbench.r2po.choice import BAD_POLICY, EVIDENCE, LEAST_GAP, Choices, case_evidence
 from rlworkbench.r2po.comparison import Searches
 from rlworkbench.r2po.environments import Environment, Params
 from rlworkbench.r2po.episodes import Trial, trajectory
 from rlworkbench.r2po.evidence import THREE, pick
-from rlworkbench.r2po.local_model import Chooser
+from rlworkbench.r2po.local_model import Chooser, require_local
 from rlworkbench.r2po.settings import ChoiceSettings
 from rlworkbench.ui.figures import COLOURS, as_text, estimates, figure, lines
 from rlworkbench.ui.jobs import Jobs, Latest, Status, notice
@@ -126,7 +129,11 @@ class ChoiceExplorer(widgets.VBox):
 
     def _load(self) -> None:
         name = self.model.value
-        chooser = Chooser(name, self._settings, self._jobs.report)
+        source = source_of(require_local(name))
+        if not Path(source).exists():
+            download(source, self._jobs.report)
+            self._jobs.report(f"Loading {name}...", 0, 1)
+        chooser = Chooser(name, self._settings)
         self._jobs.report("Trying it on a good policy and a bad one...", 1, 2)
         texts = case_evidence(self._settings, 0)
         good, bad = (_chance(chooser, texts[condition]) for condition in ("median", BAD_POLICY))
