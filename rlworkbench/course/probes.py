@@ -146,7 +146,8 @@ def sample_responses(function: Function, inputs: Inputs) -> Any:
     model = _model(inputs)
     model.generate = refuse
     prompts = torch.tensor(inputs["prompts"][:1] * 1000)
-    responses = function(model, prompts, 20, END)
+    responses = function(model, prompts[:100], 20, END)
+    starts = function(model, prompts, 4, END)  # a share needs many rows, but few tokens
     good, price = inputs["solutions"][0][:2]
     logits = model(torch.tensor([[*inputs["prompts"][0], good]])).logits[0, -1]
     return {
@@ -155,7 +156,7 @@ def sample_responses(function: Function, inputs: Inputs) -> Any:
         "distinct": len({tuple(_through_the_end(response)) for response in responses}),
         "started": (responses[:, 0] == good).float().mean(),
         "ended": sum(END in response for response in responses.tolist()) / len(responses),
-        "share": (responses[:, 1] == price).float().mean(),
+        "share": (starts[:, 1] == price).float().mean(),
         "chance": logits.softmax(-1)[price],
         # With the likeliest price as the end token, most rows end at once, and some never do.
         "width": function(model, prompts[:200], 7, price).shape[1],

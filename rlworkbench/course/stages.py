@@ -179,8 +179,8 @@ def _quotes(seed: int) -> Inputs:
 def _sampling(result: Any, inputs: Inputs) -> str:
     if result["first"][:3] == inputs["prompts"][0][:3]:
         return "The responses start with the prompt. Return only the new tokens."
-    if len(result["shape"]) != 2 or result["shape"][0] != 1000:
-        return f"Its result has the shape {result['shape']}. Expected shape: [1000, up to 20]."
+    if len(result["shape"]) != 2 or result["shape"][0] != 100:
+        return f"Its result has the shape {result['shape']}. Expected shape: [100, up to 20]."
     if result["distinct"] == 1:
         return "Every response is the same. Sample each token; do not take the likeliest."
     if result["started"] < 0.9:
