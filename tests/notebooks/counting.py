@@ -72,5 +72,6 @@ def _count_names(shell):
     shell.events.register("pre_run_cell", choose)
 
 
-_count_runs()
-_count_names(get_ipython())
+if __import__("pathlib").Path.cwd().name == "notebooks":  # a warm-up need not wait for torch
+    _count_runs()
+    _count_names(get_ipython())

@@ -99,11 +99,7 @@ def page(lab):
     expect.set_options(timeout=120_000)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1300, "height": 3600})
-        page.goto(f"{lab}/?token=t")
-        title = page.locator(".jp-Notebook h1").first
-        expect(title).to_contain_text("A map of the course")
-        yield page
+        yield browser.new_page(viewport={"width": 1300, "height": 3600})
 
 
 def run_cells(page, lab, folder, sources):
@@ -113,7 +109,7 @@ def run_cells(page, lab, folder, sources):
     kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
     cells = list(map(nbformat.v4.new_code_cell, sources))
     nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), folder / "try.ipynb")
-    page.goto(f"{lab}/lab/tree/try.ipynb?reset")
+    page.goto(f"{lab}/lab/tree/try.ipynb?reset&token=t")
     expect(page.locator(".jp-Notebook:visible .jp-CodeCell")).to_have_count(len(cells))
     session = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session"
     page.wait_for_function(f"{session}?.kernel?.status == 'idle'", timeout=120_000)
@@ -167,6 +163,8 @@ def test_colabs_figure_draws_when_it_is_put_into_a_loaded_page(monkeypatch):
 def test_explorers_in_jupyterlab(page, lab, tmp_path):
     from playwright.sync_api import expect
 
+    page.goto(f"{lab}/?token=t")
+    expect(page.locator(".jp-Notebook h1").first).to_contain_text("A map of the course")
     outputs = run_cells(page, lab, tmp_path, CELLS)
     expect(outputs.nth(5)).to_contain_text("<script>x</script> pear $3, total 3. kite $2")
     for number in range(1, 4):
