@@ -16,6 +16,7 @@ from typing import Any
 
 from rlworkbench.agents.episode import Action
 from rlworkbench.agents.tools import BadArguments, Tool, Untyped, as_tool
+from rlworkbench.core import syntax
 from rlworkbench.core.errors import UserError
 from rlworkbench.core.records import Ids, Problem
 from rlworkbench.core.thinking import after_thinking
@@ -214,7 +215,7 @@ def _python_calls(text: str) -> list[Call]:
     """From `f(a=3, b="x")`, or several with commas or newlines between. Nothing is run."""
     try:
         with warnings.catch_warnings(action="ignore"):  # of an unknown escape, as in "\d"
-            tree = _JsonNames().visit(ast.parse(text.strip()))
+            tree = _JsonNames().visit(syntax.parse(text.strip()))
         lines = [statement.value for statement in tree.body]
         nodes = [node for line in lines for node in getattr(line, "elts", [line])]
         if not nodes or any(node.args for node in nodes):
@@ -225,7 +226,7 @@ def _python_calls(text: str) -> list[Call]:
 
 
 def _keywords(call: ast.Call) -> dict[str, Any]:
-    values = {each.arg: ast.literal_eval(each.value) for each in call.keywords}
+    values = {each.arg: syntax.literal_eval(each.value) for each in call.keywords}
     return dict(json.loads(json.dumps(values)))  # an episode stores only what JSON can hold
 
 

@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from rlworkbench.core import syntax
 from rlworkbench.core.text_files import column_key
 
 HIDDEN = "[key]"
@@ -61,7 +62,7 @@ def keys_in_source(source: str | bytes) -> list[tuple[int, str]]:
     """The line and the text of each key that is written out in some Python. None of it is run."""
     in_use = keys_among(os.environ)
     written = set()
-    for name, node in _named_expressions(ast.parse(source)):
+    for name, node in _named_expressions(syntax.parse(source)):
         for literal in node.elts if isinstance(node, ast.List | ast.Tuple) else [node]:
             text = getattr(literal, "value", None)
             is_long = isinstance(text, str) and len(text) >= _SHORTEST

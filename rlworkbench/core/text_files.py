@@ -1,6 +1,5 @@
 """Text as people save it: its encoding, the lists in a spreadsheet's cells, and YAML settings."""
 
-import ast
 import contextlib
 import gzip
 import json
@@ -15,6 +14,7 @@ from typing import Any
 import chardet
 import yaml
 
+from rlworkbench.core import syntax
 from rlworkbench.core.errors import UserError
 
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
@@ -139,7 +139,7 @@ def _literal(text: str, otherwise: Any) -> Any:
     refused = contextlib.suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError)
     with warnings.catch_warnings(action="ignore"), refused:
         if len(text) <= _MAX_LENGTH:
-            return ast.literal_eval(text.strip())
+            return syntax.literal_eval(text.strip())
     return otherwise
 
 

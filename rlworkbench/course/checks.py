@@ -3,7 +3,6 @@
 It compares with results that are stored in checks.json, so this package holds no solution.
 """
 
-import ast
 import copy
 import json
 import random
@@ -15,6 +14,7 @@ from typing import Any
 
 from IPython import get_ipython
 
+from rlworkbench.core import syntax
 from rlworkbench.core.errors import one_line, unknown
 from rlworkbench.core.store import read_json
 from rlworkbench.course.claims import note
@@ -130,7 +130,7 @@ def cases_for(exercise: str, cohort: int = 0) -> list[Case]:
         raise unknown("exercise", exercise, [*warm_ups, *diagnoses, *_stored()["stages"]])
     # The arguments are stored as Python, since JSON has no tuples.
     return [
-        Case(**case | {"arguments": ast.literal_eval(case["arguments"])})
+        Case(**case | {"arguments": syntax.literal_eval(case["arguments"])})
         for case in warm_ups[exercise]
     ]
 

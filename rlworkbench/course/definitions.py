@@ -17,6 +17,8 @@ from itertools import zip_longest
 
 from IPython.core.inputtransformer2 import TransformerManager
 
+from rlworkbench.core import syntax
+
 MAX_CELL = 100_000  # characters
 _UNREADABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 
@@ -182,7 +184,8 @@ def _parse(cell: str) -> list[ast.stmt]:
 
 
 def _tree(cell: str) -> ast.Module:
-    return _WithoutTiming().visit(ast.parse(TransformerManager().transform_cell(cell), "the cell"))
+    source = TransformerManager().transform_cell(cell)
+    return _WithoutTiming().visit(syntax.parse(source, "the cell"))
 
 
 class _WithoutTiming(ast.NodeTransformer):

@@ -11,6 +11,7 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 
 import rlworkbench
+from rlworkbench.core import syntax
 from rlworkbench.core.errors import UserError, one_line
 from rlworkbench.core.keys import keys_in_source
 from rlworkbench.core.user_code import is_installed
@@ -129,7 +130,7 @@ def _files_along(place: Path, inner: list[str]) -> Iterator[Path]:
 def _imported_by(file: Path, root: Path) -> Iterator[list[str]]:
     """Each imported name in full, split at its dots."""
     try:
-        tree = ast.parse(file.read_bytes())
+        tree = syntax.parse(file.read_bytes())
     except (SyntaxError, ValueError) as error:
         raise UserError(f"Cannot read the imports of {file} ({one_line(error)}).") from error
     for node in ast.walk(tree):

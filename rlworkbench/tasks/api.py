@@ -7,6 +7,7 @@ error shows a call. The city is in quotes in both, so that the reply can use the
 import ast
 import random
 
+from rlworkbench.core import syntax
 from rlworkbench.core.records import Message, Messages, Problem, Status, Verdict
 from rlworkbench.tasks.commands import CITIES
 
@@ -48,7 +49,7 @@ def _argument(call: str) -> str | None:
     if len(call) > MAX_CHARACTERS:
         return None
     try:
-        node = ast.parse(call, mode="eval").body
+        node = syntax.parse(call, mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
     match node:

@@ -1,6 +1,5 @@
 """Reasoning Gym's generated tasks, by name. Its code only ever runs in the sandbox."""
 
-import ast
 import importlib.util
 import json
 import re
@@ -9,6 +8,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
+from rlworkbench.core import syntax
 from rlworkbench.core.errors import UserError, unknown
 from rlworkbench.core.records import Problem, Status, Verdict
 from rlworkbench.core.sandbox.programs import Limits, run_harness
@@ -147,7 +147,7 @@ def _ask(
         return {"error": f"Its process ended early, with status {done.status}."}
     if "error" in reply:
         return {"error": reply["error"].splitlines()[0]}
-    return json.loads(ast.literal_eval(reply["value"]))
+    return json.loads(syntax.literal_eval(reply["value"]))
 
 
 def _package() -> Path:

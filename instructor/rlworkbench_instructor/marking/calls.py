@@ -1,6 +1,5 @@
 """Call a notebook's function in a limited process, which is never told the right answers."""
 
-import ast
 import json
 import re
 import shutil
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rlworkbench import course, pocket
+from rlworkbench.core import syntax
 from rlworkbench.core.sandbox.programs import Limits, run_harness
 from rlworkbench.course.definitions import library_folders
 
@@ -86,7 +86,7 @@ def _evaluate(program: str, expressions: Sequence[str], limits: Limits) -> Retur
                 error = reply["error"].splitlines()[0]
                 unwritten = error.startswith("NotImplementedError")
                 return Returned(values, f"It raised {error}", unwritten=unwritten)
-            values.append(json.loads(ast.literal_eval(reply["value"])))
+            values.append(json.loads(syntax.literal_eval(reply["value"])))
         except (*_GARBLED, RecursionError, MemoryError):
             break
     if len(values) == len(expressions):

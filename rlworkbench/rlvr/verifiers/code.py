@@ -1,6 +1,5 @@
 """Run a response's code against tests. The verdict's evidence is the feedback for SDPO."""
 
-import ast
 import json
 import re
 import textwrap
@@ -10,6 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from rlworkbench.core import syntax
 from rlworkbench.core.records import Problem, Status, Verdict
 from rlworkbench.core.sandbox.harness import STARTED
 from rlworkbench.core.sandbox.programs import Finished, Limits, require_sandbox, run_harness
@@ -160,7 +160,7 @@ def _reports(judges: tuple[str, ...], results: str) -> list[dict[str, Any]]:
         replies = _call(_JUDGE.read_text("utf-8"), asked, Limits(10, output_bytes=2**24))
     except _Failure as failure:
         raise _Failure(Status.infra_error, f"The tests did not run. {failure.reason}") from None
-    return [*map(ast.literal_eval, replies)]
+    return [*map(syntax.literal_eval, replies)]
 
 
 def _script(source: str, test: Test, limits: Limits) -> str:

@@ -15,6 +15,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from rlworkbench.core import syntax
 from rlworkbench.core.records import Problem
 from rlworkbench.core.text_files import column_key, texts
 
@@ -50,7 +51,7 @@ class Test:
         if not self.is_call:
             return _lines(actual) == _lines(self.expected)
         try:
-            return _equal(ast.literal_eval(actual), ast.literal_eval(self.expected))
+            return _equal(syntax.literal_eval(actual), syntax.literal_eval(self.expected))
         except _UNREADABLE:  # an object that is not plain data equals nothing
             return False
 
@@ -109,7 +110,7 @@ def _stub(prompt: str, entry: str) -> str:
 
 def _read(cell: Any, row: Mapping[str, Any]) -> list[Test]:
     if isinstance(cell, str) and cell.lstrip().startswith("["):  # a list in a spreadsheet's cell
-        for read in (json.loads, ast.literal_eval):
+        for read in (json.loads, syntax.literal_eval):
             try:
                 return _read(list(read(cell.strip())), row)
             except (json.JSONDecodeError, *_UNREADABLE[1:]):
@@ -143,7 +144,7 @@ def _input_and_output(item: Mapping[str, Any]) -> Test:
 def _parse(source: str) -> list[ast.stmt]:
     for text in (source.strip(), "\n".join(map(str.strip, source.split("\n")))):
         try:
-            return ast.parse(text).body
+            return syntax.parse(text).body
         except _UNREADABLE:  # perhaps only because its lines are indented
             continue
     raise ValueError(f"the test {source[:80]!r} is not Python")
@@ -263,7 +264,7 @@ def _compares(call: ast.expr) -> bool:
 
 def _is_literal(node: ast.expr) -> bool:
     try:
-        ast.literal_eval(node)
+        syntax.literal_eval(node)
     except _UNREADABLE:
         return False
     return True
@@ -299,7 +300,7 @@ class _AsJudge(ast.NodeTransformer):
                 self.variables |= _names_set([test])  # a comprehension's variables
                 text = ast.unparse(test)
                 condition = ast.unparse(self.visit(test))
-                return ast.parse(f"_assert(lambda: {condition}, {text!r})").body[0]
+                return syntax.parse(f"_assert(lambda: {condition}, {text!r})").body[0]
             case ast.Expr(ast.Call() as call) if self.is_theirs(call) or self.is_a_method(call):
                 raise ValueError(
                     f"the test {ast.unparse(call)[:60]!r} changes an object, which cannot pass "

@@ -9,6 +9,8 @@ import random
 from collections.abc import Callable
 from typing import Any
 
+from rlworkbench.core import syntax
+
 
 class _Failed(Exception):
     pass
@@ -17,8 +19,8 @@ class _Failed(Exception):
 def _value(text: str) -> Any:
     """An object that is not plain data equals nothing."""
     try:
-        tree = ast.parse(text, mode="eval")
-        return ast.literal_eval(_Floats().visit(tree))
+        tree = syntax.parse(text, mode="eval")
+        return syntax.literal_eval(_Floats().visit(tree))
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return object()
 

@@ -13,6 +13,8 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import lru_cache
 
+from rlworkbench.core import syntax
+
 _CHARACTERS: dict[int, str] = {code: chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)}
 _CHARACTERS |= dict.fromkeys(map(ord, "−–‐‑‒﹣"), "-")
 _CHARACTERS |= dict.fromkeys(map(ord, "\u00a0\u2009\u202f\u3000\t"), " ")
@@ -312,7 +314,7 @@ def arithmetic(expression: str) -> Fraction:
     if not re.fullmatch(r"[0-9.+*/()\s-]+", expression):
         raise ValueError(NOT_ARITHMETIC)
     try:
-        return value(ast.parse(expression.strip(), mode="eval").body)
+        return value(syntax.parse(expression.strip(), mode="eval").body)
     except SyntaxError:
         raise ValueError(NOT_ARITHMETIC) from None
     except ZeroDivisionError:
