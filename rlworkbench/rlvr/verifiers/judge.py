@@ -9,8 +9,6 @@ import random
 from collections.abc import Callable
 from typing import Any
 
-from rlworkbench.core import syntax
-
 
 class _Failed(Exception):
     pass
@@ -19,8 +17,8 @@ class _Failed(Exception):
 def _value(text: str) -> Any:
     """An object that is not plain data equals nothing."""
     try:
-        tree = syntax.parse(text, mode="eval")
-        return syntax.literal_eval(_Floats().visit(tree))
+        tree = ast.parse(text, mode="eval")
+        return ast.literal_eval(_Floats().visit(tree))
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return object()
 
